@@ -1,0 +1,151 @@
+"""Making, casting, reshaping, cutting and joining tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from trtcore.sdk import Builder, DType, Operand, Scalar, Size, UnsupportedFormError, Value, normalise_axis, size_max
+from trtcore_torch.converters.registry import converters
+
+_PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+@converters.register("aten.clone", "aten.alias", "aten.detach", "aten.lift_fresh_copy")
+def identity(b: Builder, x: Value) -> Value:
+    return x
+
+
+@converters.register("aten._to_copy")
+def cast(b: Builder, x: Value, *, dtype: DType) -> Value:
+    return b.cast(x, dtype)
+
+
+@converters.register("aten.copy")
+def copy(b: Builder, destination: Value, source: Operand, non_blocking: bool) -> Value:
+    return b.full(destination.shape, source, destination.dtype)
+
+
+@converters.register("aten.full.default")
+def full(b: Builder, shape: Sequence[Size], value: Operand, *, dtype: DType) -> Value:
+    return b.full(shape, value, dtype)
+
+
+@converters.register("aten.full_like")
+def full_like(b: Builder, x: Value, value: Operand, *, dtype: DType) -> Value:
+    return b.full(x.shape, value, dtype)
+
+
+@converters.register("aten.empty.memory_format")
+def empty(b: Builder, shape: Sequence[Size], *, dtype: DType) -> Value:
+    return b.full(shape, 0, dtype)
+
+
+@converters.register("aten.empty_like")
+def empty_like(b: Builder, x: Value, *, dtype: DType) -> Value:
+    return b.full(x.shape, 0, dtype)
+
+
+@converters.register("aten.scalar_tensor")
+def scalar_tensor(b: Builder, value: Operand, *, dtype: DType) -> Value:
+    return b.tensor(value, dtype)
+
+
+@converters.register("aten.arange.start_step")
+def arange(b: Builder, start: Scalar, stop: Scalar, step: Scalar, *, dtype: DType) -> Value:
+    if any(isinstance(each, Value) for each in (start, stop, step)):
+        raise UnsupportedFormError("the length of the range comes from a tensor or a computed float")
+    if dtype.is_integer and any(isinstance(each, float) and not each.is_integer() for each in (start, stop, step)):
+        raise UnsupportedFormError("an integer range needs whole numbers")
+    return b.arange(start, stop, step, dtype)
+
+
+@converters.register("aten.view.default", "aten._unsafe_view")
+def reshape(b: Builder, x: Value, shape: Sequence[Size]) -> Value:
+    return b.reshape(x, shape)
+
+
+@converters.register("aten.permute")
+def permute(b: Builder, x: Value, order: Sequence[int]) -> Value:
+    return b.transpose(x, order)
+
+
+@converters.register("aten.unsqueeze")
+def unsqueeze(b: Builder, x: Value, axis: int) -> Value:
+    return b.unsqueeze(x, axis)
+
+
+@converters.register("aten.squeeze.dims")
+def squeeze(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    if x.rank == 0:
+        return x
+    for axis in axes:
+        if x.shape[axis] != 1:
+            b.guards.require(x.shape[axis], "!=", 1, "squeeze would drop this axis, and a rank cannot change")
+    return b.squeeze(x, [axis for axis in axes if x.shape[axis] == 1])
+
+
+@converters.register("aten.expand")
+def expand(b: Builder, x: Value, shape: Sequence[Size], *, implicit: bool) -> Value:
+    return b.broadcast_to(x, (x.shape[axis] if size == -1 else size for axis, size in enumerate(shape, -len(shape))))
+
+
+@converters.register("aten.repeat")
+def repeat(b: Builder, x: Value, repeats: Sequence[Size]) -> Value:
+    return b.tile(x, repeats)
+
+
+@converters.register("aten.cat.default")
+def concat(b: Builder, tensors: Sequence[Value], axis: int) -> Value:
+    parts = b.promote(*tensors)
+    kept = [part for part in parts if part.shape != (0,)]  # torch lets an empty vector join any rank
+    return b.concat(kept, axis) if kept else parts[0]
+
+
+@converters.register("aten.slice.Tensor")
+def strided_slice(b: Builder, x: Value, axis: int, start: Size | None, stop: Size | None, step: int) -> Value:
+    return b.slice(x, axis, start, stop, step)
+
+
+@converters.register("aten.select.int")
+def select(b: Builder, x: Value, axis: int, index: Size) -> Value:
+    return b.select(x, axis, index)
+
+
+@converters.register("aten.split_with_sizes")
+def split(b: Builder, x: Value, lengths: Sequence[Size], axis: int) -> list[Value]:
+    return b.split(x, lengths, axis)
+
+
+@converters.register("aten.flip")
+def flip(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    return b.flip(x, axes) if x.rank else x
+
+
+@converters.register("aten.pad")
+def pad(b: Builder, x: Value, amounts: Sequence[Size], mode: str, value: Operand | None) -> Value:
+    pairs = list(zip(amounts[::2], amounts[1::2], strict=True))[::-1]
+    if mode == "circular":  # torch crops first here, and last in the other modes
+        x = b.pad(x, [(-size_max(-before, 0), -size_max(-after, 0)) for before, after in pairs])
+        pairs = [(size_max(before, 0), size_max(after, 0)) for before, after in pairs]
+    return b.pad(x, pairs, _PAD_MODES[mode], 0 if value is None else value)
+
+
+@converters.register("aten.constant_pad_nd")
+def constant_pad(b: Builder, x: Value, amounts: Sequence[Size], value: Operand) -> Value:
+    return pad(b, x, amounts, "constant", value)
+
+
+@converters.register("aten.slice_scatter")
+def slice_scatter(
+    b: Builder, x: Value, update: Value, axis: int, start: Size | None, stop: Size | None, step: int
+) -> Value:
+    axis = normalise_axis(axis, x.rank)
+    if step == 1 and start in (0, None) and update.shape == x.shape:
+        return b.cast(update, x.dtype)
+    return b.index_put(x, [*[None] * axis, b.slice(b.iota(x.shape[axis]), 0, start, stop, step)], update)
+
+
+@converters.register("aten.select_scatter")
+def select_scatter(b: Builder, x: Value, update: Value, axis: int, index: Size) -> Value:
+    axis = normalise_axis(axis, x.rank)
+    return b.index_put(x, [*[None] * axis, b.select(b.iota(x.shape[axis]), 0, index)], update)

@@ -1,0 +1,3 @@
+from trtcore.sdk import ConverterRegistry
+
+converters = ConverterRegistry()

@@ -1,0 +1,46 @@
+"""The user's line and layer for an FX node."""
+
+from __future__ import annotations
+
+import re
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+from torch import fx
+
+from trtcore.sdk import Location
+
+_FRAME = re.compile(r'File "(.+)", line (\d+), in .*(?:\n(?!\s*File ")\s*(.*))?')
+_NOT_THE_USERS = tuple(f"{Path(file).parent}{Path('/')}" for file in (torch.__file__, __file__))
+
+
+def op_name(node: fx.Node) -> str:
+    """As in `aten.add.Tensor`, `operator.getitem` or `higher_order.cond`."""
+    target = node.target
+    if isinstance(target, torch._ops.OpOverload):
+        return str(target)
+    module = "higher_order" if isinstance(target, torch._ops.HigherOrderOperator) else getattr(target, "__module__", "")
+    return f"{(module or '').lstrip('_')}.{getattr(target, '__name__', target)}"
+
+
+def location_of(node: fx.Node, layer_prefix: str) -> Location:
+    """Its `op` is the one that the user called, which torch may have split into others."""
+    origins = node.meta.get("from_node")
+    origin = str(origins[0].target) if origins else ""
+    layers = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    layer = layers[-1].removeprefix(layer_prefix).lstrip(".") if layers else ""
+    file, line, code = _innermost_user_frame(_FRAME.findall(node.meta.get("stack_trace") or ""))
+    return Location(origin if re.fullmatch(r"\w+\.\w+\.\w+", origin) else op_name(node), layer, file, int(line), code)
+
+
+def failing_line(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    file, line, code = _innermost_user_frame((frame.filename, str(frame.lineno), frame.line or "") for frame in frames)
+    return f" at {file}:{line} ({code})" if file else ""
+
+
+def _innermost_user_frame(frames: Iterable[tuple[str, str, str]]) -> tuple[str, str, str]:
+    own = [frame for frame in frames if not frame[0].startswith(_NOT_THE_USERS)]
+    return own[-1] if own else ("", "0", "")

@@ -1,0 +1,139 @@
+"""From an nn.Module or an fx.GraphModule to a graph, through torch.export."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+
+from trtcore.sdk import (
+    Arguments,
+    ConversionError,
+    DType,
+    Graph,
+    Request,
+    TensorArgument,
+    Tree,
+    bind_arguments,
+    dims_in,
+    resolve,
+)
+from trtcore_torch.importer import import_program, leaf_kind, tensor_inputs
+from trtcore_torch.locations import failing_line
+from trtcore_torch.size_one import check_size_one
+from trtcore_torch.sizes import size_for_torch_dim
+from trtcore_torch.tensors import TORCH_DTYPES, from_numpy
+
+# torch treats a size of 1 as fixed, also one computed from a dim, so a dim is traced at this size instead.
+_SIZE_TRACED_FOR_ONE = 8
+
+
+def convert_module(module: torch.nn.Module, request: Request) -> Graph:
+    positional = _positional_names(module, request)
+    arguments = bind_arguments(request, positional, is_tensor, size_for_torch_dim)
+    flat = _FlatModule(module, arguments, positional[: len(request.args)])
+    traced_dims = _dims_to_trace(arguments.tensors)
+    program = _export(flat, arguments.tensors, flat.examples(traced_dims))
+    for argument, fake in zip(arguments.tensors, tensor_inputs(program), strict=True):
+        for axis, (size, traced) in enumerate(zip(argument.shape, fake.shape, strict=True)):
+            if not isinstance(size, int) and (isinstance(traced, int) or traced.node.expr.is_number):
+                raise ConversionError(
+                    f"axis {axis} of input {argument.name!r} is marked dynamic, but the model's code fixes it at {traced}"
+                )
+    paths = [("tensors", index) for index in range(len(arguments.tensors))]
+    imported = import_program(program, arguments, paths, positional, flat.traced_result(), layer_prefix="source")
+    check_size_one(imported, flat, flat.examples, traced_dims)
+    return imported.graph
+
+
+def is_tensor(item: object) -> bool:
+    return isinstance(item, torch.Tensor | np.ndarray)
+
+
+def device_of(module: torch.nn.Module, examples: Iterable[Any]) -> torch.device:
+    """Where the weights are; for a module with none, where the examples are."""
+    own = next(itertools.chain(module.parameters(), module.buffers()), None)
+    devices = [each.device for each in (examples if own is None else [own]) if isinstance(each, torch.Tensor)]
+    return max(devices, key=lambda device: device.type != "cpu", default=torch.device("cpu"))
+
+
+class _FlatModule(torch.nn.Module):
+    """The source as a function of flat tensors, so that torch.export never sees the user's containers."""
+
+    def __init__(self, source: torch.nn.Module, arguments: Arguments, by_position: Sequence[str]) -> None:
+        super().__init__()
+        self.source = source
+        self._arguments = arguments
+        self._by_position = by_position
+        # torch.export undoes changes to a module's attributes, but not to what a closure holds.
+        trees: list[Tree] = []
+        self._note_result, self.traced_result = trees.append, lambda: trees[0]
+
+    def forward(self, tensors: list[torch.Tensor]) -> list[Any]:
+        kwargs = self._arguments.tree.build(iter(tensors))
+        args = [kwargs.pop(name) for name in self._by_position]
+        leaves: list[Any] = []
+        self._note_result(Tree.of(self.source(*args, **kwargs), leaf_kind, leaves))
+        return leaves
+
+    def examples(self, dims: Mapping[str, int]) -> list[torch.Tensor]:
+        """Fresh tensors at these sizes: the user's examples cut or repeated, or else made-up ones."""
+        tensors = self._arguments.tensors
+        device = device_of(self.source, (each.example for each in tensors))
+        return [_example(each, [resolve(size, dims) for size in each.shape], device) for each in tensors]
+
+
+def _example(argument: TensorArgument, shape: list[int], device: torch.device) -> torch.Tensor:
+    if argument.example is None:
+        dtype = argument.dtype or DType.FLOAT32
+        values = np.random.default_rng(0).random(shape) if dtype.is_float else np.ones(shape)
+        return torch.tensor(values, dtype=TORCH_DTYPES[dtype], device=device)
+    example = argument.example
+    tensor = from_numpy(example, device) if isinstance(example, np.ndarray) else example.detach().to(device)
+    for axis, size in enumerate(shape):
+        if size != tensor.shape[axis]:
+            tensor = tensor.index_select(axis, torch.arange(size, device=device) % tensor.shape[axis])
+    return tensor.clone(memory_format=torch.contiguous_format)  # one tensor given twice must stay two inputs
+
+
+def _positional_names(module: torch.nn.Module, request: Request) -> list[str]:
+    try:
+        signature = inspect.signature(module.forward)
+        signature.bind(*request.args, **request.kwargs)
+    except (TypeError, ValueError) as error:
+        raise ConversionError(f"the example inputs do not fit {type(module).__name__}.forward: {error}") from None
+    names = []
+    for name, parameter in signature.parameters.items():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            names += [f"{name}_{index}" for index in range(len(request.args) - len(names))]
+        elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+            names.append(name)
+    return names
+
+
+def _dims_to_trace(tensors: Sequence[TensorArgument]) -> dict[str, int]:
+    return {
+        dim.name: dim.optimum if dim.optimum > 1 else int(min(dim.highest, _SIZE_TRACED_FOR_ONE))
+        for dim in dims_in(*(size for tensor in tensors for size in tensor.shape))
+    }
+
+
+def _export(flat: _FlatModule, tensors: Sequence[TensorArgument], examples: list[torch.Tensor]) -> ExportedProgram:
+    # With AUTO, torch records what it assumes about sizes instead of failing; the importer holds it to that.
+    automatic: Any = torch.export.Dim.AUTO
+    marks = [{axis: automatic for axis, size in enumerate(each.shape) if not isinstance(size, int)} for each in tensors]
+    try:
+        with torch.no_grad():
+            return torch.export.export(flat, (examples,), dynamic_shapes=(marks,) if any(marks) else None, strict=False)
+    except ConversionError:
+        raise
+    except Exception as error:
+        summary = str(error).strip().split("\n\n")[0]
+        raise ConversionError(
+            f"torch.export cannot trace {type(flat.source).__name__}{failing_line(error)}:\n{type(error).__name__}: {summary}"
+        ) from error

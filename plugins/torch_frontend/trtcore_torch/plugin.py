@@ -1,0 +1,55 @@
+"""The entry point. It is loaded for every conversion and call, so it imports torch only for torch's objects."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from trtcore.sdk import Frontend, Graph, MissingDependencyError, Request, TensorAdapter, hookimpl
+
+
+class TorchFrontend(Frontend):
+    name = "torch"
+    sources = "an nn.Module, an fx.GraphModule, an ExportedProgram or a .pt2 file"
+    requires = ("torch",)
+
+    def accepts(self, source: Any) -> bool:
+        if isinstance(source, Path):
+            return source.suffix.lower() == ".pt2"
+        torch = sys.modules.get("torch")
+        return torch is not None and isinstance(source, torch.nn.Module | torch.export.ExportedProgram)
+
+    def convert(self, request: Request) -> Graph:
+        _require_torch()
+        from trtcore_torch import sources
+
+        return sources.convert(request)
+
+    def run(self, source: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        _require_torch()
+        from trtcore_torch import sources
+
+        return sources.run(source, args, kwargs)
+
+
+def _require_torch() -> None:
+    if importlib.util.find_spec("torch") is None:
+        raise MissingDependencyError("reading a .pt2 file needs torch; install trtcore with its [torch] extra")
+
+
+@hookimpl
+def trtcore_frontend() -> Frontend:
+    return TorchFrontend()
+
+
+@hookimpl
+def trtcore_tensor_adapter(tensor_type: type) -> TensorAdapter | None:
+    torch = sys.modules.get("torch")
+    if torch is None or not issubclass(tensor_type, torch.Tensor):
+        return None
+    from trtcore_torch.tensors import TorchAdapter
+
+    return TorchAdapter()

@@ -1,0 +1,75 @@
+"""torch.export traces as if no dynamic size were 1, and records nothing about it. This tries the size itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+from trtcore.sdk import ConversionError, Graph
+from trtcore_torch.importer import Imported
+
+# The module and its trace run the same kernels, so they differ by rounding at most.
+_TOLERANCES = {torch.float16: 2e-2, torch.bfloat16: 1e-1}
+_DEFAULT_TOLERANCE = 1e-3
+
+
+def check_size_one(
+    imported: Imported,
+    module: torch.nn.Module,
+    examples: Callable[[Mapping[str, int]], list[torch.Tensor]],
+    traced_dims: Mapping[str, int],
+) -> None:
+    if not imported.is_whole:
+        return
+    for ones, dims in _corners(imported.graph, traced_dims):
+        try:
+            problem = _difference(imported, module, examples(dims), dims)
+        except Exception as error:
+            problem = f"fails ({type(error).__name__}: {error})"
+        if problem:
+            raise ConversionError(
+                f"where {' and '.join(ones)} is 1, the model {problem}; torch.export cannot follow code that treats a "
+                "size of 1 apart. Give the dim min=2, and compile a second model for size 1 if you need one"
+            )
+
+
+def _corners(graph: Graph, traced: Mapping[str, int]) -> Iterator[tuple[list[str], dict[str, int]]]:
+    """Each dim that can be 1 by itself, then all together; the others as small as the model allows."""
+    dims = list(graph.interface.dim_sources)
+    names = [dim.name for dim in dims if dim.lowest == 1]
+    small = {dim.name: max(dim.lowest, 2) for dim in dims}
+    for ones in [[name] for name in names] + ([names] if len(names) > 1 else []):
+        for others in (small, traced):
+            corner = {**others, **dict.fromkeys(ones, 1)}
+            if all(guard.holds(corner) for guard in graph.guards):
+                yield ones, corner
+                break
+
+
+def _difference(
+    imported: Imported, module: torch.nn.Module, inputs: list[torch.Tensor], dims: Mapping[str, int]
+) -> str:
+    # The fast path zeroes padded positions, which the traced attention does at no size.
+    was_fast = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with torch.no_grad():
+            expected, traced = module(inputs), imported.run(inputs)
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_fast)
+    shapes = [list(output.type.shape_at(dims)) for output in imported.graph.outputs]
+    # A returned size is a plain int outside the trace, and so no longer among the module's leaves.
+    tensors = [(each, shape) for each, shape in zip(traced, shapes, strict=True) if isinstance(each, torch.Tensor)]
+    if [list(each.shape) for each in expected] != [shape for _, shape in tensors]:
+        return f"gives shapes {[list(each.shape) for each in expected]} but its trace {[shape for _, shape in tensors]}"
+    return "" if all(map(_is_close, expected, (each for each, _ in tensors))) else "gives other values than its trace"
+
+
+def _is_close(expected: torch.Tensor, traced: Any) -> bool:
+    if expected.dtype != traced.dtype or not expected.is_floating_point():
+        return expected.dtype == traced.dtype and torch.equal(expected, traced)
+    tolerance = _TOLERANCES.get(expected.dtype, _DEFAULT_TOLERANCE)
+    scale = expected.double().nan_to_num(0, 0, 0).square().mean().sqrt().nan_to_num().item()
+    return torch.allclose(expected.double(), traced.double(), tolerance, tolerance * scale, equal_nan=True)

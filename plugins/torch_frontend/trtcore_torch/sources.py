@@ -1,0 +1,61 @@
+"""The three kinds of source: modules, exported programs and their files."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from trtcore.sdk import FileError, Graph, Request
+from trtcore_torch.modules import convert_module, device_of
+from trtcore_torch.programs import as_exported, convert_program
+from trtcore_torch.tensors import from_numpy
+
+
+def convert(request: Request) -> Graph:
+    source = _opened(request.source)
+    return convert_program(source, request) if isinstance(source, ExportedProgram) else convert_module(source, request)
+
+
+def run(source: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    source = _opened(source)
+    if isinstance(source, ExportedProgram):
+        args, kwargs = as_exported(source, args, kwargs)
+        source = source.module()
+    device = device_of(source, pytree.tree_leaves((args, kwargs)))
+
+    def placed(item: Any) -> Any:
+        if isinstance(item, np.ndarray | np.generic):
+            return from_numpy(np.asarray(item), device)
+        return item.to(device) if isinstance(item, torch.Tensor) else item
+
+    with torch.no_grad():
+        return source(*pytree.tree_map(placed, tuple(args)), **pytree.tree_map(placed, dict(kwargs)))
+
+
+def _opened(source: Any) -> Any:
+    if not isinstance(source, Path):
+        return source
+    if not source.exists():
+        raise FileError(f"{source} does not exist")
+    if not zipfile.is_zipfile(source):
+        raise FileError(f"{source} is not a whole .pt2 archive; write one with torch.export.save")
+    with zipfile.ZipFile(source) as archive:
+        if not any(
+            name.endswith(("archive_format", "serialized_exported_program.json")) for name in archive.namelist()
+        ):
+            raise FileError(f"{source} holds no exported program; write one with torch.export.save, not torch.save")
+    try:
+        with source.open("rb") as file:
+            return torch.export.load(file)
+    except Exception as error:
+        raise FileError(
+            f"torch {torch.__version__} cannot load {source}: {error}\n"
+            "If the model returns a class of another library, export it to return plain tensors or tuples."
+        ) from error

@@ -1,0 +1,50 @@
+"""Torch tensors at run time: torch's allocator, and torch's current stream."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from trtcore.sdk import Array, DType, InputError, TensorAdapter, TensorInfo
+
+TORCH_DTYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.value) for dtype in DType}
+_NAMES = {torch_dtype: dtype.value for dtype, torch_dtype in TORCH_DTYPES.items()}
+
+
+def to_numpy(tensor: torch.Tensor) -> Array:
+    if tensor.dtype is torch.bfloat16:
+        return to_numpy(tensor.detach().view(torch.int16)).view(DType.BFLOAT16.numpy)
+    return tensor.numpy(force=True)
+
+
+def from_numpy(array: Array, device: torch.device) -> torch.Tensor:
+    if array.dtype == DType.BFLOAT16.numpy:
+        return from_numpy(array.view(np.int16), device).view(torch.bfloat16)
+    return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device)
+
+
+class TorchAdapter(TensorAdapter):
+    def describe(self, tensor: torch.Tensor) -> TensorInfo:
+        if tensor.layout is not torch.strided or tensor.is_nested or not (tensor.is_cuda or tensor.is_cpu):
+            raise InputError(f"inputs must be dense CPU or CUDA tensors, not {tensor.layout} ones on {tensor.device}")
+        dtype = _NAMES.get(tensor.dtype) or str(tensor.dtype)
+        return TensorInfo(tuple(tensor.shape), dtype, tensor.get_device() if tensor.is_cuda else None)
+
+    def to_numpy(self, tensor: torch.Tensor) -> Array:
+        return to_numpy(tensor)
+
+    def from_numpy(self, array: Array, like: torch.Tensor) -> torch.Tensor:
+        return from_numpy(array, like.device)
+
+    def current_stream(self, gpu: int) -> int:
+        return int(torch.cuda.current_stream(gpu).cuda_stream)
+
+    def device_address(self, tensor: torch.Tensor, stream: int) -> tuple[int, Any]:
+        dense = tensor if tensor.is_contiguous() and not tensor.is_neg() else tensor.resolve_neg().contiguous()
+        return dense.data_ptr(), dense
+
+    def allocate(self, shape: tuple[int, ...], dtype: DType, gpu: int) -> tuple[int, Any]:
+        tensor = torch.empty(shape, dtype=TORCH_DTYPES[dtype], device=gpu)
+        return tensor.data_ptr(), tensor

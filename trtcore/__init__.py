@@ -1,0 +1,81 @@
+"""Converts models to TensorRT engines through a neutral IR."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from trtcore.errors import (
+    BuildError,
+    ConversionError,
+    ExecutionError,
+    FileError,
+    GraphError,
+    InputError,
+    MissingDependencyError,
+    NoGpuError,
+    TrtcoreError,
+    UnsupportedOpError,
+)
+
+if TYPE_CHECKING:
+    from trtcore.api.conversion import compile, convert, evaluate
+    from trtcore.api.verification import VerifyReport, verify
+    from trtcore.ir import Dim, Graph
+    from trtcore.lowering import BuildOptions
+    from trtcore.runtime import CompiledModel, gpu_count, load
+    from trtcore.sdk import Input
+
+__version__ = "0.1.0"
+
+# Imported at first use, so that `import trtcore` costs next to nothing.
+_HOMES = {
+    "compile": "api.conversion",
+    "convert": "api.conversion",
+    "evaluate": "api.conversion",
+    "VerifyReport": "api.verification",
+    "verify": "api.verification",
+    "Dim": "ir",
+    "Graph": "ir",
+    "BuildOptions": "lowering",
+    "CompiledModel": "runtime",
+    "gpu_count": "runtime",
+    "load": "runtime",
+    "Input": "sdk",
+}
+
+__all__ = [
+    "BuildError",
+    "BuildOptions",
+    "CompiledModel",
+    "ConversionError",
+    "Dim",
+    "ExecutionError",
+    "FileError",
+    "Graph",
+    "GraphError",
+    "Input",
+    "InputError",
+    "MissingDependencyError",
+    "NoGpuError",
+    "TrtcoreError",
+    "UnsupportedOpError",
+    "VerifyReport",
+    "compile",
+    "convert",
+    "evaluate",
+    "gpu_count",
+    "load",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'trtcore' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"trtcore.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,3 @@
+from trtcore.cli import main
+
+main()

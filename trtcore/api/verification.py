@@ -1,0 +1,122 @@
+"""`verify`: a compiled model against its source."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trtcore.api.conversion import as_arguments, as_keywords, as_source
+from trtcore.errors import ConversionError, InputError
+from trtcore.ir import Array, DType, Graph, evaluate_graph
+from trtcore.runtime import CompiledModel, gpu_count
+from trtcore.runtime.tensors import CallTensors, find_adapter
+from trtcore.sdk.plugins import frontend_for
+
+_FLOAT32_TOLERANCE = 1e-3
+_TF32_TOLERANCE = 5e-3
+_HALF_TOLERANCES = {DType.FLOAT16: 1e-2, DType.BFLOAT16: 5e-2}
+
+
+@dataclass(frozen=True)
+class OutputReport:
+    """Errors are infinite where the two cannot be compared; `problem` then says why."""
+
+    name: str
+    ok: bool
+    relative_error: float  # the L2 norm of the difference over that of the source's result
+    max_error: float
+    problem: str = ""
+
+    def __str__(self) -> str:
+        figures = f"relative L2 error {self.relative_error:.2e}, largest difference {self.max_error:.2e}"
+        return f"{self.name}: {'ok' if self.ok else 'DIFFERS'}, {self.problem or figures}"
+
+
+@dataclass(frozen=True)
+class VerifyReport:
+    outputs: tuple[OutputReport, ...]
+    ran_on: str  # "gpu" or "reference"
+    tf32: bool  # whether float32 products could be rounded to TF32
+    tolerance: float
+
+    @property
+    def ok(self) -> bool:
+        return all(output.ok for output in self.outputs)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        runner = f"the engine on the GPU, TF32 {'on' if self.tf32 else 'off'}"
+        runner = runner if self.ran_on == "gpu" else "the reference evaluator; the engine has not run"
+        heading = f"{'Matches' if self.ok else 'Does NOT match'} the source within {self.tolerance:g} ({runner})"
+        return "\n  ".join([heading, *map(str, self.outputs)])
+
+
+def verify(
+    model: CompiledModel,
+    source: Any,
+    args: Sequence[Any] = (),
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    tolerance: float | None = None,
+    reference: bool = False,
+) -> VerifyReport:
+    """Compare on one call: the engine if there is a GPU, else (or if `reference`) the evaluator.
+
+    Integers and bools must be equal, and floats within a relative L2 error that by default suits the precision.
+    """
+    if not isinstance(model, CompiledModel):
+        raise ConversionError(f"verify takes a compiled model first, not a {type(model).__name__}")
+    if tolerance is not None and not tolerance >= 0:
+        raise ConversionError(f"the tolerance must be 0 or more, not {tolerance}")
+    args, kwargs, signature = as_arguments(args), as_keywords(kwargs), model.interface.signature
+    on_gpu = not reference and gpu_count() > 0
+    tf32 = on_gpu and model.options.tf32
+    tolerance = _default_tolerance(model, tf32) if tolerance is None else tolerance
+    actual = _flat_arrays(model, (model if on_gpu else model.reference)(*args, **kwargs))
+    if isinstance(source, Graph):
+        expected = evaluate_graph(source, CallTensors(model.interface, signature.flatten(args, kwargs)).to_numpy())
+    else:
+        result = frontend_for(as_source(source)).run(as_source(source), args, kwargs)
+        try:
+            expected = _flat_arrays(model, result)
+        except InputError as error:
+            mismatch = OutputReport("result", False, math.inf, math.inf, f"the source's has another structure: {error}")
+            return VerifyReport((mismatch,), "gpu" if on_gpu else "reference", tf32, tolerance)
+    pairs = zip(signature.outputs, actual, expected, strict=True)
+    outputs = tuple(compare(port.name, got, wanted, tolerance) for port, got, wanted in pairs)
+    return VerifyReport(outputs, "gpu" if on_gpu else "reference", tf32, tolerance)
+
+
+def compare(name: str, actual: Array, expected: Array, tolerance: float) -> OutputReport:
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        problem = f"{actual.dtype}{list(actual.shape)}, but the source gives {expected.dtype}{list(expected.shape)}"
+        return OutputReport(name, False, math.inf, math.inf, problem)
+    got, wanted = actual.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(got) & np.isfinite(wanted)
+    if not np.array_equal(got[~finite], wanted[~finite], equal_nan=True):
+        return OutputReport(name, False, math.inf, math.inf, "NaN or infinity in other places than the source's")
+    difference = got[finite] - wanted[finite]
+    error, norm = float(np.linalg.norm(difference)), float(np.linalg.norm(wanted[finite]))
+    relative = error / norm if norm else error
+    ok = relative <= tolerance if DType.of(actual.dtype).is_float else np.array_equal(actual, expected)
+    return OutputReport(name, ok, relative, float(np.abs(difference).max(initial=0)))
+
+
+def _flat_arrays(model: CompiledModel, result: Any) -> list[Array]:
+    leaves: list[Any] = []
+    model.interface.signature.result.flatten(result, "the result", leaves)
+    return [adapter.to_numpy(leaf) if (adapter := find_adapter(leaf)) else np.asarray(leaf) for leaf in leaves]
+
+
+def _default_tolerance(model: CompiledModel, tf32: bool) -> float:
+    interface = model.interface
+    dtypes = {model.precision, *(tensor.dtype for tensor in (*interface.inputs, *interface.outputs))}
+    return max(
+        [_TF32_TOLERANCE if tf32 else _FLOAT32_TOLERANCE, *(_HALF_TOLERANCES.get(each, 0) for each in dtypes if each)]
+    )

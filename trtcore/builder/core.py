@@ -1,0 +1,163 @@
+"""The part of the builder that makes nodes: inputs, constants, locations, guards and regions."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from trtcore import ops
+from trtcore.builder.size_folding import LARGEST_SHAPE_TENSOR, fold_sizes
+from trtcore.errors import GraphError
+from trtcore.ir import (
+    Array,
+    Dim,
+    DType,
+    Graph,
+    Guards,
+    Location,
+    Node,
+    Op,
+    Region,
+    Signature,
+    Size,
+    SymbolicSize,
+    TensorType,
+    Tree,
+    Value,
+    check_graph,
+)
+from trtcore.ir.graph import infer_types
+
+Scalar: TypeAlias = bool | int | float | SymbolicSize
+Operand: TypeAlias = Value | Scalar | Array
+DTypeLike: TypeAlias = DType | str
+
+
+class Core:
+    def __init__(self) -> None:
+        self.guards = Guards()
+        self._root = Region()
+        self._region = self._root
+        self._input_names: list[str] = []
+        self._known: dict[Value, Array] = {}
+
+    def input(self, name: str, shape: Iterable[Size | Dim], dtype: DTypeLike = DType.FLOAT32) -> Value:
+        sizes = tuple(size.size if isinstance(size, Dim) else size for size in shape)
+        if name in self._input_names or any(isinstance(size, int) and size < 0 for size in sizes):
+            raise GraphError(f"input {name!r} needs a name of its own and a shape of sizes and Dims, not {sizes}")
+        self._root.parameters.append(Value(TensorType(DType.of(dtype), sizes)))
+        self._input_names.append(name)
+        return self._root.parameters[-1]
+
+    def finish(self, result: Any, signature: Signature | None = None) -> Graph:
+        """The checked graph. `result` is a Value, or Values in containers; with a signature, a flat list."""
+        outputs: list[Value] = []
+        result_tree = Tree.of(result, lambda item: "tensor" if isinstance(item, Value) else None, outputs)
+        if signature is None:
+            names = tuple(self._input_names)
+            arguments = Tree("dict", names, (Tree("tensor"),) * len(names))
+            dtypes = ([value.dtype for value in values] for values in (self._root.parameters, outputs))
+            signature = Signature.of(arguments, names, result_tree, *dtypes)
+        graph = Graph(
+            Region(list(self._root.parameters), list(self._root.nodes), outputs), signature, self.guards.unproved
+        )
+        check_graph(graph)
+        return graph
+
+    @contextlib.contextmanager
+    def at(self, location: Location) -> Iterator[None]:
+        """Give this source location to every node made inside."""
+        outer, self.guards.location = self.guards.location, location
+        try:
+            yield
+        finally:
+            self.guards.location = outer
+
+    @property
+    def location(self) -> Location:
+        return self.guards.location
+
+    def emit(self, op: Op, *operands: Value) -> Value:
+        """Add an op that has one result."""
+        (result,) = self.emit_all(op, operands)
+        return result
+
+    def emit_all(self, op: Op, operands: Sequence[Value], regions: Sequence[Region] = ()) -> list[Value]:
+        types = infer_types(op, operands, regions, self.guards)
+        node = Node(op, tuple(operands), self.location, tuple(regions))
+        node.results = tuple(Value(each, node) for each in types)
+        # What has no operands is the same on every trip and in every branch.
+        (self._region if operands or regions else self._root).nodes.append(node)
+        if (known := fold_sizes(node, self._known)) is not None:
+            self._known[node.results[0]] = known
+            if operands and not any(isinstance(size, SymbolicSize) for size in known.flat):
+                return [self.constant(known, types[0].dtype)]
+        return list(node.results)
+
+    def known_sizes(self, x: Value) -> tuple[Size, ...] | None:
+        """The flattened contents of a small integer tensor, if they follow from constants and input shapes."""
+        return tuple(self._known[x].flat) if x in self._known else None
+
+    def constant(self, value: Any, dtype: DTypeLike | None = None) -> Value:
+        """Python numbers become bool, int64 or float32 unless told otherwise. An array is not copied."""
+        array = np.asarray(value)
+        if dtype is None and array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic):
+            dtype = DType.FLOAT32
+        with np.errstate(all="ignore"):
+            array = array.astype(DType.of(dtype or array.dtype).numpy, copy=False).view()
+        array.flags.writeable = False
+        return self.emit(ops.Constant(array))
+
+    def sizes(self, sizes: Iterable[Size]) -> Value:
+        """A shape tensor: an int64 vector, which is a constant if every size is known."""
+        sizes = tuple(sizes)
+        if all(isinstance(size, int) for size in sizes):
+            return self.constant(sizes, DType.INT64)
+        if len(sizes) > LARGEST_SHAPE_TENSOR:
+            raise GraphError(f"a shape tensor holds at most {LARGEST_SHAPE_TENSOR} sizes")
+        return self.emit(ops.Sizes(sizes))
+
+    def shape_of(self, x: Value) -> Value:
+        return self.sizes(x.shape)
+
+    def tensor(self, x: Operand, dtype: DTypeLike | None = None) -> Value:
+        """A Value for any operand, in `dtype` if that is given."""
+        if isinstance(x, SymbolicSize):
+            x = self.emit(ops.Reshape(()), self.sizes([x]))
+        if not isinstance(x, Value):
+            return self.constant(x, dtype)
+        return x if dtype is None else self.cast(x, dtype)
+
+    def cast(self, x: Value, dtype: DTypeLike) -> Value:
+        return x if x.dtype == dtype else self.emit(ops.Cast(DType.of(dtype)), x)
+
+    def opaque(
+        self, source_op: str, reason: str, operands: Sequence[Value], types: Iterable[TensorType]
+    ) -> list[Value]:
+        """Stand in for a source op that cannot be converted, so that the import goes on and finds the others."""
+        return self.emit_all(ops.Opaque(source_op, reason, tuple(types)), operands)
+
+    def region(self, parameters: Iterable[TensorType], build: Callable[..., Sequence[Operand]]) -> Region:
+        """A region whose results are `build(*parameters)`."""
+        outer, inner = self._region, Region([Value(each) for each in parameters])
+        self._region = inner
+        try:
+            inner.results = [self.tensor(result) for result in build(*inner.parameters)]
+        finally:
+            self._region = outer
+        return inner
+
+
+def normalise_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise GraphError(f"axis {axis} does not exist in a tensor of rank {rank}")
+    return axis % rank
+
+
+def normalise_axes(axes: int | Iterable[int] | None, rank: int) -> tuple[int, ...]:
+    """Non-negative axes in order. None stands for all."""
+    listed = range(rank) if axes is None else [axes] if isinstance(axes, int) else axes
+    return tuple(sorted(normalise_axis(axis, rank) for axis in listed))

@@ -1,0 +1,183 @@
+"""Products, convolution, pooling, normalisation and attention. Images are [batch, channels, ...]."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias, TypeVar
+
+from trtcore import ops
+from trtcore.builder.core import Operand, normalise_axis
+from trtcore.builder.reductions import Reductions
+from trtcore.errors import GraphError
+from trtcore.ir import Op, Shape, Size, Value, product
+from trtcore.ops.rules import broadcast_shapes
+
+PerAxis: TypeAlias = int | Sequence[int]
+PaddingLike: TypeAlias = int | Sequence[Size | tuple[Size, Size]]
+T = TypeVar("T")
+
+
+class Layers(Reductions):
+    def matmul(self, a: Operand, b: Operand, transpose_a: bool = False, transpose_b: bool = False) -> Value:
+        """NumPy's `matmul`. A vector ignores its transpose flag."""
+        a, b = self.promote(a, b)
+        left = self.unsqueeze(a, 0) if a.rank == 1 else a
+        right = self.unsqueeze(b, 1) if b.rank == 1 else b
+        result = self.emit(ops.MatMul(transpose_a and a.rank > 1, transpose_b and b.rank > 1), left, right)
+        return self.squeeze(result, [axis for axis, operand in ((-2, a), (-1, b)) if operand.rank == 1])
+
+    def linear(self, x: Value, weight: Operand, bias: Operand | None = None) -> Value:
+        """`x @ weight.T + bias`."""
+        return self._weighted(ops.Linear(), x, weight, bias)
+
+    def conv(
+        self,
+        x: Value,
+        weight: Operand,
+        bias: Operand | None = None,
+        *,
+        strides: PerAxis = 1,
+        padding: PaddingLike = 0,
+        dilations: PerAxis = 1,
+        groups: int = 1,
+    ) -> Value:
+        """The weight is [outputs, inputs / groups, ...]. An axis's padding is one amount, or (before, after)."""
+        return self._weighted(ops.Conv(*_geometry(x, strides, padding, dilations), groups), x, weight, bias)
+
+    def conv_transpose(
+        self,
+        x: Value,
+        weight: Operand,
+        bias: Operand | None = None,
+        *,
+        strides: PerAxis = 1,
+        padding: PaddingLike = 0,
+        dilations: PerAxis = 1,
+        groups: int = 1,
+        output_padding: PerAxis = 0,
+    ) -> Value:
+        """The weight is [inputs, outputs / groups, ...]."""
+        steps, pairs, gaps = _geometry(x, strides, padding, dilations)
+        extras = _per_axis(output_padding, x.rank - 2)
+        cuts = tuple((before, after - extra) for (before, after), extra in zip(pairs, extras, strict=True))
+        return self._weighted(ops.ConvTranspose(steps, cuts, gaps, groups), x, weight, bias)
+
+    def max_pool(
+        self, x: Value, window: PerAxis, *, strides: PerAxis = 1, padding: PaddingLike = 0, dilations: PerAxis = 1
+    ) -> Value:
+        geometry = _geometry(x, strides, padding, dilations)
+        return self.emit(ops.Pool(*geometry, "max_pool", _per_axis(window, x.rank - 2)), x)
+
+    def average_pool(
+        self, x: Value, window: PerAxis, *, strides: PerAxis = 1, padding: PaddingLike = 0, counts_padding: bool = False
+    ) -> Value:
+        geometry = _geometry(x, strides, padding, 1)
+        return self.emit(ops.Pool(*geometry, "average_pool", _per_axis(window, x.rank - 2), counts_padding), x)
+
+    def adaptive_average_pool(self, x: Value, sizes: Sequence[Size]) -> Value:
+        return self.emit(ops.AdaptivePool(tuple(sizes), "adaptive_average"), x)
+
+    def adaptive_max_pool(self, x: Value, sizes: Sequence[Size]) -> Value:
+        return self.emit(ops.AdaptivePool(tuple(sizes), "adaptive_max"), x)
+
+    def resize(
+        self, x: Value, sizes: Sequence[Size], mode: str, coordinates: str, scales: Sequence[float] | None = None
+    ) -> Value:
+        """Bring the trailing axes to `sizes`; `ops.Resize` defines the modes and the coordinates."""
+        return self.emit(ops.Resize(tuple(sizes), mode, coordinates, tuple(map(float, scales)) if scales else None), x)
+
+    def softmax(self, x: Value, axis: int = -1) -> Value:
+        return self.emit(ops.Softmax(normalise_axis(axis, x.rank)), x)
+
+    def log_softmax(self, x: Value, axis: int = -1) -> Value:
+        wide = self._widened(x)
+        shifted = self.subtract(wide, self.reduce("max", wide, axis, keepdim=True))
+        total = self.reduce("sum", self.unary("exp", shifted), axis, keepdim=True)
+        return self.cast(self.subtract(shifted, self.unary("log", total)), x.dtype)
+
+    def layer_norm(
+        self,
+        x: Value,
+        scale: Operand | None = None,
+        bias: Operand | None = None,
+        *,
+        axis: int = -1,
+        epsilon: float = 1e-5,
+    ) -> Value:
+        """Over `axis` and all after it."""
+        op = ops.LayerNorm(normalise_axis(axis, x.rank), float(epsilon))
+        return self._normalised(op, x, x.shape[axis:], (scale, 1), (bias, 0))
+
+    def rms_norm(self, x: Value, scale: Operand | None = None, *, axis: int = -1, epsilon: float = 1e-6) -> Value:
+        """Over `axis` and all after it."""
+        return self._normalised(
+            ops.RmsNorm(normalise_axis(axis, x.rank), float(epsilon)), x, x.shape[axis:], (scale, 1)
+        )
+
+    def group_norm(
+        self, x: Value, groups: int, scale: Operand | None = None, bias: Operand | None = None, *, epsilon: float = 1e-5
+    ) -> Value:
+        return self._normalised(ops.GroupNorm(groups, float(epsilon)), x, x.shape[1:2], (scale, 1), (bias, 0))
+
+    def batch_norm(
+        self,
+        x: Value,
+        mean: Operand,
+        variance: Operand,
+        scale: Operand | None = None,
+        bias: Operand | None = None,
+        *,
+        epsilon: float = 1e-5,
+    ) -> Value:
+        parameters = ((mean, 0), (variance, 1), (scale, 1), (bias, 0))
+        return self._normalised(ops.BatchNorm(float(epsilon)), x, x.shape[1:2], *parameters)
+
+    def attention(
+        self,
+        query: Value,
+        key: Value,
+        value: Value,
+        mask: Value | None = None,
+        *,
+        scale: float | None = None,
+        causal: bool = False,
+    ) -> Value:
+        """On [..., heads, length, size], with leading axes that broadcast; see `ops.Attention`."""
+        if scale is None:
+            size = query.shape[-1]
+            if not isinstance(size, int):
+                query, size = self.divide(query, self.cast(self.unary("sqrt", size), query.dtype)), 1
+            scale = max(size, 1) ** -0.5
+        operands = [query, key, value] if mask is None else [query, key, value, mask]
+        rank = max(operand.rank for operand in operands)
+        operands = [self.with_rank(operand, max(rank, 4)) for operand in operands]
+        batch = broadcast_shapes(self.guards, *(operand.shape[:-3] for operand in operands))
+        for index, operand in enumerate(operands):
+            if index < 3 or len(batch) > 1:
+                spread = self.broadcast_to(operand, (*batch, *operand.shape[-3:]))
+                operands[index] = self.reshape(spread, (product(batch), *operand.shape[-3:]))
+        result = self.emit(ops.Attention(float(scale), causal), *operands)
+        return self.reshape(result, (*batch, *result.shape[1:])[-rank:])
+
+    def _weighted(self, op: Op, x: Value, weight: Operand, bias: Operand | None) -> Value:
+        return self.emit(op, *self.promote(x, weight, *([] if bias is None else [bias])))
+
+    def _normalised(self, op: Op, x: Value, shape: Shape, *parameters: tuple[Operand | None, int]) -> Value:
+        filled = [self.full(shape, neutral, x.dtype) if given is None else given for given, neutral in parameters]
+        return self.cast(self.emit(op, *self.promote(x, *filled)), x.dtype)
+
+
+def _per_axis(setting: T | Sequence[T], count: int) -> tuple[T, ...]:
+    settings = tuple(setting) if isinstance(setting, Sequence) else (setting,)
+    if len(settings) not in (1, count):
+        raise GraphError(f"{list(settings)} does not give one setting for each of {count} spatial axes")
+    return settings * count if len(settings) == 1 else settings
+
+
+def _geometry(
+    x: Value, strides: PerAxis, padding: PaddingLike, dilations: PerAxis
+) -> tuple[tuple[int, ...], ops.Padding, tuple[int, ...]]:
+    count = x.rank - 2
+    amounts: tuple[Size | tuple[Size, Size], ...] = _per_axis(padding, count)
+    pairs = tuple(amount if isinstance(amount, tuple) else (amount, amount) for amount in amounts)
+    return _per_axis(strides, count), pairs, _per_axis(dilations, count)

@@ -1,0 +1,71 @@
+"""Reductions. `axes=None` means all of them, and an empty list none."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from trtcore import ops
+from trtcore.builder.core import normalise_axes, normalise_axis
+from trtcore.builder.indexing import Indexing
+from trtcore.ir import DType, Size, Value, product, size_max
+
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+class Reductions(Indexing):
+    def reduce(self, kind: str, x: Value, axes: Axes = None, keepdim: bool = False) -> Value:
+        """sum, mean, prod, min, max, any or all. Bools sum to int64, and integers average to float32."""
+        if kind in ("any", "all"):
+            hits = self.cast(x, DType.BOOL) if kind == "any" else self.logical_not(x)
+            count = self.reduce("sum", self.cast(hits, DType.INT32), axes, keepdim)
+            return self.not_equal(count, 0) if kind == "any" else self.equal(count, 0)
+        if x.dtype is DType.BOOL and kind in ("min", "max"):
+            return self.reduce("all" if kind == "min" else "any", x, axes, keepdim)
+        x = self.as_float(x) if kind == "mean" else self._countable(x)
+        reduced = normalise_axes(axes, x.rank)
+        result = self.emit(ops.Reduce(kind, reduced), x) if reduced else x
+        return result if keepdim else self.squeeze(result, reduced)
+
+    def argmax(self, x: Value, axis: int, keepdim: bool = False) -> Value:
+        """The first position of the largest value."""
+        return self._arg_extreme("argmax", x, axis, keepdim)
+
+    def argmin(self, x: Value, axis: int, keepdim: bool = False) -> Value:
+        return self._arg_extreme("argmin", x, axis, keepdim)
+
+    def cumulative_sum(self, x: Value, axis: int) -> Value:
+        return self.emit(ops.CumulativeSum(normalise_axis(axis, x.rank)), self._countable(x))
+
+    def top_k(self, x: Value, k: Size, axis: int = -1, largest: bool = True) -> list[Value]:
+        """The values in order, and their positions."""
+        return self.emit_all(ops.TopK(k, normalise_axis(axis, x.rank), largest), [x])
+
+    def variance(self, x: Value, axes: Axes = None, correction: int = 0, keepdim: bool = False) -> Value:
+        wide = self._widened(x)
+        deviation = self.subtract(wide, self.reduce("mean", wide, axes, keepdim=True))
+        count = size_max(product(x.shape[axis] for axis in normalise_axes(axes, x.rank)) - correction, 0)
+        variance = self.divide(self.reduce("sum", self.multiply(deviation, deviation), axes, keepdim), count)
+        return self.cast(variance, x.dtype) if x.dtype.is_half else variance
+
+    def norm(self, x: Value, order: float = 2, axes: Axes = None, keepdim: bool = False) -> Value:
+        """NumPy's vector norm, of any order."""
+        magnitude = self.unary("abs", self._widened(x))
+        if math.isinf(order):
+            norm = self.reduce("max" if order > 0 else "min", magnitude, axes, keepdim)
+        elif order == 0:
+            norm = self.reduce("sum", self.cast(self.not_equal(magnitude, 0), magnitude.dtype), axes, keepdim)
+        else:
+            norm = self.power(self.reduce("sum", self.power(magnitude, order), axes, keepdim), 1 / order)
+        return self.cast(norm, x.dtype) if x.dtype.is_half else norm
+
+    def _arg_extreme(self, kind: str, x: Value, axis: int, keepdim: bool) -> Value:
+        position = self.emit(ops.ArgExtreme(kind, normalise_axis(axis, x.rank)), self._countable(x))
+        return position if keepdim else self.squeeze(position, axis)
+
+    def _countable(self, x: Value) -> Value:
+        return self.cast(x, DType.INT64) if x.dtype is DType.BOOL else x
+
+    def _widened(self, x: Value) -> Value:
+        return x if x.dtype is DType.FLOAT64 else self.cast(x, DType.FLOAT32)

@@ -1,0 +1,76 @@
+"""Follows the contents of shape tensors through integer arithmetic and data movement."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from trtcore import ops
+from trtcore.errors import GraphError
+from trtcore.ir import Array, Node, Size, TensorType, Value, bounds, size_max, size_min
+
+LARGEST_SHAPE_TENSOR = 64
+
+
+def _truncating_divide(a: Size, b: Size) -> Size | None:
+    return a // b if bounds(a)[0] >= 0 and bounds(b)[0] > 0 else None
+
+
+_ARITHMETIC: dict[str, Callable[[Size, Size], Size | None]] = {
+    "add": lambda a, b: a + b,
+    "subtract": lambda a, b: a - b,
+    "multiply": lambda a, b: a * b,
+    "divide": _truncating_divide,
+    "floor_divide": lambda a, b: a // b,
+    "remainder": lambda a, b: a % b,
+    "minimum": size_min,
+    "maximum": size_max,
+}
+
+
+def fold_sizes(node: Node, known: Mapping[Value, Array]) -> Array | None:
+    """The node's one result as an array of sizes, if its operands' contents are known and nothing can overflow."""
+    if len(node.results) != 1 or not _is_shape_tensor(node.results[0].type):
+        return None
+    if node.op.is_symbolic and not isinstance(node.op, ops.Sizes):
+        return None
+    if not all(operand in known for operand in node.operands):
+        return None
+    try:
+        contents = np.array(_contents(node, [known[operand] for operand in node.operands]), object)
+    except (IndexError, ZeroDivisionError, GraphError):
+        return None  # an error only if the node is ever run
+    lowest, highest = node.results[0].dtype.limits
+    for size in contents.flat:
+        # A dim with no upper limit is still the size of a real tensor.
+        if size is None or not all(lowest <= end <= highest or abs(end) == np.inf for end in bounds(size)):
+            return None
+    return contents
+
+
+def _is_shape_tensor(tensor: TensorType) -> bool:
+    count = tensor.element_count
+    return tensor.dtype.is_integer and tensor.is_static and isinstance(count, int) and count <= LARGEST_SHAPE_TENSOR
+
+
+def _contents(node: Node, operands: list[Array]) -> Any:
+    match node.op:
+        case ops.Constant(value):
+            return value.astype(object)
+        case ops.Sizes(sizes):
+            return sizes
+        case ops.Cast():
+            return operands[0]
+        case ops.Reshape() | ops.Transpose() | ops.Broadcast() | ops.Concat() | ops.Slice():
+            return node.op.evaluate(*operands)
+        case ops.Gather() if all(isinstance(index, int) for index in operands[1].flat):
+            return node.op.evaluate(operands[0], operands[1].astype(np.int64))
+        case ops.Binary(kind) if kind in _ARITHMETIC:
+            return np.frompyfunc(_ARITHMETIC[kind], 2, 1)(*operands)
+        case ops.Unary("negative"):
+            return np.negative(operands[0])
+        case ops.Reduce("sum" | "prod"):
+            return node.op.evaluate(*operands)
+    return None

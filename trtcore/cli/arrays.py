@@ -1,0 +1,71 @@
+"""The arrays that commands read, make up and write."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from trtcore.errors import FileError, InputError
+from trtcore.ir import Array, DType, Interface
+from trtcore.runtime.files import replacing
+
+
+def read_inputs(interface: Interface, specs: Sequence[str]) -> list[Array]:
+    """Each spec is `NAME=FILE.npy`, an .npz keyed by input name, or an .npy for the next input in order."""
+    names = [port.name for port in interface.signature.inputs]
+    arrays: dict[str, Array] = {}
+    for spec in specs:
+        name, separator, path = spec.partition("=")
+        is_named = bool(separator) and not Path(spec).exists()
+        loaded = _load(Path(path if is_named else spec))
+        if isinstance(loaded, np.ndarray):
+            loaded = {name if is_named else next((each for each in names if each not in arrays), spec): loaded}
+        elif is_named:
+            raise InputError(f"{path} names its own arrays; give it without {name}=")
+        if twice := arrays.keys() & loaded.keys():
+            raise InputError(f"the input {min(twice)!r} is given twice")
+        arrays |= loaded
+    if arrays.keys() != set(names):
+        raise InputError(f"the model takes the inputs {names}, but got {list(arrays)}")
+    return [arrays[name] for name in names]
+
+
+def _load(path: Path) -> Array | dict[str, Array]:
+    try:
+        with path.open("rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror or error}") from error
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise FileError(f"{path} is not a whole .npy or .npz file of numbers; write one with numpy.save") from error
+
+
+def random_inputs(interface: Interface, dims: Mapping[str, int]) -> list[Array]:
+    """Seeded: normal floats, and integers of 0 or 1, which suit both token ids and masks."""
+    generator = np.random.default_rng(0)
+    arrays = []
+    for port, shape in zip(interface.signature.inputs, interface.input_shapes(dims), strict=True):
+        values = generator.standard_normal(shape) if port.dtype.is_float else generator.integers(0, 2, shape)
+        arrays.append(np.asarray(values).astype(port.dtype.numpy))
+    return arrays
+
+
+def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
+    """An .npy of the only output, or else an .npz. NumPy's files have no bfloat16, so that becomes float32."""
+    arrays = {
+        name: each.astype(np.float32) if each.dtype.name == DType.BFLOAT16 else each for name, each in outputs.items()
+    }
+    if path.suffix == ".npy" and len(arrays) != 1:
+        raise FileError(f"an .npy file holds one array, and the model gives {len(arrays)}; name an .npz file")
+    with replacing(path) as partial, partial.open("wb") as file:
+        if path.suffix == ".npy":
+            np.save(file, *arrays.values())
+            return
+        with zipfile.ZipFile(file, "w") as archive:  # numpy.savez would take an output named "file" for its own
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)

@@ -1,0 +1,73 @@
+"""The two spellings of shape ranges: `--input x:1..8..32x3:float32`, and trtexec's `--minShapes x:1x3`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+
+import typer
+
+from trtcore.errors import ConversionError
+from trtcore.ir import Dim
+from trtcore.sdk import Input
+
+_NUMBER = r"[0-9]{1,18}"
+_AXIS = rf"{_NUMBER}(?:\.\.{_NUMBER}){{0,2}}"
+_INPUT = re.compile(rf"(?P<name>.+?):(?P<shape>scalar|{_AXIS}(?:x{_AXIS})*)(?::(?P<dtype>[a-z]\w*))?")
+_TRTEXEC_SHAPE = re.compile(rf"(?P<name>.+):(?P<shape>scalar|{_NUMBER}(?:x{_NUMBER})*)")
+
+
+def parse_inputs(specs: Sequence[str], trtexec: Mapping[str, str | None]) -> dict[str, Input]:
+    """`trtexec` has the values of --minShapes, --optShapes and --maxShapes, in that order and by those names."""
+    inputs: dict[str, Input] = {}
+    for spec in [*specs, *_as_input_specs(trtexec)]:
+        match = _INPUT.fullmatch(spec.strip())
+        if match is None:
+            raise typer.BadParameter(f"{spec!r} is not NAME:SHAPE[:DTYPE], as in x:1..8..32x3x224x224:float32")
+        name = match["name"]
+        if name in inputs:
+            raise typer.BadParameter(f"the input {name!r} is given twice")
+        try:
+            axes = enumerate(_axes(match["shape"]))
+            inputs[name] = Input([_size(f"{name}_{axis}", text) for axis, text in axes], match["dtype"])
+        except ConversionError as error:
+            raise typer.BadParameter(f"in {spec!r}, {error}") from None
+    return inputs
+
+
+def _axes(shape: str) -> list[str]:
+    return [] if shape == "scalar" else shape.split("x")
+
+
+def _size(name: str, text: str) -> int | Dim:
+    numbers = [int(number) for number in text.split("..")]
+    if len(set(numbers)) == 1:
+        return numbers[0]
+    return Dim(name, min=numbers[0], opt=numbers[1] if len(numbers) == 3 else None, max=numbers[-1])
+
+
+def _as_input_specs(trtexec: Mapping[str, str | None]) -> list[str]:
+    given = {flag: _trtexec_shapes(flag, text) for flag, text in trtexec.items() if text is not None}
+    if given and list(given) != ["--optShapes"] and not {"--minShapes", "--maxShapes"} <= given.keys():
+        raise typer.BadParameter("give --minShapes and --maxShapes together, or --optShapes alone")
+    specs = []
+    for name in dict.fromkeys(name for shapes in given.values() for name in shapes):
+        shapes = [each.get(name) for each in given.values()]
+        if len({None if shape is None else len(shape) for shape in shapes}) > 1:
+            raise typer.BadParameter(f"{', '.join(given)} must each give {name!r} a shape, all of one rank")
+        axes = zip(*(shape for shape in shapes if shape is not None), strict=True)
+        specs.append(f"{name}:{'x'.join('..'.join(sizes) for sizes in axes) or 'scalar'}")
+    return specs
+
+
+def _trtexec_shapes(flag: str, text: str) -> dict[str, list[str]]:
+    shapes = {}
+    for entry in text.split(","):
+        match = _TRTEXEC_SHAPE.fullmatch(entry.strip())
+        if match is None:
+            raise typer.BadParameter(f"{entry!r} in {flag} is not NAME:SHAPE, as in x:1x3x224x224")
+        name = match["name"].strip("'\"")
+        if name in shapes:
+            raise typer.BadParameter(f"{flag} gives {name!r} twice")
+        shapes[name] = _axes(match["shape"])
+    return shapes

@@ -1,0 +1,81 @@
+"""Every error that trtcore raises on purpose."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+_PLACES_SHOWN = 5
+
+
+class TrtcoreError(Exception):
+    """Base of all trtcore errors."""
+
+
+class ConversionError(TrtcoreError):
+    """A source, or an option given with it, cannot be converted."""
+
+
+class GraphError(ConversionError):
+    """An op was given operands that break its type rule, or a graph is malformed."""
+
+
+class UnsupportedFormError(ConversionError):
+    """Raised by a converter or a rewrite to refuse one node. The message is the reason."""
+
+
+@dataclass(frozen=True)
+class UnsupportedOp:
+    """All uses of one source op that were refused for one reason."""
+
+    name: str
+    reason: str
+    count: int
+    places: tuple[str, ...]
+
+    def __str__(self) -> str:
+        lines = [f"  {self.name} ({self.count} {'use' if self.count == 1 else 'uses'}): {self.reason}"]
+        lines += [f"    at {place}" for place in self.places[:_PLACES_SHOWN]]
+        if len(self.places) > _PLACES_SHOWN:
+            lines.append(f"    and {len(self.places) - _PLACES_SHOWN} more places")
+        return "\n".join(lines)
+
+
+class UnsupportedOpError(ConversionError):
+    """The model uses ops that cannot be converted. `ops` lists every one."""
+
+    def __init__(self, ops: Sequence[UnsupportedOp]) -> None:
+        super().__init__(tuple(ops))
+        self.ops = tuple(ops)
+
+    def __str__(self) -> str:
+        heading = f"{len(self.ops)} unsupported {'op' if len(self.ops) == 1 else 'ops'}:"
+        remedy = (
+            "Write these lines with other ops, move them out of the part that you compile, "
+            "or register a converter (docs/frontends.md)."
+        )
+        return "\n".join([heading, *map(str, self.ops), remedy])
+
+
+class BuildError(TrtcoreError):
+    """TensorRT rejected the network or failed to build it."""
+
+
+class InputError(TrtcoreError):
+    """The arguments of a call do not fit the model."""
+
+
+class ExecutionError(TrtcoreError):
+    """An engine could not be loaded or run."""
+
+
+class NoGpuError(ExecutionError):
+    """The call needs a CUDA GPU and there is none."""
+
+
+class FileError(TrtcoreError):
+    """A file cannot be read or written, or is not what it should be."""
+
+
+class MissingDependencyError(TrtcoreError):
+    """An optional package is needed and not installed."""

@@ -1,0 +1,76 @@
+"""Runs a graph in NumPy."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from trtcore.errors import GraphError, InputError
+from trtcore.ir.dtypes import Array, DType
+from trtcore.ir.graph import Graph, Node, Region, Value
+from trtcore.ir.op import Op
+from trtcore.ir.types import TensorType
+
+RegionFunction = Callable[..., list[Array]]
+
+
+def evaluate_graph(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
+    """The graph's outputs, in the signature's dtypes and in memory of their own."""
+    signature = graph.signature
+    if len(arrays) != len(signature.inputs):
+        names = ", ".join(port.name for port in signature.inputs)
+        raise InputError(f"the graph takes {len(signature.inputs)} inputs ({names}), but got {len(arrays)}")
+    graph.interface.check_dtypes([array.dtype.name for array in arrays])
+    dims = graph.interface.bind_dims([array.shape for array in arrays])
+    with np.errstate(all="ignore"):
+        inputs = [
+            array.astype(value.dtype.numpy, copy=False) for array, value in zip(arrays, graph.inputs, strict=True)
+        ]
+    outputs = _run_region(graph.body, {}, dims, *inputs)
+    return [
+        np.array(array, port.dtype.numpy, order="C") for array, port in zip(outputs, signature.outputs, strict=True)
+    ]
+
+
+def evaluate_op(
+    op: Op, arrays: Sequence[Array], types: Sequence[TensorType], regions: Sequence[RegionFunction] = ()
+) -> list[Array]:
+    """Compute halves in float32 and round once to each result's type, as GPU kernels do."""
+    if not op.moves_data:
+        arrays = [array.astype(np.float32) if DType.of(array.dtype).is_half else array for array in arrays]
+    with np.errstate(all="ignore"):
+        computed = op.evaluate(regions, *arrays) if regions else op.evaluate(*arrays)
+        results = computed if isinstance(computed, list) else [computed]
+        return [np.asarray(array).astype(to.dtype.numpy, copy=False) for array, to in zip(results, types, strict=True)]
+
+
+def _run_region(
+    region: Region, outer: Mapping[Value, Array], dims: Mapping[str, int], *arguments: Array
+) -> list[Array]:
+    arrays = {**outer, **dict(zip(region.parameters, arguments, strict=True))}
+    last_reader: dict[Value, Node | None] = {value: node for node in region.nodes for value in node.reads()}
+    last_reader.update(dict.fromkeys(region.results))
+    for node in region.nodes:
+        arrays.update(zip(node.results, _run_node(node, arrays, dims), strict=True))
+        for value in node.reads():
+            if last_reader[value] is node:
+                arrays.pop(value, None)
+    return [arrays[value] for value in region.results]
+
+
+def _run_node(node: Node, arrays: Mapping[Value, Array], dims: Mapping[str, int]) -> list[Array]:
+    regions = [
+        functools.partial(_run_region, region, {value: arrays[value] for value in region.captures()}, dims)
+        for region in node.regions
+    ]
+    types = [result.type for result in node.results]
+    try:
+        results = evaluate_op(node.op.at(dims), [arrays[value] for value in node.operands], types, regions)
+    except (IndexError, ZeroDivisionError) as error:
+        raise InputError(f"{node}: {error}") from None
+    for array, expected in zip(results, types, strict=True):
+        if array.shape != expected.shape_at(dims):
+            raise GraphError(f"{node} computed shape {list(array.shape)}, but its type is {expected}")
+    return results

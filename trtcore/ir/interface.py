@@ -1,0 +1,96 @@
+"""All that a caller needs to know about a graph, and the checks on a call's shapes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from trtcore.errors import InputError
+from trtcore.ir.dims import Dim, dims_in, linear_form, resolve
+from trtcore.ir.guards import Guard
+from trtcore.ir.signature import Signature
+from trtcore.ir.types import TensorType
+
+
+@dataclass(frozen=True)
+class DimSource:
+    """The input axis that a dim is read from: its size is `factor * (dim / dim.multiple_of) + offset`."""
+
+    input: int
+    axis: int
+    factor: int
+    offset: int
+
+
+@dataclass(frozen=True)
+class Interface:
+    signature: Signature
+    inputs: tuple[TensorType, ...]
+    outputs: tuple[TensorType, ...]
+    guards: tuple[Guard, ...]
+
+    @functools.cached_property
+    def dim_sources(self) -> dict[Dim, DimSource]:
+        sources: dict[Dim, DimSource] = {}
+        for index, tensor in enumerate(self.inputs):
+            for axis, size in enumerate(tensor.shape):
+                if form := linear_form(size):
+                    factor, dim, offset = form
+                    sources.setdefault(dim, DimSource(index, axis, factor, offset))
+        return sources
+
+    @property
+    def optimum(self) -> dict[str, int]:
+        return {dim.name: dim.optimum for dim in self.dim_sources}
+
+    def check_dtypes(self, dtypes: Sequence[str]) -> None:
+        for port, dtype in zip(self.signature.inputs, dtypes, strict=True):
+            if dtype != port.dtype:
+                raise InputError(f"input {port.name!r} must be {port.dtype}, but is {dtype}; convert it first")
+
+    def bind_dims(self, shapes: Sequence[Sequence[int]]) -> dict[str, int]:
+        """The value of every dim for these input shapes, or an InputError that names the input at fault."""
+        for index, (tensor, shape) in enumerate(zip(self.inputs, shapes, strict=True)):
+            if len(shape) != tensor.rank:
+                raise self._misfit(index, shapes, f"it must have {tensor.rank} axes")
+        dims = {}
+        for dim, source in self.dim_sources.items():
+            steps, rest = divmod(shapes[source.input][source.axis] - source.offset, source.factor)
+            dims[dim.name] = steps * dim.multiple_of
+            if rest or not dim.allows(dims[dim.name]):
+                raise self._misfit(source.input, shapes, f"axis {source.axis} does not fit")
+        for index, (tensor, shape) in enumerate(zip(self.inputs, shapes, strict=True)):
+            for axis, size in enumerate(tensor.shape):
+                if shape[axis] != resolve(size, dims):
+                    basis = f" to agree with {self._origins(dims_in(size), shapes)}" if dims_in(size) else ""
+                    raise self._misfit(index, shapes, f"axis {axis} must be {resolve(size, dims)}{basis}")
+        for guard in self.guards:
+            if not guard.holds(dims):
+                raise InputError(
+                    f"the model cannot take {self._origins(dims_in(guard.left, guard.right), shapes)}: it needs {guard}"
+                )
+        return dims
+
+    def input_shapes(self, dims: Mapping[str, int]) -> list[tuple[int, ...]]:
+        return [tensor.shape_at(dims) for tensor in self.inputs]
+
+    def _origins(self, dims: Sequence[Dim], shapes: Sequence[Sequence[int]]) -> str:
+        indices = sorted({self.dim_sources[dim].input for dim in dims})
+        return " and ".join(f"input {self.signature.inputs[i].name!r} of shape {list(shapes[i])}" for i in indices)
+
+    def _misfit(self, index: int, shapes: Sequence[Sequence[int]], problem: str) -> InputError:
+        expected = self.inputs[index].shape
+        ranges = "".join(f", {dim.name} in {dim.describe_range()}" for dim in dims_in(*expected))
+        return InputError(
+            f"input {self.signature.inputs[index].name!r} has shape {list(shapes[index])}, "
+            f"but the model takes {list(expected)}{ranges}: {problem}"
+        )
+
+    def __str__(self) -> str:
+        sides = ((self.signature.inputs, self.inputs), (self.signature.outputs, self.outputs))
+        inputs, outputs = (
+            ", ".join(f"{port.name}: {tensor.with_dtype(port.dtype)}" for port, tensor in zip(*side, strict=True))
+            for side in sides
+        )
+        return f"({inputs}) -> ({outputs})"

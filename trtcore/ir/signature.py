@@ -1,0 +1,88 @@
+"""How the arguments and the result of a call map onto a graph's flat tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from trtcore.errors import InputError
+from trtcore.ir.dtypes import DType
+from trtcore.ir.trees import Tree
+
+
+@dataclass(frozen=True)
+class Port:
+    """One flat input or output. `dtype` is the caller's, which an engine may have to narrow."""
+
+    name: str
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Signature:
+    """`arguments` is a dict tree keyed by parameter name; `positional` names the source's positions in order."""
+
+    arguments: Tree
+    positional: tuple[str, ...]
+    result: Tree
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
+    @classmethod
+    def of(
+        cls,
+        arguments: Tree,
+        positional: Sequence[str],
+        result: Tree,
+        input_dtypes: Sequence[DType],
+        output_dtypes: Sequence[DType],
+    ) -> Signature:
+        """A signature whose ports are named after their places in the trees."""
+        wanted = [".".join(map(str, path)) for path in arguments.leaf_paths()]
+        for path in result.leaf_paths():
+            wanted.append(".".join(map(str, path if path and isinstance(path[0], str) else ("output", *path))))
+        ports = [Port(*pair) for pair in zip(_distinct(wanted), [*input_dtypes, *output_dtypes], strict=True)]
+        count = len(input_dtypes)
+        return cls(arguments, tuple(positional), result, tuple(ports[:count]), tuple(ports[count:]))
+
+    def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        given = name_arguments(self.positional, args, kwargs)
+        expected = self.arguments.keys
+        if given.keys() != set(expected):
+            problems = [f"{name!r} is missing" for name in expected if name not in given]
+            problems += [f"{name!r} was not given at conversion" for name in given if name not in expected]
+            raise InputError(f"the model takes {', '.join(map(str, expected)) or 'nothing'}: {'; '.join(problems)}")
+        leaves: list[Any] = []
+        for name, tree in zip(expected, self.arguments.children, strict=True):
+            tree.flatten(given[str(name)], str(name), leaves)
+        return leaves
+
+    def unflatten(self, inputs: Iterable[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The (args, kwargs) that flatten to `inputs`."""
+        kwargs = self.arguments.build(iter(inputs))
+        args = []
+        for name in self.positional:
+            if name not in kwargs:
+                break
+            args.append(kwargs.pop(name))
+        return tuple(args), kwargs
+
+
+def name_arguments(positional: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    if len(args) > len(positional):
+        raise InputError(f"the model takes at most {len(positional)} positional arguments, but got {len(args)}")
+    named = dict(zip(positional, args, strict=False))
+    if twice := named.keys() & kwargs.keys():
+        raise InputError(f"{', '.join(sorted(twice))} given both by position and by keyword")
+    return {**named, **kwargs}
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    taken: dict[str, None] = {}
+    for name in names:
+        candidate = name
+        while not candidate or candidate in taken:
+            candidate += "_"
+        taken[candidate] = None
+    return list(taken)

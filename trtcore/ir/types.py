@@ -1,0 +1,58 @@
+"""Tensor types and source locations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from trtcore.ir.dims import Shape, Size, product, resolve
+from trtcore.ir.dtypes import DType
+
+
+@dataclass(frozen=True)
+class TensorType:
+    dtype: DType
+    shape: Shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def element_count(self) -> Size:
+        return product(self.shape)
+
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(size, int) for size in self.shape)
+
+    def with_shape(self, shape: Iterable[Size]) -> TensorType:
+        return TensorType(self.dtype, tuple(shape))
+
+    def with_dtype(self, dtype: DType) -> TensorType:
+        return TensorType(dtype, self.shape)
+
+    def shape_at(self, dims: Mapping[str, int]) -> tuple[int, ...]:
+        return tuple(resolve(size, dims) for size in self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where a node came from: the framework's op, the layer that holds it, and the user's line."""
+
+    op: str = ""
+    layer: str = ""
+    file: str = ""
+    line: int = 0
+    code: str = ""
+
+    @property
+    def place(self) -> str:
+        parts = [f"{self.file}:{self.line}" if self.file else "", f"in {self.layer}" if self.layer else ""]
+        return " ".join(filter(None, parts)) + (f": {self.code}" if self.code else "")
+
+    def __str__(self) -> str:
+        return " at ".join(filter(None, (self.op, self.place)))

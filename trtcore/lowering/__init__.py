@@ -1,0 +1,8 @@
+"""The only code that builds TensorRT networks."""
+
+from trtcore.lowering import control, elementwise, layers, layout  # noqa: F401  (they register their lowerings)
+from trtcore.lowering.build import Progress, build_plan, check_profile
+from trtcore.lowering.network import LOWERINGS
+from trtcore.lowering.options import BuildOptions
+
+__all__ = ["LOWERINGS", "BuildOptions", "Progress", "build_plan", "check_profile"]

@@ -1,0 +1,100 @@
+"""From a final graph to a TensorRT plan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from trtcore.errors import BuildError, ConversionError
+from trtcore.ir import Graph, Interface, bounds
+from trtcore.lowering.network import Network
+from trtcore.lowering.options import BuildOptions
+from trtcore.target import collect_errors, load_tensorrt, tensorrt_logger
+
+# Called with the name of the current step, and the part of it that is done if that is known.
+Progress: TypeAlias = Callable[[str, float | None], None]
+_CULPRITS_SHOWN = 5
+
+
+def build_plan(graph: Graph, options: BuildOptions, progress: Progress | None = None) -> bytes:
+    """Any error that TensorRT logs is fatal: after a refused setting, it would build another network."""
+    trt = load_tensorrt()
+    check_profile(graph.interface)
+    with collect_errors() as errors:
+        builder = trt.Builder(tensorrt_logger())
+        definition = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        network = Network(definition, graph, errors)
+        network.define()
+        config = _configure(builder, graph.interface, options)
+        monitor = config.progress_monitor = _monitor(progress or (lambda step, done: None))
+        plan = builder.build_serialized_network(definition, config)
+    if monitor.interruption is not None:
+        raise monitor.interruption
+    if errors or plan is None:
+        message = "\n".join(errors)
+        culprits = dict.fromkeys(str(node) for name, node in network.nodes_by_layer_name.items() if name in message)
+        pointers = "".join(f"\nIt points to {culprit}" for culprit in list(culprits)[:_CULPRITS_SHOWN])
+        raise BuildError(f"TensorRT could not build the engine:\n{message}{pointers}")
+    return bytes(plan)
+
+
+def check_profile(interface: Interface) -> None:
+    """Raise unless the dims make an optimisation profile."""
+    if not interface.outputs:
+        raise ConversionError("the model returns no tensor, so there is nothing to build")
+    for dim, source in interface.dim_sources.items():
+        if dim.max is None:
+            name = interface.signature.inputs[source.input].name
+            raise ConversionError(
+                f"axis {source.axis} of input {name!r} has no upper limit, which TensorRT needs; give it one with "
+                f"dynamic={{{name!r}: {{{source.axis}: trtcore.Dim({dim.name!r}, max=...)}}}}, or with --input"
+            )
+    optimum = interface.optimum
+    for guard in interface.guards:
+        if not guard.holds(optimum):
+            raise ConversionError(f"the model cannot take the optimum sizes {optimum}: it needs {guard}; set `opt`")
+
+
+def _configure(builder: Any, interface: Interface, options: BuildOptions) -> Any:
+    trt = load_tensorrt()
+    config = builder.create_builder_config()
+    config.builder_optimization_level = options.optimization_level
+    config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # an engine that allocates cannot be captured
+    if not options.tf32:
+        config.clear_flag(trt.BuilderFlag.TF32)
+    if options.workspace_bytes is not None:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace_bytes)
+    if interface.dim_sources:
+        profile = builder.create_optimization_profile()
+        for port, tensor in zip(interface.signature.inputs, interface.inputs, strict=True):
+            if not tensor.is_static:
+                lowest, highest = zip(*(map(int, bounds(size)) for size in tensor.shape), strict=True)
+                profile.set_shape(port.name, lowest, tensor.shape_at(interface.optimum), highest)
+        config.add_optimization_profile(profile)
+    return config
+
+
+def _monitor(progress: Progress) -> Any:
+    class Monitor(load_tensorrt().IProgressMonitor):  # type: ignore[misc]
+        """TensorRT swallows what its callbacks raise, Ctrl-C included; this keeps it, and cancels the build."""
+
+        def __init__(self) -> None:
+            super().__init__()
+            self.interruption: BaseException | None = None
+            self._step_counts: dict[str, int] = {}
+
+        def phase_start(self, phase: str, parent: str | None, step_count: int) -> None:
+            self._step_counts[phase] = max(step_count, 1)
+            self.step_complete(phase, -1)
+
+        def step_complete(self, phase: str, step: int) -> bool:
+            try:
+                progress(phase, (step + 1) / self._step_counts[phase])
+            except BaseException as error:
+                self.interruption = error
+            return self.interruption is None
+
+        def phase_finish(self, phase: str) -> None:
+            self._step_counts.pop(phase, None)
+
+    return Monitor()

@@ -1,0 +1,30 @@
+"""Build settings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from trtcore.errors import ConversionError
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildOptions:
+    """The rarer settings of `compile`. They are saved with the model; docs/api.md explains each."""
+
+    tf32: bool = True
+    optimization_level: int = 3
+    workspace_bytes: int | None = None
+    cuda_graphs: bool = True
+    max_cuda_graphs: int = 16
+    max_cuda_graph_bytes: int = 2 << 30
+
+    def __post_init__(self) -> None:
+        for name in ("tf32", "cuda_graphs"):
+            if not isinstance(getattr(self, name), bool):
+                raise ConversionError(f"BuildOptions.{name} must be True or False, not {getattr(self, name)!r}")
+        if not isinstance(self.optimization_level, int) or not 0 <= self.optimization_level <= 5:
+            raise ConversionError(f"BuildOptions.optimization_level must be 0 to 5, not {self.optimization_level!r}")
+        for name in ("workspace_bytes", "max_cuda_graphs", "max_cuda_graph_bytes"):
+            amount = getattr(self, name)
+            if not (isinstance(amount, int) and amount > 0) and (name, amount) != ("workspace_bytes", None):
+                raise ConversionError(f"BuildOptions.{name} must be a positive integer, not {amount!r}")

@@ -1,0 +1,61 @@
+"""The ops of the IR. Each is declared once, with its type rule, its NumPy evaluation and its cost."""
+
+from trtcore.ops.activations import ACTIVATIONS, Activation
+from trtcore.ops.control import If, Loop
+from trtcore.ops.elementwise import Binary, Cast, Elementwise, Unary, Where
+from trtcore.ops.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND
+from trtcore.ops.layout import Broadcast, Concat, Pad, Padding, Reshape, Slice, Transpose
+from trtcore.ops.normalisation import BatchNorm, GroupNorm, LayerNorm, Normalisation, RmsNorm, Softmax
+from trtcore.ops.products import Attention, Linear, MatMul
+from trtcore.ops.reductions import ArgExtreme, CumulativeSum, Reduce, TopK
+from trtcore.ops.resampling import AdaptivePool, Resize
+from trtcore.ops.sources import Constant, Iota, Opaque, Sizes, constant_of, refuse_opaque_nodes
+from trtcore.ops.windows import Conv, ConvTranspose, Pool
+
+__all__ = [
+    "ACTIVATIONS",
+    "Activation",
+    "AdaptivePool",
+    "ArgExtreme",
+    "Attention",
+    "BatchNorm",
+    "Binary",
+    "Broadcast",
+    "Cast",
+    "Concat",
+    "Constant",
+    "Conv",
+    "ConvTranspose",
+    "CumulativeSum",
+    "Elementwise",
+    "Gather",
+    "GatherElements",
+    "GatherND",
+    "GroupNorm",
+    "If",
+    "Iota",
+    "LayerNorm",
+    "Linear",
+    "Loop",
+    "MatMul",
+    "Normalisation",
+    "Opaque",
+    "Pad",
+    "Padding",
+    "Pool",
+    "Reduce",
+    "Reshape",
+    "Resize",
+    "RmsNorm",
+    "ScatterElements",
+    "ScatterND",
+    "Sizes",
+    "Slice",
+    "Softmax",
+    "TopK",
+    "Transpose",
+    "Unary",
+    "Where",
+    "constant_of",
+    "refuse_opaque_nodes",
+]

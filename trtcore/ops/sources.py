@@ -1,0 +1,93 @@
+"""Ops that make a tensor from no operands, and the stand-in for what could not be converted."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+
+from trtcore.errors import UnsupportedFormError, UnsupportedOp, UnsupportedOpError
+from trtcore.ir import Array, Cost, DType, Graph, Guards, Op, Shape, Size, TensorType, Value
+from trtcore.ops.rules import DataMovement, need
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(DataMovement):
+    name = "constant"
+    value: Array
+
+    def infer(self, guards: Guards) -> TensorType:
+        return TensorType(DType.of(self.value.dtype), self.value.shape)
+
+    def evaluate(self) -> Array:
+        return self.value
+
+
+@dataclass(frozen=True)
+class Sizes(DataMovement):
+    """A shape tensor: an int64 vector of sizes, some of them symbolic."""
+
+    name = "sizes"
+    sizes: Shape
+
+    def infer(self, guards: Guards) -> TensorType:
+        return TensorType(DType.INT64, (len(self.sizes),))
+
+    def evaluate(self) -> Array:
+        return np.array(self.sizes, np.int64)
+
+
+@dataclass(frozen=True)
+class Iota(DataMovement):
+    """0, 1, ..., length - 1."""
+
+    name = "iota"
+    length: Size
+    dtype: DType
+
+    def infer(self, guards: Guards) -> TensorType:
+        need(self.dtype in (DType.INT32, DType.INT64), "the dtype must be int32 or int64")
+        guards.require(0, "<=", self.length, "a length cannot be negative")
+        return TensorType(self.dtype, (self.length,))
+
+    def evaluate(self) -> Array:
+        return np.arange(self.length)
+
+
+@dataclass(frozen=True)
+class Opaque(Op):
+    """A source op that was refused. Its `reason` is empty if it only depends on another that was."""
+
+    name = "opaque"
+    source_op: str
+    reason: str
+    types: tuple[TensorType, ...]
+
+    def infer(self, guards: Guards, *operands: TensorType) -> Sequence[TensorType]:
+        return self.types
+
+    def evaluate(self, *operands: Array) -> NoReturn:
+        raise UnsupportedFormError(f"{self.source_op} cannot be evaluated: {self.reason}")
+
+    def cost(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Cost:
+        raise UnsupportedFormError(f"the cost of {self.source_op} is unknown: {self.reason}")
+
+
+def constant_of(value: Value) -> Array | None:
+    """The value's contents if it is a constant."""
+    return value.producer.op.value if value.producer and isinstance(value.producer.op, Constant) else None
+
+
+def refuse_opaque_nodes(graph: Graph) -> None:
+    """Raise one error that lists every unsupported op in the graph."""
+    places = defaultdict(list)
+    for node in graph.body.walk():
+        if isinstance(node.op, Opaque) and node.op.reason:
+            places[node.op.source_op, node.op.reason].append(node.location.place)
+    if places:
+        raise UnsupportedOpError(
+            [UnsupportedOp(*key, len(uses), tuple(filter(None, dict.fromkeys(uses)))) for key, uses in places.items()]
+        )

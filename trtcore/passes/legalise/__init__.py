@@ -1,0 +1,33 @@
+"""Rewrites a graph into ops that map one to one onto TensorRT layers, and that those layers compute rightly."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from trtcore.ir import Graph, Op, Region, Value
+from trtcore.passes.folding import FoldingBuilder
+from trtcore.passes.legalise import elementwise, layout, products, reductions, resampling, windows
+from trtcore.passes.legalise.loops import WhileLoopSimplifier
+from trtcore.passes.legalise.nans import NanKeeper
+from trtcore.passes.retyping import widen_bytes
+from trtcore.passes.rewriter import as_list
+
+_RULES = (layout.rules, elementwise.rules, reductions.rules, products.rules, windows.rules, resampling.rules)
+
+
+def legalise(graph: Graph) -> Graph:
+    """What has no legal form becomes an opaque node, with the reason."""
+    return WhileLoopSimplifier(_LegalBuilder()).run(NanKeeper().run(widen_bytes(graph)))
+
+
+class _LegalBuilder(FoldingBuilder):
+    """Applies the rules to every op, and so also to the ops that the rules make."""
+
+    def emit_all(self, op: Op, operands: Sequence[Value], regions: Sequence[Region] = ()) -> list[Value]:
+        if not regions:
+            if folded := self.folded(op, operands):
+                return folded
+            for rule in (rule for rules in _RULES for rule in rules.matching(op)):
+                if (replacement := rule(self, op, *operands)) is not None:
+                    return as_list(replacement)
+        return super().emit_all(op, operands, regions)

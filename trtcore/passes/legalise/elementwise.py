@@ -1,0 +1,124 @@
+"""Elementwise functions that TensorRT lacks, or computes otherwise."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from trtcore import ops
+from trtcore.builder import Builder
+from trtcore.errors import UnsupportedFormError
+from trtcore.ir import DType, Value
+from trtcore.passes.legalise.rules import Rules, in_float32, scalar_of
+from trtcore.passes.rewriter import Replacement
+
+rules = Rules()
+_DIVISIONS = ("divide", "floor_divide", "remainder", "fmod")
+_SERIES_RADIUS = 0.125  # within it, eight terms are exact in float32
+_SERIES = {"expm1": [1 / math.factorial(n) for n in range(1, 9)], "log1p": [-((-1) ** n) / n for n in range(1, 9)]}
+
+
+@rules.on(ops.Cast)
+def cast_to_bool(b: Builder, op: ops.Cast, x: Value) -> Replacement:
+    return b.not_equal(x, 0) if op.dtype is DType.BOOL else None
+
+
+@rules.on(ops.Unary)
+def missing_functions(b: Builder, op: ops.Unary, x: Value) -> Replacement:
+    if op.kind == "trunc":
+        return b.where(b.less(x, 0), b.unary("ceil", x), b.unary("floor", x))
+    if op.kind not in _SERIES:
+        return None
+    if x.dtype.is_half:
+        return in_float32(b, op, x)
+    plain = b.subtract(b.unary("exp", x), 1) if op.kind == "expm1" else b.unary("log", b.add(x, 1))
+    return b.where(b.less(b.unary("abs", x), _SERIES_RADIUS), _power_series(b, x, _SERIES[op.kind]), plain)
+
+
+def _power_series(b: Builder, x: Value, coefficients: Sequence[float]) -> Value:
+    total = b.multiply(x, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = b.multiply(b.add(total, coefficient), x)
+    return total
+
+
+@rules.on(ops.Activation)
+def open_clip(b: Builder, op: ops.Activation, x: Value) -> Replacement:
+    lowest, highest = x.dtype.limits
+    if op.kind != "clip" or lowest <= op.alpha <= op.beta <= highest:
+        return None
+    low, high = (b.constant(bound, x.dtype) for bound in (op.alpha, op.beta))
+    capped = b.where(b.greater(x, high), high, x)
+    return b.where(b.less(capped, low), low, capped)
+
+
+@rules.on(ops.Binary)
+def integer_division(b: Builder, op: ops.Binary, x: Value, y: Value) -> Replacement:
+    if op.kind not in _DIVISIONS or x.dtype.is_float:
+        return None
+    divisor = ops.constant_of(y)
+    if divisor is not None and (divisor == 0).any():
+        raise UnsupportedFormError("it divides integers by a constant zero")  # which kills TensorRT's builder
+    if op.kind in ("divide", "floor_divide"):
+        return None
+    quotient = b.floor_divide(x, y) if op.kind == "remainder" else b.truncate_divide(x, y)
+    return b.subtract(x, b.multiply(quotient, y))
+
+
+@rules.on(ops.Binary)
+def float_division(b: Builder, op: ops.Binary, x: Value, y: Value) -> Replacement:
+    """`floor(x / y)` is one too many when the quotient rounds up to a whole number, as for 1 // 0.1."""
+    if op.kind not in _DIVISIONS[1:] or not x.dtype.is_float:
+        return None
+    if x.dtype.is_half:
+        return in_float32(b, op, x, y)
+    rest = _fmod(b, x, y)
+    if op.kind == "fmod":
+        return rest
+    wrong_side = b.logical_and(b.not_equal(rest, 0), b.logical_xor(b.less(rest, 0), b.less(y, 0)))
+    if op.kind == "remainder":
+        return b.where(wrong_side, b.add(rest, y), rest)
+    quotient = b.unary("round", b.divide(b.subtract(x, rest), y))
+    return b.where(b.equal(y, 0), b.divide(x, y), b.where(wrong_side, b.subtract(quotient, 1), quotient))
+
+
+def _fmod(b: Builder, x: Value, y: Value) -> Value:
+    """Long division, eight bits of the quotient a step, so that every product is exact in float32."""
+    rest, divisor = b.unary("abs", x), b.unary("abs", y)
+    high = _leading_bits(b, divisor)
+    middle = _leading_bits(b, b.subtract(divisor, high))
+    low = b.subtract(b.subtract(divisor, high), middle)
+    for _ in range(6):
+        digit = b.unary("round", _leading_bits(b, b.divide(rest, divisor)))
+        for part in (high, middle, low):
+            rest = b.subtract(rest, b.multiply(digit, part))
+    rest = b.where(b.less(rest, 0), b.add(rest, divisor), rest)
+    # A quotient beyond the 48 bits taken off gives NaN, not a wrong number.
+    rest = b.where(b.logical_or(b.less(rest, 0), b.greater(rest, divisor)), math.nan, rest)
+    is_whole_rest = b.less(b.unary("abs", x), divisor)
+    return b.where(is_whole_rest, x, b.where(b.less(x, 0), b.unary("negative", rest), rest))
+
+
+def _leading_bits(b: Builder, x: Value) -> Value:
+    return b.cast(b.cast(x, DType.BFLOAT16), x.dtype)
+
+
+@rules.on(ops.Binary)
+def power_by_multiplying(b: Builder, op: ops.Binary, x: Value, y: Value) -> Replacement:
+    """TensorRT's integer power goes through floating point, and small powers are faster as products."""
+    if op.kind != "power":
+        return None
+    exponent = scalar_of(y) if y.rank <= x.rank else None
+    if x.dtype.is_float:
+        if exponent == 0.5:
+            return b.unary("sqrt", x)
+        if exponent not in (0, 1, 2, 3, 4):
+            return None
+    if exponent is None or exponent < 0:
+        raise UnsupportedFormError("an integer power needs one constant exponent of 0 or more; cast to float first")
+    if exponent <= 1:
+        return x if exponent else b.full(x.shape, 1, x.dtype)
+    if x.dtype.is_half:
+        return in_float32(b, op, x, y)
+    root = b.power(x, int(exponent) // 2)
+    return b.multiply(b.multiply(root, root), x) if exponent % 2 else b.multiply(root, root)

@@ -1,0 +1,51 @@
+"""What the rule files share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from trtcore import ops
+from trtcore.builder import Builder
+from trtcore.ir import DType, Op, Value
+from trtcore.passes.rewriter import Replacement
+
+Rule = Callable[..., Replacement]
+RuleT = TypeVar("RuleT", bound=Rule)
+
+
+class Rules:
+    """A rule is `rule(builder, op, *operands)`, giving None where it does not apply. The first that does, wins."""
+
+    def __init__(self) -> None:
+        self._rules: list[tuple[tuple[type[Op], ...], Rule]] = []
+
+    def on(self, *op_types: type[Op]) -> Callable[[RuleT], RuleT]:
+        def register(rule: RuleT) -> RuleT:
+            self._rules.append((op_types, rule))
+            return rule
+
+        return register
+
+    def matching(self, op: Op) -> Iterator[Rule]:
+        return (rule for op_types, rule in self._rules if isinstance(op, op_types))
+
+
+def in_float32(b: Builder, op: Op, *operands: Value) -> Value:
+    """The op computed in float32, and rounded once to its first operand's dtype."""
+    return b.cast(b.emit(op, *(b.cast(operand, DType.FLOAT32) for operand in operands)), operands[0].dtype)
+
+
+def per_channel(b: Builder, parameter: Value, rank: int) -> Value:
+    return b.reshape(parameter, (1, *parameter.shape, *[1] * (rank - 2)))
+
+
+def along(b: Builder, vector: Value, axis: int, rank: int) -> Value:
+    """A vector, shaped to broadcast along one axis of a tensor of this rank."""
+    return b.reshape(vector, (*vector.shape, *[1] * (rank - 1 - axis)))
+
+
+def scalar_of(value: Value) -> float | None:
+    """The number in a constant of one element."""
+    array = ops.constant_of(value)
+    return float(array.item()) if array is not None and array.size == 1 else None

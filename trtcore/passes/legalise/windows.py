@@ -1,0 +1,101 @@
+"""Convolution and pooling."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+from trtcore import ops
+from trtcore.builder import Builder
+from trtcore.errors import UnsupportedFormError
+from trtcore.ir import DType, Value, provably_at_most
+from trtcore.passes.legalise.rules import Rules, in_float32, per_channel
+from trtcore.passes.rewriter import Replacement
+from trtcore.target import LIMITS
+
+rules = Rules()
+Weighted = ops.Conv | ops.ConvTranspose
+
+
+@rules.on(ops.Conv, ops.ConvTranspose, ops.Pool)
+def one_axis_as_two(b: Builder, op: Weighted | ops.Pool, x: Value, *parameters: Value) -> Replacement:
+    if x.rank != 3:
+        return None
+    geometry: dict[str, Any] = {
+        "strides": (*op.strides, 1),
+        "padding": (*op.padding, (0, 0)),
+        "dilations": (*op.dilations, 1),
+    }
+    if isinstance(op, ops.Pool):
+        geometry["window"] = (*op.window, 1)
+    operands = [b.unsqueeze(operand, 3) if operand.rank == 3 else operand for operand in (x, *parameters)]
+    return b.squeeze(b.emit(dataclasses.replace(op, **geometry), *operands), 3)
+
+
+@rules.on(ops.Conv, ops.ConvTranspose)
+def computed_bias(b: Builder, op: Weighted, x: Value, weight: Value, bias: Value | None = None) -> Replacement:
+    if bias is None or all(ops.constant_of(value) is not None for value in (weight, bias)):
+        return None
+    return b.add(b.emit(op, x, weight), per_channel(b, bias, x.rank))
+
+
+@rules.on(ops.Conv)
+def dynamic_conv_padding(b: Builder, op: ops.Conv, x: Value, *parameters: Value) -> Replacement:
+    return b.emit(_unpadded(op), b.pad(x, op.padding), *parameters) if op.is_symbolic else None
+
+
+@rules.on(ops.ConvTranspose)
+def conv_transpose(b: Builder, op: ops.ConvTranspose, x: Value, weight: Value, *bias: Value) -> Replacement:
+    if x.dtype is DType.BFLOAT16:
+        return in_float32(b, op, x, weight, *bias)
+    if max(op.dilations) > 1:
+        return b.emit(
+            dataclasses.replace(op, dilations=(1,) * len(op.dilations)), x, _dilated(b, weight, op.dilations), *bias
+        )
+    if not op.is_symbolic and all(provably_at_most(0, amount) for pair in op.padding for amount in pair):
+        return None
+    result = b.pad(b.emit(_unpadded(op), x, weight), [(-before, -after) for before, after in op.padding])
+    return b.add(result, per_channel(b, bias[0], x.rank)) if bias else result
+
+
+def _dilated(b: Builder, weight: Value, dilations: tuple[int, ...]) -> Value:
+    """The kernel with zeros between its taps, since TensorRT cannot both stride and dilate."""
+    for axis, dilation in enumerate(dilations, 2):
+        span = (weight.shape[axis] - 1) * dilation + 1
+        gaps = [(0, dilation - 1)] + [(0, 0)] * (weight.rank - axis - 1)
+        weight = b.narrow(b.flatten(b.pad(b.unsqueeze(weight, axis + 1), gaps), axis, axis + 1), axis, 0, span)
+    return weight
+
+
+@rules.on(ops.Pool)
+def pool(b: Builder, op: ops.Pool, x: Value) -> Replacement:
+    if math.prod(op.window) > LIMITS.pool_window:
+        raise UnsupportedFormError(f"TensorRT pools windows of at most {LIMITS.pool_window} elements")
+    if max(op.dilations) > 1:
+        return _dilated_max_pool(b, op, x)
+    is_native = not op.is_symbolic and all(
+        provably_at_most(amount, size - 1) for pair, size in zip(op.padding, op.window, strict=True) for amount in pair
+    )
+    if is_native and not (op.counts_padding and any(before != after for before, after in op.padding)):
+        return None
+    pooled = b.emit(_unpadded(op), b.pad(x, op.padding, value=-math.inf if op.kind == "max_pool" else 0))
+    if op.kind == "max_pool" or op.counts_padding:
+        return pooled
+    return b.divide(pooled, b.emit(_unpadded(op), b.pad(b.full((1, 1, *x.shape[2:]), 1, x.dtype), op.padding)))
+
+
+def _dilated_max_pool(b: Builder, op: ops.Pool, x: Value) -> Value:
+    if op.kind != "max_pool":
+        raise UnsupportedFormError("average pooling cannot be dilated")
+    shape = op.infer(b.guards, x.type).shape
+    x = b.pad(x, op.padding, value=-math.inf)
+    for axis, (size, stride, dilation) in enumerate(zip(op.window, op.strides, op.dilations, strict=True), 2):
+        taps = [b.narrow(x, axis, tap * dilation, shape[axis], stride) for tap in range(size)]
+        x = functools.reduce(b.maximum, taps)
+    return x
+
+
+def _unpadded(op: Weighted | ops.Pool) -> Weighted | ops.Pool:
+    return dataclasses.replace(op, padding=((0, 0),) * len(op.padding))

@@ -1,0 +1,38 @@
+"""The passes, in order."""
+
+from __future__ import annotations
+
+from trtcore import ops
+from trtcore.ir import DType, Graph, Node, Value
+from trtcore.passes.batch_norm import fold_batch_norms
+from trtcore.passes.dead_code import remove_dead_code
+from trtcore.passes.deduplication import deduplicate
+from trtcore.passes.folding import fold_constants
+from trtcore.passes.legalise import legalise
+from trtcore.passes.precision import set_precision
+from trtcore.passes.retyping import narrow_float64
+from trtcore.passes.rewriter import Replacement, Rewriter
+
+
+def prepare_for_lowering(graph: Graph, precision: DType | None = None) -> Graph:
+    """The final graph: optimised, legal for TensorRT, and sharing no memory with the source."""
+    ops.refuse_opaque_nodes(graph)
+    graph = simplify(graph)
+    ops.refuse_opaque_nodes(graph)
+    graph = remove_dead_code(fold_batch_norms(narrow_float64(graph)))
+    if precision is not None:
+        graph = simplify(set_precision(graph, precision))
+    graph = remove_dead_code(deduplicate(legalise(graph)))
+    ops.refuse_opaque_nodes(graph)
+    return _ConstantCopier().run(graph)
+
+
+def simplify(graph: Graph) -> Graph:
+    return remove_dead_code(fold_constants(deduplicate(graph)))
+
+
+class _ConstantCopier(Rewriter):
+    """If the user trains on, the plan stays as it is; so must the graph that is evaluated and saved beside it."""
+
+    def replace(self, node: Node, operands: list[Value]) -> Replacement:
+        return self.b.constant(node.op.value.copy(order="C")) if isinstance(node.op, ops.Constant) else None

@@ -1,0 +1,88 @@
+"""Half precision inside a float32 model.
+
+Products and convolutions run in half. Ops whose results can outgrow half run in float32. Every other op follows
+its operands, so a float32 value stays float32 until a product, a normalisation or a softmax takes it in.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trtcore import ops
+from trtcore.ir import Array, DType, Graph, Node, Value
+from trtcore.passes.retyping import widen_halves
+from trtcore.passes.rewriter import Replacement, Rewriter
+
+_GROWING = {"power", "exp", "expm1", "sinh", "cosh", "reciprocal", "sum", "mean", "prod", "cumulative_sum"}
+_SMALLEST_NORMAL_FLOAT16 = 2.0**-14
+
+
+def set_precision(graph: Graph, dtype: DType) -> Graph:
+    """Compute the inside in `dtype`. Inputs and outputs keep their types."""
+    graph = widen_halves(graph, keep=dtype)
+    return _HalfPrecision(dtype).run(graph) if dtype.is_half else graph
+
+
+class _HalfPrecision(Rewriter):
+    def __init__(self, half: DType) -> None:
+        super().__init__()
+        self._half = half
+        # Constants, and rearrangements of constants, are narrowed only by an op that runs in half anyway.
+        self._fitting: set[Value] = set()
+        self._unfitting: set[Value] = set()
+
+    def replace(self, node: Node, operands: list[Value]) -> Replacement:
+        if isinstance(node.op, ops.Constant) and node.results[0].dtype is DType.FLOAT32:
+            (constant,) = self.copy(node, operands)
+            (self._fitting if self._fits(node.op.value) else self._unfitting).add(constant)
+            return constant
+        if isinstance(node.op, ops.Cast):
+            return self.b.cast(operands[0], node.op.dtype)
+        floats = [new for new, old in zip(operands, node.operands, strict=True) if old.dtype is DType.FLOAT32]
+        if node.regions or not floats:
+            return None
+        if isinstance(node.op, ops.Attention):
+            return self._attention(node, *operands)
+        dtype = self._working_type(node, floats)
+        results = self.copy(node, [self.b.cast(value, dtype) if value in floats else value for value in operands])
+        if node.op.moves_data and dtype is DType.FLOAT32:
+            if self._fitting.issuperset(floats):
+                self._fitting.update(results)
+            elif not self._unfitting.isdisjoint(floats):
+                self._unfitting.update(results)
+        is_bounded = isinstance(node.op, ops.Normalisation) and not isinstance(node.op, ops.BatchNorm)
+        return self.b.cast(results[0], self._half) if is_bounded and self._fitting.issuperset(floats[1:]) else results
+
+    def _working_type(self, node: Node, floats: list[Value]) -> DType:
+        is_square = node.op.label == "multiply" and floats[0] is floats[1]
+        if node.op.label in _GROWING or is_square or not self._unfitting.isdisjoint(floats):
+            return DType.FLOAT32
+        if _is_product(node):
+            return self._half
+        varying = [value.dtype for value in floats if value not in self._fitting]
+        if not varying:
+            is_embedding = isinstance(node.op, ops.Gather) and floats[0].rank > 1
+            return self._half if is_embedding else DType.FLOAT32
+        return DType.FLOAT32 if DType.FLOAT32 in varying else self._half
+
+    def _attention(self, node: Node, query: Value, key: Value, value: Value, mask: Value | None = None) -> list[Value]:
+        operands = [query, key, value]
+        if mask is not None and mask.dtype is DType.FLOAT32:
+            # A large finite penalty must not turn infinite, which would mean "not seen at all".
+            bounded = self.b.activation("clip", mask, alpha=self._half.limits[0], beta=self._half.limits[1])
+            mask = self.b.where(self.b.unary("isinf", mask), mask, bounded)
+        operands += [] if mask is None else [mask]
+        return self.copy(node, [self.b.cast(each, self._half) if each.dtype.is_float else each for each in operands])
+
+    def _fits(self, array: Array) -> bool:
+        finite = np.isfinite(array)
+        largest = max(array.max(initial=0, where=finite), -array.min(initial=0, where=finite))
+        underflows = self._half is DType.FLOAT16 and 0 < largest < _SMALLEST_NORMAL_FLOAT16
+        return bool(largest <= self._half.limits[1] and not underflows)
+
+
+def _is_product(node: Node) -> bool:
+    if isinstance(node.op, ops.MatMul):
+        # An outer product gains nothing from half, and rotary embeddings make their angles with one.
+        return node.operands[0].shape[-2 if node.op.transpose_a else -1] != 1
+    return isinstance(node.op, ops.Linear | ops.Conv | ops.ConvTranspose)

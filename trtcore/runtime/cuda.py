@@ -1,0 +1,132 @@
+"""The CUDA driver: devices, and the memory, streams and events that free themselves."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from cuda.bindings import driver
+
+from trtcore.errors import ExecutionError
+
+_SUCCESS = driver.CUresult.CUDA_SUCCESS
+
+
+def checked(result: tuple[Any, ...]) -> Any:
+    """The value of a driver call, which gives (status, value)."""
+    if result[0] != _SUCCESS:
+        raise ExecutionError(f"CUDA failed with {result[0].name}")
+    return result[1] if len(result) > 1 else None
+
+
+@functools.cache
+def gpu_count() -> int:
+    try:
+        checked(driver.cuInit(0))
+        return int(checked(driver.cuDeviceGetCount()))
+    except (ExecutionError, RuntimeError, OSError):  # cuda-bindings raises the last two if there is no driver
+        return 0
+
+
+def current_gpu() -> int:
+    """The device of this thread's CUDA context, or else the first."""
+    status, device = driver.cuCtxGetDevice()
+    return int(device) if status == _SUCCESS else 0
+
+
+def is_capturing(stream: int) -> bool:
+    return bool(
+        checked(driver.cuStreamIsCapturing(stream)) != driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
+    )
+
+
+@contextlib.contextmanager
+def beside_captures() -> Iterator[None]:
+    """Allow allocating and waiting while another stream is being captured, which would otherwise ruin the capture."""
+    outer = checked(driver.cuThreadExchangeStreamCaptureMode(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+    try:
+        yield
+    finally:
+        driver.cuThreadExchangeStreamCaptureMode(outer)
+
+
+class Gpu:
+    """A device. `with gpu:` makes its primary context, which the frameworks share, this thread's."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self._device = checked(driver.cuDeviceGet(index))
+        self._context = checked(driver.cuDevicePrimaryCtxRetain(self._device))
+
+    def __enter__(self) -> None:
+        checked(driver.cuCtxPushCurrent(self._context))
+
+    def __exit__(self, *exception: object) -> None:
+        driver.cuCtxPopCurrent()
+
+    def __str__(self) -> str:
+        name = checked(driver.cuDeviceGetName(256, self._device)).partition(b"\0")[0].decode()
+        attributes = (f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}" for part in ("MAJOR", "MINOR"))
+        major, minor = (
+            checked(driver.cuDeviceGetAttribute(getattr(driver.CUdevice_attribute, each), self._device))
+            for each in attributes
+        )
+        return f"{name} (compute capability {major}.{minor})"
+
+    def release_with(self, owner: object, release: Callable[..., object], *arguments: Any) -> None:
+        """Call `release(*arguments)` in this device's context when `owner` is dropped."""
+        weakref.finalize(owner, self._release, release, *arguments).atexit = False
+
+    def _release(self, release: Callable[..., object], *arguments: Any) -> None:
+        with self, beside_captures():
+            release(*arguments)
+
+
+@functools.cache
+def gpu(index: int) -> Gpu:
+    return Gpu(index)
+
+
+class Memory:
+    def __init__(self, device: Gpu, size: int) -> None:
+        self.size = size
+        with device:
+            self.address = int(checked(driver.cuMemAlloc(max(size, 1))))
+        device.release_with(self, driver.cuMemFree, self.address)
+
+
+class Stream:
+    def __init__(self, device: Gpu) -> None:
+        with device:
+            self.handle = int(checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+        device.release_with(self, driver.cuStreamDestroy, self.handle)
+
+
+class Event:
+    def __init__(self, device: Gpu) -> None:
+        with device:
+            self.handle = checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        device.release_with(self, driver.cuEventDestroy, self.handle)
+
+    def record(self, stream: int) -> None:
+        checked(driver.cuEventRecord(self.handle, stream))
+
+    def hold_up(self, stream: int) -> None:
+        """Make the stream's later work wait for the work before the last `record`."""
+        checked(driver.cuStreamWaitEvent(stream, self.handle, 0))
+
+    def wait(self) -> None:
+        checked(driver.cuEventSynchronize(self.handle))
+
+
+def copy(destination: int, source: int, size: int, stream: int) -> None:
+    """Queue a copy between any two of host and device."""
+    if size:
+        checked(driver.cuMemcpyAsync(destination, source, size, stream))
+
+
+def synchronise(stream: int) -> None:
+    checked(driver.cuStreamSynchronize(stream))

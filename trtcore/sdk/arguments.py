@@ -1,0 +1,123 @@
+"""Turns a request's examples, `Input`s and `dynamic` into the types of a graph's inputs."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from trtcore.errors import ConversionError, InputError
+from trtcore.ir import Dim, DType, Size, Tree, dims_in, linear_form, resolve
+from trtcore.ir.dims import substitute
+from trtcore.ir.signature import name_arguments
+from trtcore.ir.trees import entries_of
+from trtcore.sdk.frontend import Input, Request
+
+# Turns a framework's own way of marking a dynamic axis into a size, or None for a static axis.
+ForeignDim = Callable[[Any, str], Size | None]
+
+
+@dataclass(frozen=True)
+class TensorArgument:
+    name: str
+    shape: tuple[Size, ...]
+    dtype: DType | None  # None if an Input left it open
+    example: Any  # None for an Input
+
+
+@dataclass(frozen=True)
+class Arguments:
+    tree: Tree
+    tensors: list[TensorArgument]
+
+
+def bind_arguments(
+    request: Request, positional: Sequence[str], is_tensor: Callable[[Any], bool], foreign_dim: ForeignDim | None = None
+) -> Arguments:
+    """`positional` names the source's parameters. A tensor needs `.shape` and `.dtype`.
+
+    A Dim with no `opt` gets the size of its example.
+    """
+    try:
+        named = name_arguments(positional, request.args, request.kwargs)
+    except InputError as error:
+        raise ConversionError(str(error)) from None
+    leaves: list[Any] = []
+    tree = Tree.of(named, lambda item: "tensor" if isinstance(item, Input) or is_tensor(item) else None, leaves)
+    specs = _specs_by_leaf(tree, _by_name(request.dynamic, positional, named), "dynamic")
+    names = (".".join(map(str, path)) for path in tree.leaf_paths())
+    tensors = [_tensor_argument(*each, foreign_dim) for each in zip(names, leaves, list(specs), strict=True)]
+    optima = _optima(tensors)
+    return Arguments(
+        tree,
+        [dataclasses.replace(each, shape=tuple(substitute(size, optima) for size in each.shape)) for each in tensors],
+    )
+
+
+def _by_name(dynamic: Any, positional: Sequence[str], named: Mapping[str, Any]) -> dict[Any, Any]:
+    entries = {} if dynamic is None else entries_of(dynamic)
+    if entries is None:
+        raise ConversionError(f"`dynamic` maps argument names or positions to their axes, and cannot be {dynamic!r}")
+    order = dict(
+        enumerate([*(name for name in positional if name in named), *(n for n in named if n not in positional)])
+    )
+    return {order.get(key, key): spec for key, spec in entries.items()}
+
+
+def _specs_by_leaf(tree: Tree, spec: Any, where: str) -> Iterator[Any]:
+    if tree.kind == "tensor":
+        yield spec
+        return
+    entries = {} if spec is None else entries_of(spec)
+    if entries is None:
+        raise ConversionError(f"{where} must be nested like its argument, which has the entries {list(tree.keys)}")
+    if tree.kind == "record" and isinstance(spec, tuple | list):
+        entries = dict(zip(tree.keys, spec, strict=False))
+    if unknown := [key for key, entry in entries.items() if key not in tree.keys and entry is not None]:
+        raise ConversionError(f"{where} names {unknown}, but the arguments there are {list(tree.keys)}")
+    for key, child in zip(tree.keys, tree.children, strict=True):
+        yield from _specs_by_leaf(child, entries.get(key), f"{where}[{key!r}]")
+
+
+def _tensor_argument(name: str, leaf: Any, spec: Any, foreign_dim: ForeignDim | None) -> TensorArgument:
+    shape: list[Size] = [size.size if isinstance(size, Dim) else int(size) for size in leaf.shape]
+    marks = {} if spec is None else entries_of(spec)
+    if marks is None:
+        raise ConversionError(f"`dynamic` must give input {name!r} a dict of axes, as in {{0: Dim(...)}}, not {spec!r}")
+    for axis, mark in marks.items():
+        if not isinstance(axis, int) or not -len(shape) <= axis < len(shape):
+            raise ConversionError(f"`dynamic` names axis {axis!r} of input {name!r}, which has {len(shape)} axes")
+        if isinstance(mark, Dim | int):
+            size = mark.size if isinstance(mark, Dim) else mark
+        elif mark is None or foreign_dim is not None:
+            size = foreign_dim(mark, f"{name}_{axis % len(shape)}") if foreign_dim and mark is not None else None
+        else:
+            raise ConversionError(f"axis {axis} of input {name!r} must be marked with a trtcore.Dim, not {mark!r}")
+        if isinstance(size, int) and size != shape[axis]:
+            raise ConversionError(
+                f"axis {axis} of input {name!r} is marked as {size}, but its example has {shape[axis]}"
+            )
+        shape[axis] = shape[axis] if size is None else size
+    if isinstance(leaf, Input):
+        return TensorArgument(name, tuple(shape), leaf.dtype, None)
+    return TensorArgument(name, tuple(shape), DType.of(leaf.dtype), leaf)
+
+
+def _optima(tensors: Sequence[TensorArgument]) -> dict[Dim, Size]:
+    dims: dict[str, Dim] = {}
+    for dim in dims_in(*(size for tensor in tensors for size in tensor.shape)):
+        if dims.setdefault(dim.name, dim) != dim:
+            raise ConversionError(f"the name {dim.name!r} is used for both {dims[dim.name]} and {dim}")
+    seen: dict[str, int] = {}
+    for tensor in (each for each in tensors if each.example is not None):
+        for axis, (size, actual) in enumerate(zip(tensor.shape, tensor.example.shape, strict=True)):
+            if form := linear_form(size):
+                factor, dim, offset = form
+                value = seen.setdefault(dim.name, (actual - offset) // factor * dim.multiple_of)
+                where = f"the example for input {tensor.name!r} has size {actual} on axis {axis}"
+                if not dim.allows(value):
+                    raise ConversionError(f"{where}, but {dim.name} is in {dim.describe_range()}")
+                if resolve(size, seen) != actual:
+                    raise ConversionError(f"{where}, which is not {size} for {dim.name} = {value}")
+    return {dim: dataclasses.replace(dim, opt=dim.opt or seen.get(name)).size for name, dim in dims.items()}

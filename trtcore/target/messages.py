@@ -1,0 +1,58 @@
+"""TensorRT reports most errors only to its logger, and then carries on. This collects them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from trtcore.target.library import load_tensorrt
+
+_log = logging.getLogger("trtcore.tensorrt")
+_log.addHandler(logging.NullHandler())
+_collectors: dict[int, list[str]] = {}
+
+# With no driver, TensorRT follows every real error with this misleading one.
+_DRIVER_PROBE = "catchCudaError"
+
+
+@contextlib.contextmanager
+def collect_errors() -> Iterator[list[str]]:
+    """A list that receives every error that TensorRT logs for this thread's work."""
+    thread = threading.get_ident()
+    outer = _collectors.get(thread)
+    errors = _collectors[thread] = []
+    try:
+        yield errors
+    finally:
+        if outer is None:
+            del _collectors[thread]
+        else:
+            _collectors[thread] = outer
+
+
+@functools.cache
+def tensorrt_logger() -> Any:
+    """The one logger, since TensorRT keeps the first that it is given. All goes to `logging` as well."""
+    trt = load_tensorrt()
+    severities = trt.ILogger.Severity
+    levels = {severities.VERBOSE: logging.DEBUG, severities.INFO: logging.INFO, severities.WARNING: logging.WARNING}
+
+    class Logger(trt.ILogger):  # type: ignore[misc, name-defined]
+        def log(self, severity: Any, message: str) -> None:
+            _log.log(levels.get(severity, logging.ERROR), "%s", message)
+            if severity not in levels:
+                _record(message)
+
+    return Logger()
+
+
+def _record(message: str) -> None:
+    own = _collectors.get(threading.get_ident())
+    # TensorRT's worker threads log too, and do not say whom they work for.
+    for errors in list(_collectors.values()) if own is None else [own]:
+        if not (errors and _DRIVER_PROBE in message):
+            errors.append(message)
