@@ -57,8 +57,8 @@ class Network:
             self._add_input(port.name, value) for port, value in zip(graph.signature.inputs, graph.inputs, strict=True)
         ]
         for port, tensor in zip(graph.signature.outputs, self.lower_region(graph.body, self._inputs), strict=True):
-            # An output cannot be an input or another output, so each gets a tensor of its own.
-            output = self.add("identity", tensor).get_output(0)
+            is_taken = tensor.is_network_input or tensor.is_network_output
+            output = self.add("identity", tensor).get_output(0) if is_taken else tensor
             output.name = port.name
             self.definition.mark_output(output)
         self._raise_logged_errors()

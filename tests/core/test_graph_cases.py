@@ -1,0 +1,49 @@
+import inspect
+
+import pytest
+
+import trtcore
+from tests.graph_cases import CASES, VARIANTS
+from trtcore import ops
+from trtcore.api.conversion import PRECISIONS
+from trtcore.ir import Op
+from trtcore.lowering import LOWERINGS
+from trtcore.passes import prepare_for_lowering
+from trtcore.sdk import Builder
+
+
+@pytest.mark.parametrize(("name", "variant"), VARIANTS)
+def test_imported_and_final_graphs_are_right_and_an_engine_builds(name, variant, tmp_path):
+    case = CASES[name]
+    graph = case.graph(variant)
+    trtcore.compile(graph, precision=case.precision).save(tmp_path / "case.trtc")
+    model = trtcore.load(tmp_path / "case.trtc")
+    assert model.plans[0]
+    for arrays in case.calls(variant):
+        case.check(trtcore.evaluate(graph, *arrays), arrays)
+        case.check(model.reference(*arrays), arrays)
+
+
+def test_the_cases_reach_every_op_and_every_lowering():
+    imported, final = set(), set()
+    for name, variant in VARIANTS:
+        graph = CASES[name].graph(variant)
+        imported |= {type(node.op) for node in graph.body.walk()}
+        prepared = prepare_for_lowering(graph, PRECISIONS.get(CASES[name].precision))
+        final |= {type(node.op) for node in prepared.body.walk()}
+    assert imported == set(Op.declared.values()) - {ops.Opaque}
+    assert final == set(LOWERINGS)
+
+
+def test_the_cases_call_every_builder_method():
+    called = set()
+
+    class Recording(Builder):
+        def __getattribute__(self, name):
+            called.add(name)
+            return super().__getattribute__(name)
+
+    for name, variant in VARIANTS:
+        CASES[name].graph(variant, Recording())
+    methods = {name for name, _ in inspect.getmembers(Builder, inspect.isfunction) if not name.startswith("_")}
+    assert methods - called == {"opaque"}  # which marks what cannot be built
