@@ -61,9 +61,9 @@ def build_with_onnx(name: str, batch: int, opset: int, path: Path) -> None:
     builder = trt.Builder(LOGGER)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, LOGGER)
-    if parser.parse_from_file(str(exported)):
-        if plan := builder.build_serialized_network(network, builder.create_builder_config()):
-            path.write_bytes(plan)
+    config = builder.create_builder_config()
+    if parser.parse_from_file(str(exported)) and (plan := builder.build_serialized_network(network, config)):
+        path.write_bytes(plan)
 
 
 class ParserEngine:

@@ -4,6 +4,7 @@ import pytest
 
 import trtcore
 from tests.graph_cases import CASES, VARIANTS
+from tests.support import EXACT_FLOAT32
 from trtcore import ops
 from trtcore.api.conversion import PRECISIONS
 from trtcore.ir import Op
@@ -16,7 +17,7 @@ from trtcore.sdk import Builder
 def test_imported_and_final_graphs_are_right_and_an_engine_builds(name, variant, tmp_path):
     case = CASES[name]
     graph = case.graph(variant)
-    trtcore.compile(graph, precision=case.precision).save(tmp_path / "case.trtc")
+    trtcore.compile(graph, precision=case.precision, options=EXACT_FLOAT32).save(tmp_path / "case.trtc")
     model = trtcore.load(tmp_path / "case.trtc")
     assert model.plans[0]
     for arrays in case.calls(variant):

@@ -161,3 +161,33 @@ case(
     precision="fp16",
     tolerance=4e-3,
 )
+
+
+def rotate(b, x, y, **limit):
+    def step(count, p, q, u, v):
+        return [b.add(count, 1), q, b.add(p, q), b.add(v, 1), b.transpose(u, (1, 0))]
+
+    return b.loop(step, [0, x, y, x, y], **limit)
+
+
+def rotate_in_numpy(x, y):
+    p, q, u, v = x, y, x, y
+    for _ in range(5):
+        p, q, u, v = q, p + q, v + 1, u.T
+    return [5, p, q, u, v]
+
+
+squares = floats(M, M), floats(M, M)
+case("states_read_old_states", lambda b, x, y: rotate(b, x, y, trips=5), rotate_in_numpy, *squares)
+case(
+    "while_states_read_old_states",
+    lambda b, x, y: rotate(b, x, y, condition=lambda count, *others: b.less(count, 5)),
+    rotate_in_numpy,
+    *squares,
+)
+case(
+    "one_state_that_moves_within_itself",
+    lambda b, x: b.loop(lambda v: [b.flip(b.transpose(v, (1, 0)), 0), v], [x], trips=3, scans=[Scan()]),
+    lambda x: [np.rot90(x, 3), np.stack([np.rot90(x, turns) for turns in range(3)])],
+    floats(300, 300),
+)

@@ -369,3 +369,39 @@ for precision, tolerance in {"fp32": None, "fp16": 4e-3, "bf16": 3e-2}.items():
         precision=precision,
         tolerance=tolerance,
     )
+
+
+def twins(b, x):
+    """Layers on one tensor that differ in one setting, which TensorRT must not merge."""
+    return [
+        *(b.activation("leaky_relu", x, alpha=alpha) for alpha in (0.1, 0.3)),
+        *(b.activation("clip", x, alpha=0, beta=beta) for beta in (0.5, 1)),
+        *(b.layer_norm(x, epsilon=epsilon) for epsilon in (1e-5, 1)),
+        *(b.conv(x, K2, padding=padding) for padding in ([(2, 0), 0], [(0, 2), 0])),
+        *(b.max_pool(x, 2, padding=padding) for padding in ([(1, 0), 0], [(0, 1), 0])),
+        *(b.resize(x, (9, 9), "linear", coordinates) for coordinates in ("half_pixel", "align_corners")),
+        *(b.cumulative_sum(x, axis) for axis in (2, 3)),
+        *(b.top_k(x, 2, largest=largest)[0] for largest in (False, True)),
+    ]
+
+
+def twins_in_torch(x):
+    return [
+        *(F.leaky_relu(x, alpha) for alpha in (0.1, 0.3)),
+        *(x.clamp(0, beta) for beta in (0.5, 1)),
+        *(F.layer_norm(x, (6,), eps=epsilon) for epsilon in (1e-5, 1)),
+        *(F.conv2d(F.pad(x, padding), T(K2)) for padding in ((0, 0, 2, 0), (0, 0, 0, 2))),
+        *(F.max_pool2d(F.pad(x, padding, value=-math.inf), 2, 1) for padding in ((0, 0, 1, 0), (0, 0, 0, 1))),
+        *(F.interpolate(x, (9, 9), mode="bilinear", align_corners=corners) for corners in (False, True)),
+        *(x.cumsum(axis) for axis in (2, 3)),
+        *(x.topk(2, largest=largest)[0] for largest in (False, True)),
+    ]
+
+
+case("twins", twins, in_torch(twins_in_torch), floats(N, 2, 6, 6))
+case(
+    "product_with_infinity",
+    lambda b, x: b.matmul(x, np.float32([[1, -0.3], [0.7, 2]])),
+    lambda x: x @ np.float32([[1, -0.3], [0.7, 2]]),
+    fixed([[math.inf, 1], [2, NAN], [0.1, 0.2]]),
+)

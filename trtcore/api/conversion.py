@@ -64,7 +64,7 @@ def compile(
     ops.refuse_opaque_nodes(graph)
     check_profile(graph.interface)
     report("Optimising the graph", None)
-    graph = prepare_for_lowering(graph, dtype)
+    graph = prepare_for_lowering(graph, dtype, tf32=options.tf32)
     report("Building the engine", None)
     plan = Plan(build_plan(graph, options, report), graph.interface, release, _branches_on_data(graph))
     return CompiledModel(plan, graph, options, dtype)

@@ -59,7 +59,7 @@ def _configure(builder: Any, interface: Interface, options: BuildOptions) -> Any
     trt = load_tensorrt()
     config = builder.create_builder_config()
     config.builder_optimization_level = options.optimization_level
-    config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # an engine that allocates cannot be captured
+    # REQUIRE_USER_ALLOCATION stays off: capture works without it, and with it engines of dynamic shape crash.
     if not options.tf32:
         config.clear_flag(trt.BuilderFlag.TF32)
     if options.workspace_bytes is not None:

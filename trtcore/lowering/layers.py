@@ -88,8 +88,7 @@ def convolution(
 @lowers(ops.Pool)
 def pool(net: Network, op: ops.Pool, x: Value) -> Tensor:
     kind = net.trt.PoolingType.MAX if op.kind == "max_pool" else net.trt.PoolingType.AVERAGE
-    layer = net.add("pooling_nd", net[x], kind, op.window, stride_nd=op.strides)
-    layer.average_count_excludes_padding = not op.counts_padding
+    layer = net.add("pooling_nd", net[x], kind, op.window, stride_nd=op.strides, average_count_excludes_padding=False)
     layer.pre_padding, layer.post_padding = zip(*op.padding, strict=True)
     return layer.get_output(0)
 

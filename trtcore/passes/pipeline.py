@@ -14,7 +14,7 @@ from trtcore.passes.retyping import narrow_float64
 from trtcore.passes.rewriter import Replacement, Rewriter
 
 
-def prepare_for_lowering(graph: Graph, precision: DType | None = None) -> Graph:
+def prepare_for_lowering(graph: Graph, precision: DType | None = None, *, tf32: bool = True) -> Graph:
     """The final graph: optimised, legal for TensorRT, and sharing no memory with the source."""
     ops.refuse_opaque_nodes(graph)
     graph = simplify(graph)
@@ -22,7 +22,7 @@ def prepare_for_lowering(graph: Graph, precision: DType | None = None) -> Graph:
     graph = remove_dead_code(fold_batch_norms(narrow_float64(graph)))
     if precision is not None:
         graph = simplify(set_precision(graph, precision))
-    graph = remove_dead_code(deduplicate(legalise(graph)))
+    graph = remove_dead_code(deduplicate(legalise(graph, tf32=tf32)))
     ops.refuse_opaque_nodes(graph)
     return _ConstantCopier().run(graph)
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from trtcore.ir import Interface
 
-_ALIGNMENT = 256  # what TensorRT asks of every address
+_ALIGNMENT = 512  # what TensorRT asks of scratch memory, which follows the block
 
 
 class BindingPlan:

@@ -61,7 +61,8 @@ class _Borrowed:
         shape, dtype = self.info.shape, DType.of(self.info.dtype).numpy
         if 0 in shape:
             return np.empty(shape, dtype)
-        strides = [stride * dtype.itemsize for stride in self.strides]
+        # CuPy divides a negative stride as unsigned; in 64 bits, the product wraps back to it.
+        strides = [ctypes.c_int64(stride * dtype.itemsize).value for stride in self.strides]
         reaches = [stride * (size - 1) for stride, size in zip(strides, shape, strict=True)]
         lowest = sum(min(reach, 0) for reach in reaches)
         span = np.empty(sum(map(abs, reaches)) + dtype.itemsize, np.uint8)

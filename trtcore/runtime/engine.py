@@ -6,15 +6,14 @@ import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from trtcore.errors import ExecutionError
 from trtcore.lowering import BuildOptions
 from trtcore.runtime import cuda
 from trtcore.runtime.binding import BindingPlan
 from trtcore.runtime.executor import Executor
+from trtcore.runtime.loading import LoadedPlan
 from trtcore.runtime.plan import Plan
-from trtcore.target import collect_errors, load_tensorrt, tensorrt_logger, tensorrt_release
 
 _MOST_SHAPES_REMEMBERED = 4096
 # An evicted shape needs this many times the calls to be captured again, so too many shapes do not thrash.
@@ -34,6 +33,7 @@ class Engine:
     def __init__(self, plan: Plan, options: BuildOptions, gpu: cuda.Gpu) -> None:
         self.gpu = gpu
         self.stream = cuda.Stream(gpu)
+        self._loaded = LoadedPlan(plan, gpu)
         self._plan = plan
         self._options = options
         self._lock = threading.Lock()
@@ -42,15 +42,6 @@ class Engine:
         self._in_callers_graphs: list[Executor] = []
         self._plain: Executor | None = None
         self._captures = options.cuda_graphs and not plan.branches_on_data
-        with gpu, cuda.beside_captures():
-            self._engine = _deserialise(plan, gpu)
-            self._config = self._engine.create_runtime_config()
-            self._kernel_cache = self._config.create_runtime_cache()
-        trt = load_tensorrt()
-        self._config.set_runtime_cache(self._kernel_cache)
-        self._config.set_execution_context_allocation_strategy(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
-        # Compiled lazily, a shape's own kernels would come too late for its CUDA graph.
-        self._config.dynamic_shapes_kernel_specialization_strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
 
     @property
     def captured_shapes(self) -> list[Shapes]:
@@ -125,23 +116,4 @@ class Engine:
 
     def _new_executor(self) -> Executor:
         with cuda.beside_captures():
-            return Executor(self._engine, self._config, self._plan.interface.signature, self.gpu, self.stream)
-
-
-def _deserialise(plan: Plan, gpu: cuda.Gpu) -> Any:
-    if plan.tensorrt_release != tensorrt_release():
-        raise ExecutionError(
-            f"the plan was built by {plan.tensorrt_release} and cannot run on {tensorrt_release()}; install that "
-            "release, or build again from the source or with trtcore.compile(model.graph)"
-        )
-    with collect_errors() as errors:
-        engine = load_tensorrt().Runtime(tensorrt_logger()).deserialize_cuda_engine(plan.data)
-    if engine is None or errors:
-        message = "\n".join(errors)
-        remedy = (
-            "\nTensorRT-RTX 1.6 is the last release that runs on an H100 or H200."
-            if "capability 9.0" in message
-            else ""
-        )
-        raise ExecutionError(f"{tensorrt_release()} cannot load the plan on {gpu}:\n{message}{remedy}")
-    return engine
+            return Executor(self._loaded, self.stream)

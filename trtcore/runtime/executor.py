@@ -8,9 +8,9 @@ from typing import Any
 from cuda.bindings import driver
 
 from trtcore.errors import ExecutionError
-from trtcore.ir import Signature
 from trtcore.runtime import cuda
 from trtcore.runtime.binding import BindingPlan
+from trtcore.runtime.loading import LoadedPlan
 from trtcore.target import collect_errors
 
 _LAST_DEFAULT_STREAM = 2  # the handles 0, 1 and 2 all name a default stream
@@ -19,19 +19,15 @@ _LAST_DEFAULT_STREAM = 2  # the handles 0, 1 and 2 all name a default stream
 class Executor:
     """A call copies its inputs in and its outputs out, so the addresses that TensorRT sees never change."""
 
-    def __init__(self, engine: Any, config: Any, signature: Signature, gpu: cuda.Gpu, stream: cuda.Stream) -> None:
-        self._signature = signature
-        self._gpu = gpu
+    def __init__(self, loaded: LoadedPlan, stream: cuda.Stream) -> None:
+        self._signature = loaded.signature
+        self._gpu = loaded.gpu
         self._own_stream = stream
-        self._last_use = cuda.Event(gpu)
-        self._graph: Any = None
+        self._last_use = cuda.Event(loaded.gpu)
         self._plan: BindingPlan | None = None
-        with collect_errors() as errors:
-            context = engine.create_execution_context(config)
-        if context is None or errors:
-            raise ExecutionError(f"TensorRT cannot compile the engine's kernels for {gpu}:\n" + "\n".join(errors))
-        self._held = _Held(context, self._last_use)
-        gpu.release_with(self, self._held.release)
+        self._base = 0
+        self._held = _Held(loaded, self._last_use)
+        loaded.gpu.release_with(self, self._held.release)
 
     @property
     def memory_size(self) -> int:
@@ -75,8 +71,8 @@ class Executor:
         assert self._plan is not None
         for address, (offset, size) in zip(inputs, self._plan.input_spans, strict=True):
             cuda.copy(self._base + offset, address, size, stream)
-        if self._graph is not None:
-            cuda.checked(driver.cuGraphLaunch(self._graph, stream))
+        if self._held.graph is not None:
+            cuda.checked(driver.cuGraphLaunch(self._held.graph, stream))
         elif stream > _LAST_DEFAULT_STREAM:
             self._enqueue(stream)
         else:  # on a default stream, TensorRT warns and synchronises
@@ -114,10 +110,10 @@ class Executor:
             return False
         try:
             if queued and not errors:
-                self._graph = self._held.graph = cuda.checked(driver.cuGraphInstantiate(graph, 0))
+                self._held.graph = cuda.checked(driver.cuGraphInstantiate(graph, 0))
         finally:
             driver.cuGraphDestroy(graph)
-        return self._graph is not None
+        return self._held.graph is not None
 
     def _enqueue(self, stream: int) -> None:
         with collect_errors() as errors:
@@ -129,8 +125,9 @@ class Executor:
 class _Held:
     """What must outlive the executor's last launch."""
 
-    def __init__(self, context: Any, last_use: cuda.Event) -> None:
-        self.context = context
+    def __init__(self, loaded: LoadedPlan, last_use: cuda.Event) -> None:
+        self.context = loaded.create_context()
+        self._loaded = loaded
         self.graph: Any = None
         self.memory: cuda.Memory | None = None
         self._last_use = last_use

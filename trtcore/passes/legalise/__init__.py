@@ -7,17 +7,19 @@ from collections.abc import Sequence
 from trtcore.ir import Graph, Op, Region, Value
 from trtcore.passes.folding import FoldingBuilder
 from trtcore.passes.legalise import elementwise, layout, products, reductions, resampling, windows
-from trtcore.passes.legalise.loops import WhileLoopSimplifier
+from trtcore.passes.legalise.loops import LoopLegaliser
 from trtcore.passes.legalise.nans import NanKeeper
+from trtcore.passes.legalise.tf32 import ProductSplitter
 from trtcore.passes.retyping import widen_bytes
 from trtcore.passes.rewriter import as_list
 
 _RULES = (layout.rules, elementwise.rules, reductions.rules, products.rules, windows.rules, resampling.rules)
 
 
-def legalise(graph: Graph) -> Graph:
+def legalise(graph: Graph, *, tf32: bool = True) -> Graph:
     """What has no legal form becomes an opaque node, with the reason."""
-    return WhileLoopSimplifier(_LegalBuilder()).run(NanKeeper().run(widen_bytes(graph)))
+    graph = LoopLegaliser(_LegalBuilder()).run(NanKeeper().run(widen_bytes(graph)))
+    return graph if tf32 else ProductSplitter(_LegalBuilder()).run(graph)
 
 
 class _LegalBuilder(FoldingBuilder):

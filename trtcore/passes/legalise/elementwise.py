@@ -9,7 +9,7 @@ from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import DType, Value
-from trtcore.passes.legalise.rules import Rules, in_float32, scalar_of
+from trtcore.passes.legalise.rules import Rules, in_float32, leading_bits, scalar_of
 from trtcore.passes.rewriter import Replacement
 
 rules = Rules()
@@ -85,11 +85,11 @@ def float_division(b: Builder, op: ops.Binary, x: Value, y: Value) -> Replacemen
 def _fmod(b: Builder, x: Value, y: Value) -> Value:
     """Long division, eight bits of the quotient a step, so that every product is exact in float32."""
     rest, divisor = b.unary("abs", x), b.unary("abs", y)
-    high = _leading_bits(b, divisor)
-    middle = _leading_bits(b, b.subtract(divisor, high))
+    high = leading_bits(b, divisor)
+    middle = leading_bits(b, b.subtract(divisor, high))
     low = b.subtract(b.subtract(divisor, high), middle)
     for _ in range(6):
-        digit = b.unary("round", _leading_bits(b, b.divide(rest, divisor)))
+        digit = b.unary("round", leading_bits(b, b.divide(rest, divisor)))
         for part in (high, middle, low):
             rest = b.subtract(rest, b.multiply(digit, part))
     rest = b.where(b.less(rest, 0), b.add(rest, divisor), rest)
@@ -97,10 +97,6 @@ def _fmod(b: Builder, x: Value, y: Value) -> Value:
     rest = b.where(b.logical_or(b.less(rest, 0), b.greater(rest, divisor)), math.nan, rest)
     is_whole_rest = b.less(b.unary("abs", x), divisor)
     return b.where(is_whole_rest, x, b.where(b.less(x, 0), b.unary("negative", rest), rest))
-
-
-def _leading_bits(b: Builder, x: Value) -> Value:
-    return b.cast(b.cast(x, DType.BFLOAT16), x.dtype)
 
 
 @rules.on(ops.Binary)

@@ -1,29 +1,43 @@
-"""Leaves two kinds of loop: counted ones, and while loops that have only states."""
+"""Leaves counted loops, and while loops that have only states."""
 
 from __future__ import annotations
 
 from trtcore import ops
+from trtcore.builder import Iterate, Scan
 from trtcore.ir import DType, Node, Value
 from trtcore.passes.rewriter import Replacement, Rewriter
 
 
-class WhileLoopSimplifier(Rewriter):
-    """TensorRT leaves the unfilled part of a scan undefined, so a loop that may stop early fills its own."""
-
+class LoopLegaliser(Rewriter):
     def replace(self, node: Node, operands: list[Value]) -> Replacement:
-        if not isinstance(node.op, ops.Loop) or node.op.trips is None or len(node.regions) == 1:
+        if not isinstance(node.op, ops.Loop):
             return None
-        b, op, trips = self.b, node.op, node.op.trips
-        body, condition = node.regions
-        count = len(operands) - len(op.iterators)
+        count = len(operands) - len(node.op.iterators)
+        if len(node.regions) == 2:
+            return self._while_loop(node, node.op, operands[:count], operands[count:])
+        return self._counted_loop(node, node.op, operands[:count], operands[count:]) if count > 1 else None
+
+    def _counted_loop(self, node: Node, op: ops.Loop, initial: list[Value], sequences: list[Value]) -> list[Value]:
+        def step(trip: Value, *values: Value) -> list[Value]:
+            return [self.b.add(trip, 1), *self._body(node, trip, values[: len(initial)], values[len(initial) :])]
+
+        iterate = [Iterate(x, *iterator) for x, iterator in zip(sequences, op.iterators, strict=True)]
+        scans = [Scan(axis, reverse) for axis, reverse, _ in op.scans]
+        first_trip = self.b.constant(0, DType.INT32)
+        return self.b.loop(step, [first_trip, *initial], trips=op.trips, iterate=iterate, scans=scans)[1:]
+
+    def _while_loop(self, node: Node, op: ops.Loop, initial: list[Value], sequences: list[Value]) -> list[Value]:
+        """TensorRT leaves the unfilled part of a scan undefined, so a loop that may stop early fills its own."""
+        b, count = self.b, len(initial)
 
         def place(trip: Value, reverse: bool) -> Value:
-            return b.subtract(trips - 1, trip) if reverse else trip
+            assert op.trips is not None
+            return b.subtract(op.trips - 1, trip) if reverse else trip
 
         def step(trip: Value, *states: Value) -> list[Value]:
-            sequences = zip(operands[count:], op.iterators, strict=True)
-            items = [b.gather(x, place(trip, reverse), axis) for x, (axis, reverse) in sequences]
-            results = self.inline(body, *states[:count], *items)
+            iterators = zip(sequences, op.iterators, strict=True)
+            items = tuple(b.gather(x, place(trip, reverse), axis) for x, (axis, reverse) in iterators)
+            results = self._body(node, trip, states[:count], items)
             scans = [
                 b.index_put(scan, [*[None] * axis, place(trip, reverse)], item)
                 for scan, item, (axis, reverse, _) in zip(states[count:], results[count:], op.scans, strict=True)
@@ -31,7 +45,18 @@ class WhileLoopSimplifier(Rewriter):
             return [b.add(trip, 1), *results[:count], *scans]
 
         def goes_on(trip: Value, *states: Value) -> Value:
-            return b.logical_and(b.less(trip, trips), self.inline(condition, *states[:count])[0])
+            (wanted,) = self.inline(node.regions[1], *states[:count])
+            return wanted if op.trips is None else b.logical_and(b.less(trip, op.trips), wanted)
 
         blank_scans = [b.full(scan.shape, 0, scan.dtype) for scan in node.results[count:]]
-        return b.loop(step, [b.constant(0, DType.INT32), *operands[:count], *blank_scans], condition=goes_on)[1:]
+        return b.loop(step, [b.constant(0, DType.INT64), *initial, *blank_scans], condition=goes_on)[1:]
+
+    def _body(self, node: Node, trip: Value, states: tuple[Value, ...], items: tuple[Value, ...]) -> list[Value]:
+        """TensorRT updates states one after another, so one that is merely another's old value comes out wrong.
+
+        A choice that it cannot see through gives each next state memory of its own.
+        """
+        results = self.inline(node.regions[0], *states, *items)
+        always = self.b.greater(trip, -1)
+        copies = [self.b.where(always, result, state) for result, state in zip(results, states, strict=False)]
+        return [*copies, *results[len(states) :]]

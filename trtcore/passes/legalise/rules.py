@@ -36,6 +36,11 @@ def in_float32(b: Builder, op: Op, *operands: Value) -> Value:
     return b.cast(b.emit(op, *(b.cast(operand, DType.FLOAT32) for operand in operands)), operands[0].dtype)
 
 
+def leading_bits(b: Builder, x: Value) -> Value:
+    """x rounded to eight significant bits."""
+    return b.cast(b.cast(x, DType.BFLOAT16), x.dtype)
+
+
 def per_channel(b: Builder, parameter: Value, rank: int) -> Value:
     return b.reshape(parameter, (1, *parameter.shape, *[1] * (rank - 2)))
 

@@ -10,7 +10,7 @@ from typing import Any
 from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.errors import UnsupportedFormError
-from trtcore.ir import DType, Value, provably_at_most
+from trtcore.ir import DType, Value, provably_at_most, size_max
 from trtcore.passes.legalise.rules import Rules, in_float32, per_channel
 from trtcore.passes.rewriter import Replacement
 from trtcore.target import LIMITS
@@ -75,15 +75,19 @@ def pool(b: Builder, op: ops.Pool, x: Value) -> Replacement:
         raise UnsupportedFormError(f"TensorRT pools windows of at most {LIMITS.pool_window} elements")
     if max(op.dilations) > 1:
         return _dilated_max_pool(b, op, x)
-    is_native = not op.is_symbolic and all(
-        provably_at_most(amount, size - 1) for pair, size in zip(op.padding, op.window, strict=True) for amount in pair
+    if op.kind == "average_pool" and not op.counts_padding:
+        # TensorRT merges two pools that differ only in whether padding counts, so it always counts.
+        counting = dataclasses.replace(op, counts_padding=True)
+        if all(pair == (0, 0) for pair in op.padding):
+            return b.emit(counting, x)
+        return b.divide(b.emit(counting, x), b.emit(counting, b.full((1, 1, *x.shape[2:]), 1, x.dtype)))
+    is_native = all(
+        provably_at_most(size_max(before, after), size - 1) and (before == after or op.kind == "max_pool")
+        for (before, after), size in zip(op.padding, op.window, strict=True)
     )
-    if is_native and not (op.counts_padding and any(before != after for before, after in op.padding)):
+    if is_native and not op.is_symbolic:
         return None
-    pooled = b.emit(_unpadded(op), b.pad(x, op.padding, value=-math.inf if op.kind == "max_pool" else 0))
-    if op.kind == "max_pool" or op.counts_padding:
-        return pooled
-    return b.divide(pooled, b.emit(_unpadded(op), b.pad(b.full((1, 1, *x.shape[2:]), 1, x.dtype), op.padding)))
+    return b.emit(_unpadded(op), b.pad(x, op.padding, value=-math.inf if op.kind == "max_pool" else 0))
 
 
 def _dilated_max_pool(b: Builder, op: ops.Pool, x: Value) -> Value:

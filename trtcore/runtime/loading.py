@@ -1,0 +1,58 @@
+"""TensorRT's objects for one plan on one GPU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from trtcore.errors import ExecutionError
+from trtcore.runtime import cuda
+from trtcore.runtime.plan import Plan
+from trtcore.target import collect_errors, load_tensorrt, tensorrt_logger, tensorrt_release
+
+
+class LoadedPlan:
+    """Makes execution contexts, which share their compiled kernels. It must outlive them."""
+
+    def __init__(self, plan: Plan, gpu: cuda.Gpu) -> None:
+        if plan.tensorrt_release != tensorrt_release():
+            raise ExecutionError(
+                f"the plan was built by {plan.tensorrt_release} and cannot run on {tensorrt_release()}; install that "
+                "release, or build again from the source or with trtcore.compile(model.graph)"
+            )
+        self.gpu = gpu
+        self.signature = plan.interface.signature
+        self._objects: dict[str, Any] = {}
+        gpu.release_with(self, _release_newest_first, self._objects)
+        with gpu, cuda.beside_captures():
+            self._deserialise(plan.data)
+            self._configure()
+
+    def create_context(self) -> Any:
+        with collect_errors() as errors:
+            context = self._objects["engine"].create_execution_context(self._objects["config"])
+        if context is None or errors:
+            raise ExecutionError(f"TensorRT cannot compile the engine's kernels for {self.gpu}:\n" + "\n".join(errors))
+        return context
+
+    def _deserialise(self, data: bytes) -> None:
+        with collect_errors() as errors:
+            runtime = self._objects["runtime"] = load_tensorrt().Runtime(tensorrt_logger())
+            engine = self._objects["engine"] = runtime.deserialize_cuda_engine(data)
+        if engine is None or errors:
+            if any("compute capability 9.0" in error for error in errors):
+                errors.append("TensorRT-RTX 1.6 is the last release that runs on an H100 or H200.")
+            raise ExecutionError(f"{tensorrt_release()} cannot load the plan on {self.gpu}:\n" + "\n".join(errors))
+
+    def _configure(self) -> None:
+        trt = load_tensorrt()
+        config = self._objects["engine"].create_runtime_config()
+        self._objects |= {"kernel_cache": config.create_runtime_cache(), "config": config}
+        config.set_runtime_cache(self._objects["kernel_cache"])
+        config.set_execution_context_allocation_strategy(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
+        # Compiled lazily, a shape's own kernels would come too late for its CUDA graph.
+        config.dynamic_shapes_kernel_specialization_strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
+
+
+def _release_newest_first(objects: dict[str, Any]) -> None:
+    while objects:
+        objects.popitem()
