@@ -3,11 +3,12 @@ import torch
 import transformers
 
 import trtcore
-from tests.support import EXACT_FLOAT32, relative_error
+from tests.support import relative_error
 from tests.torch_frontend.models import BATCH, LENGTH, padded_tokens
 
 pytestmark = pytest.mark.gpu
 
+OPTIONS = trtcore.BuildOptions(tf32=False, max_cuda_graph_bytes=16 << 30)
 SENTENCES = [
     "The ferry leaves the harbour at six.",
     "Compilers turn source text into machine code, usually through several intermediate forms.",
@@ -51,7 +52,7 @@ def test_full_size_models_match_torch(make, precision, tolerance, is_dynamic, re
     module = module.eval().cuda()
     calls = [{name: tensor.cuda() for name, tensor in call.items()} for call in (calls if is_dynamic else calls[:1])]
     dynamic = dict.fromkeys(calls[0], axes) if is_dynamic else None
-    model = trtcore.compile(module, kwargs=calls[0], dynamic=dynamic, precision=precision, options=EXACT_FLOAT32)
+    model = trtcore.compile(module, kwargs=calls[0], dynamic=dynamic, precision=precision, options=OPTIONS)
     errors = []
     for call in calls:
         expected = module(**call)

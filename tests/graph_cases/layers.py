@@ -405,3 +405,19 @@ case(
     lambda x: x @ np.float32([[1, -0.3], [0.7, 2]]),
     fixed([[math.inf, 1], [2, NAN], [0.1, 0.2]]),
 )
+
+
+def stem_case(channels, window, padding):
+    kernel = weights(6, channels, window, window)
+    case(
+        f"stem_{channels}_{window}_{padding}",
+        lambda b, x: b.conv(x, kernel, KB, strides=2, padding=padding),
+        in_torch(lambda x: F.conv2d(x, T(kernel), T(KB), 2, padding)),
+        floats(N, channels, Dim("even", 8, 12, 20, multiple_of=2), 10),
+        precision="fp16",
+        tolerance=4e-3,
+    )
+
+
+for geometry in ((3, 7, 3), (4, 6, 2), (3, 5, 2), (3, 7, 0)):
+    stem_case(*geometry)

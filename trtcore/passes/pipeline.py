@@ -12,6 +12,7 @@ from trtcore.passes.legalise import legalise
 from trtcore.passes.precision import set_precision
 from trtcore.passes.retyping import narrow_float64
 from trtcore.passes.rewriter import Replacement, Rewriter
+from trtcore.passes.stems import deepen_stems
 
 
 def prepare_for_lowering(graph: Graph, precision: DType | None = None, *, tf32: bool = True) -> Graph:
@@ -22,6 +23,7 @@ def prepare_for_lowering(graph: Graph, precision: DType | None = None, *, tf32: 
     graph = remove_dead_code(fold_batch_norms(narrow_float64(graph)))
     if precision is not None:
         graph = simplify(set_precision(graph, precision))
+    graph = remove_dead_code(deepen_stems(graph))
     graph = remove_dead_code(deduplicate(legalise(graph, tf32=tf32)))
     ops.refuse_opaque_nodes(graph)
     return _ConstantCopier().run(graph)

@@ -58,6 +58,7 @@ class Gpu:
 
     def __init__(self, index: int) -> None:
         self.index = index
+        checked(driver.cuInit(0))
         self._device = checked(driver.cuDeviceGet(index))
         self._context = checked(driver.cuDevicePrimaryCtxRetain(self._device))
 

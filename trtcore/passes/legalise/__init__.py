@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from trtcore.ir import Graph, Op, Region, Value
 from trtcore.passes.folding import FoldingBuilder
 from trtcore.passes.legalise import elementwise, layout, products, reductions, resampling, windows
+from trtcore.passes.legalise.epilogues import EpilogueFencer
 from trtcore.passes.legalise.loops import LoopLegaliser
 from trtcore.passes.legalise.nans import NanKeeper
 from trtcore.passes.legalise.tf32 import ProductSplitter
@@ -19,7 +20,7 @@ _RULES = (layout.rules, elementwise.rules, reductions.rules, products.rules, win
 def legalise(graph: Graph, *, tf32: bool = True) -> Graph:
     """What has no legal form becomes an opaque node, with the reason."""
     graph = LoopLegaliser(_LegalBuilder()).run(NanKeeper().run(widen_bytes(graph)))
-    return graph if tf32 else ProductSplitter(_LegalBuilder()).run(graph)
+    return EpilogueFencer().run(graph if tf32 else ProductSplitter(_LegalBuilder()).run(graph))
 
 
 class _LegalBuilder(FoldingBuilder):
