@@ -48,3 +48,12 @@ def test_the_cases_call_every_builder_method():
         CASES[name].graph(variant, Recording())
     methods = {name for name, _ in inspect.getmembers(Builder, inspect.isfunction) if not name.startswith("_")}
     assert methods - called == {"opaque"}  # which marks what cannot be built
+
+
+def test_every_op_that_computes_has_a_cost():
+    for case in CASES.values():
+        for node in case.graph("static").body.walk():
+            operands, results = ([value.type for value in values] for values in (node.operands, node.results))
+            is_free = node.op.moves_data or isinstance(node.op, ops.Cast) or getattr(node.op, "mode", "") == "nearest"
+            is_empty = any(0 in each.shape for each in operands)
+            assert node.op.cost(operands, results).flops > 0 or is_free or is_empty, node

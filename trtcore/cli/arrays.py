@@ -63,7 +63,7 @@ def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
         raise FileError(f"an .npy file holds one array, and the model gives {len(arrays)}; name an .npz file")
     with replacing(path) as partial, partial.open("wb") as file:
         if path.suffix == ".npy":
-            np.save(file, *arrays.values())
+            np.save(file, next(iter(arrays.values())))
             return
         with zipfile.ZipFile(file, "w") as archive:  # numpy.savez would take an output named "file" for its own
             for name, array in arrays.items():

@@ -59,8 +59,14 @@ _ON_FLOATS: dict[str, Callable[[Array], Array]] = {
 _ROUNDINGS: dict[str, np.ufunc] = {"floor": np.floor, "ceil": np.ceil, "round": np.rint, "trunc": np.trunc}
 _FLOAT_TESTS: dict[str, np.ufunc] = {"isnan": np.isnan, "isinf": np.isinf}
 _ON_NUMBERS: dict[str, np.ufunc] = {"abs": np.abs, "negative": np.negative, "sign": np.sign}
-_UNARY = {**_ON_FLOATS, **_ROUNDINGS, **_FLOAT_TESTS, **_ON_NUMBERS, "not": np.logical_not}
-FLOAT_FUNCTIONS, ROUNDINGS, FLOAT_TESTS = map(frozenset, (_ON_FLOATS, _ROUNDINGS, _FLOAT_TESTS))
+_UNARY: dict[str, Callable[[Array], Array]] = {
+    **_ON_FLOATS,
+    **_ROUNDINGS,
+    **_FLOAT_TESTS,
+    **_ON_NUMBERS,
+    "not": np.logical_not,
+}
+FLOAT_FUNCTIONS, ROUNDINGS, FLOAT_TESTS = frozenset(_ON_FLOATS), frozenset(_ROUNDINGS), frozenset(_FLOAT_TESTS)
 
 _ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {
     "add": np.add,
@@ -76,7 +82,7 @@ _ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {
 }
 _COMPARISONS: dict[str, np.ufunc] = {"equal": np.equal, "less": np.less, "greater": np.greater}
 _LOGIC: dict[str, np.ufunc] = {"and": np.logical_and, "or": np.logical_or, "xor": np.logical_xor}
-_BINARY = {**_ARITHMETIC, **_COMPARISONS, **_LOGIC}
+_BINARY: dict[str, Callable[[Array, Array], Array]] = {**_ARITHMETIC, **_COMPARISONS, **_LOGIC}
 
 
 class Elementwise(Op):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,7 @@ def _need_element_indices(guards: Guards, x: TensorType, indices: TensorType, ax
 
 
 def _element_positions(indices: Array, axis: int) -> tuple[Array, ...]:
-    positions = list(np.indices(indices.shape, sparse=True))
+    positions: list[Array] = list(np.indices(indices.shape, sparse=True))
     positions[axis] = indices
     return tuple(positions)
 
@@ -77,9 +78,9 @@ class ScatterElements(DataMovement):
 
 def _addressed_by(x: TensorType, indices: TensorType) -> TensorType:
     need_indices(indices)
-    depth = indices.shape[-1] if indices.rank else 0
+    depth: Any = indices.shape[-1] if indices.rank else 0
     need(isinstance(depth, int) and 1 <= depth <= x.rank, "the last axis of the indices must count axes of the data")
-    return x.with_shape((*indices.shape[:-1], *x.shape[slice(depth, None)]))
+    return x.with_shape((*indices.shape[:-1], *x.shape[depth:]))
 
 
 @dataclass(frozen=True)

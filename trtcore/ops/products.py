@@ -90,7 +90,7 @@ class Attention(Op):
         if mask is not None:
             scores = np.where(mask, scores, -math.inf) if mask.dtype == bool else scores + mask
         if self.causal:
-            scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -math.inf)
+            scores = np.where(np.tril(np.ones(scores.shape[-2:], bool)), scores, -math.inf)
         sees_nothing = (scores == -math.inf).all(-1, keepdims=True)
         return np.asarray(np.where(sees_nothing, 0, softmax(scores, -1)) @ value)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtcore.ir import Array, Cost, DType, Guards, Op, Size, TensorType
+from trtcore.ir import Array, Cost, DType, Guards, Op, Size, TensorType, resolve
 from trtcore.ops.rules import need, need_axes, need_floats, need_numbers, replace_axis
 
 _REDUCERS: dict[str, np.ufunc] = {
@@ -103,5 +103,5 @@ class TopK(_OnePass):
             order = x.shape[self.axis] - 1 - np.flip(backwards, self.axis)
         else:
             order = np.argsort(x, self.axis, kind="stable")
-        positions = np.take(order, np.arange(self.k), self.axis)
+        positions = np.take(order, np.arange(resolve(self.k, {})), self.axis)
         return [np.take_along_axis(x, positions, self.axis), positions]

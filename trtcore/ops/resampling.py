@@ -57,9 +57,9 @@ class Resize(_Resampling):
         return x
 
     def _positions(self, length: int, size: Any, index: int) -> Array:
-        steps = np.arange(size, dtype=np.float32)
+        steps: Array = np.arange(size, dtype=np.float32)
         if self.coordinates == "align_corners":
-            positions = steps * np.float32((length - 1) / max(size - 1, 1))
+            positions: Array = steps * np.float32((length - 1) / max(size - 1, 1))
             return positions + 0.5 if self.mode == "nearest" else positions
         ratio = np.float32(1 / self.scales[index] if self.scales else length / size)
         if self.coordinates == "asymmetric":
@@ -68,7 +68,7 @@ class Resize(_Resampling):
 
     def _resize_axis(self, x: Array, axis: int, positions: Array) -> Array:
         def read(offset: int) -> Array:
-            return np.take(x, np.floor(positions).astype(int) + offset, axis, mode="clip")
+            return np.asarray(np.take(x, np.floor(positions).astype(int) + offset, axis, mode="clip"))
 
         if self.mode == "nearest":
             return read(0)

@@ -10,7 +10,7 @@ from typing import NoReturn
 import numpy as np
 
 from trtcore.errors import UnsupportedFormError, UnsupportedOp, UnsupportedOpError
-from trtcore.ir import Array, Cost, DType, Graph, Guards, Op, Shape, Size, TensorType, Value
+from trtcore.ir import Array, Cost, DType, Graph, Guards, Op, Shape, Size, TensorType, Value, resolve
 from trtcore.ops.rules import DataMovement, need
 
 
@@ -54,7 +54,7 @@ class Iota(DataMovement):
         return TensorType(self.dtype, (self.length,))
 
     def evaluate(self) -> Array:
-        return np.arange(self.length)
+        return np.arange(resolve(self.length, {}))
 
 
 @dataclass(frozen=True)

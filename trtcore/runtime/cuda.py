@@ -78,7 +78,7 @@ class Gpu:
         return f"{name} (compute capability {major}.{minor})"
 
     def release_with(self, owner: object, release: Callable[..., object], *arguments: Any) -> None:
-        """Call `release(*arguments)` in this device's context when `owner` is dropped, or else at exit, newest first."""
+        """Call `release(*arguments)` on this device when `owner` is dropped, or else at exit, newest first."""
         weakref.finalize(owner, self._release, release, *arguments)
 
     def _release(self, release: Callable[..., object], *arguments: Any) -> None:

@@ -62,7 +62,8 @@ class CallTensors:
         interface.check_dtypes([info.dtype for info in self.infos])
         self.shapes = tuple(info.shape for info in self.infos)
         self.gpu: int | None = None
-        self.adapter, self.like = (self.adapters[0], tensors[0]) if tensors else (_NUMPY, None)
+        self.adapter: TensorAdapter = self.adapters[0] if tensors else _NUMPY
+        self.like: Any = tensors[0] if tensors else None
         for tensor, adapter, info in zip(tensors, self.adapters, self.infos, strict=True):
             if info.gpu is not None and self.gpu is None:
                 self.gpu, self.adapter, self.like = info.gpu, adapter, tensor

@@ -83,15 +83,15 @@ def _specs_by_leaf(tree: Tree, spec: Any, where: str) -> Iterator[Any]:
 def _tensor_argument(name: str, leaf: Any, spec: Any, foreign_dim: ForeignDim | None) -> TensorArgument:
     shape: list[Size] = [size.size if isinstance(size, Dim) else int(size) for size in leaf.shape]
     marks = {} if spec is None else entries_of(spec)
-    if marks is None:
+    if marks is None or isinstance(spec, Dim):
         raise ConversionError(f"`dynamic` must give input {name!r} a dict of axes, as in {{0: Dim(...)}}, not {spec!r}")
     for axis, mark in marks.items():
         if not isinstance(axis, int) or not -len(shape) <= axis < len(shape):
             raise ConversionError(f"`dynamic` names axis {axis!r} of input {name!r}, which has {len(shape)} axes")
-        if isinstance(mark, Dim | int):
+        if mark is None or isinstance(mark, Dim | int):
             size = mark.size if isinstance(mark, Dim) else mark
-        elif mark is None or foreign_dim is not None:
-            size = foreign_dim(mark, f"{name}_{axis % len(shape)}") if foreign_dim and mark is not None else None
+        elif foreign_dim is not None:
+            size = foreign_dim(mark, f"{name}_{axis % len(shape)}")
         else:
             raise ConversionError(f"axis {axis} of input {name!r} must be marked with a trtcore.Dim, not {mark!r}")
         if isinstance(size, int) and size != shape[axis]:

@@ -40,7 +40,7 @@ def plugins() -> Plugins:
             found.manager.register(entry.load(), entry.name)
         except Exception as error:
             found.failures[entry.name] = f"{type(error).__name__}: {error}"
-            if isinstance(error, pluggy.PluginValidationError):
+            if isinstance(error, pluggy.PluginValidationError) and found.manager.is_registered(error.plugin):
                 found.manager.unregister(error.plugin)
     return found
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import torch
 from torch import fx
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, OutputKind
+from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
 from torch.utils import _pytree as pytree
 
 from trtcore.sdk import (
@@ -68,7 +68,7 @@ def import_program(
 ) -> Imported:
     """`paths` says what torch calls each of the tensor arguments."""
     program = _decomposed(program)
-    _refuse_mutation(program)
+    _refuse_mutation(program, arguments, layer_prefix)
     importer = _Importer(layer_prefix)
     b = importer.b
     inputs = [b.input(each.name, each.shape, each.dtype or DType.FLOAT32) for each in arguments.tensors]
@@ -134,19 +134,26 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # torch trips its own deprecation
-            return program.run_decompositions(table)
+            decomposed: ExportedProgram = program.run_decompositions(table)
+            return decomposed
     except Exception as error:
         raise ConversionError(
             f"torch cannot decompose the exported program: {type(error).__name__}: {error}"
         ) from error
 
 
-def _refuse_mutation(program: ExportedProgram) -> None:
-    changed = [spec.target for spec in program.graph_signature.output_specs if spec.kind is not OutputKind.USER_OUTPUT]
-    if changed:
+def _refuse_mutation(program: ExportedProgram, arguments: Arguments, layer_prefix: str) -> None:
+    signature = program.graph_signature
+    given = [spec.arg for spec in signature.input_specs if spec.kind is InputKind.USER_INPUT]
+    placeholders = [each.name for each in given if isinstance(each, TensorArgument)]
+    names = dict(zip(placeholders, (each.name for each in arguments.tensors), strict=False))
+    targets = [str(spec.target) for spec in signature.output_specs if spec.kind is not OutputKind.USER_OUTPUT]
+    if targets:
+        first = names.get(targets[0]) or targets[0].removeprefix(f"{layer_prefix}.")
+        others = f" and {len(targets) - 1} more" if len(targets) > 1 else ""
         raise ConversionError(
-            f"the model changes {len(changed)} of its inputs or buffers in place (first: {changed[0]}), which an "
-            "engine cannot. Call .eval() if it is in training mode; otherwise clone before writing, and return the result"
+            f"the model changes {first}{others} in place, which an engine cannot. Call .eval() if it is in training "
+            "mode; otherwise clone before writing, and return the result"
         )
 
 
@@ -218,9 +225,7 @@ class _Importer:
             ranges = zip(map(bounds, result.shape), example.shape, strict=False)
             fits = all(low <= size <= high for (low, high), size in ranges if isinstance(size, int))
             if not fits or result.rank != example.dim() or result.dtype != DType.of(example.dtype):
-                raise UnsupportedFormError(
-                    f"its converter gives {result.type}, but torch {example.dtype}{list(example.shape)}"
-                )
+                raise UnsupportedFormError(f"it gives {result.type}, but in torch {example.dtype}{list(example.shape)}")
 
     def _refuse(self, node: fx.Node, name: str, reason: str, operands: Sequence[Value]) -> Any:
         self.is_whole = False

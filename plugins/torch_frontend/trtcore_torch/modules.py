@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,7 @@ def convert_module(module: torch.nn.Module, request: Request) -> Graph:
         for axis, (size, traced) in enumerate(zip(argument.shape, fake.shape, strict=True)):
             if not isinstance(size, int) and (isinstance(traced, int) or traced.node.expr.is_number):
                 raise ConversionError(
-                    f"axis {axis} of input {argument.name!r} is marked dynamic, but the model's code fixes it at {traced}"
+                    f"axis {axis} of input {argument.name!r} is marked dynamic, but the model fixes it at {traced}"
                 )
     paths = [("tensors", index) for index in range(len(arguments.tensors))]
     imported = import_program(program, arguments, paths, positional, flat.traced_result(), layer_prefix="source")
@@ -72,7 +72,8 @@ class _FlatModule(torch.nn.Module):
         self._by_position = by_position
         # torch.export undoes changes to a module's attributes, but not to what a closure holds.
         trees: list[Tree] = []
-        self._note_result, self.traced_result = trees.append, lambda: trees[0]
+        self._note_result = trees.append
+        self.traced_result: Callable[[], Tree] = lambda: trees[0]
 
     def forward(self, tensors: list[torch.Tensor]) -> list[Any]:
         kwargs = self._arguments.tree.build(iter(tensors))
@@ -107,7 +108,7 @@ def _positional_names(module: torch.nn.Module, request: Request) -> list[str]:
         signature.bind(*request.args, **request.kwargs)
     except (TypeError, ValueError) as error:
         raise ConversionError(f"the example inputs do not fit {type(module).__name__}.forward: {error}") from None
-    names = []
+    names: list[str] = []
     for name, parameter in signature.parameters.items():
         if parameter.kind is parameter.VAR_POSITIONAL:
             names += [f"{name}_{index}" for index in range(len(request.args) - len(names))]
@@ -135,5 +136,6 @@ def _export(flat: _FlatModule, tensors: Sequence[TensorArgument], examples: list
     except Exception as error:
         summary = str(error).strip().split("\n\n")[0]
         raise ConversionError(
-            f"torch.export cannot trace {type(flat.source).__name__}{failing_line(error)}:\n{type(error).__name__}: {summary}"
+            f"torch.export cannot trace {type(flat.source).__name__}{failing_line(error)}:\n"
+            f"{type(error).__name__}: {summary}"
         ) from error

@@ -1,8 +1,8 @@
-"""Keeps TensorRT from fusing a freshly computed tensor into a convolution.
+"""Keeps TensorRT from fusing a freshly computed tensor into a convolution or a matrix product.
 
-On Hopper, TensorRT-RTX starts a kernel while the one before it still runs, and its convolution kernels read a
-fused second operand without waiting. So `h + conv(h)` and `conv(a) * conv(b)` come out wrong, at some sizes and
-on some calls.
+On Hopper, TensorRT-RTX starts a kernel while the one before it still runs, and some of these kernels read a fused
+extra operand without waiting. So `h + conv(h)` and `conv(a) * conv(b)` come out wrong, at some sizes and on some
+calls.
 """
 
 from __future__ import annotations
@@ -13,7 +13,8 @@ from trtcore import ops
 from trtcore.ir import Node, Value
 from trtcore.passes.rewriter import Replacement, Rewriter
 
-# An operand with this many convolutions between it and the one that reads it was finished long before.
+_PRODUCTS = ops.Conv | ops.ConvTranspose | ops.MatMul
+# An operand is finished if this many kernels lie between it and its reader. One was always enough when measured.
 _SAFE_DISTANCE = 2
 _LONGEST_PATH_FOLLOWED = 32
 
@@ -21,10 +22,10 @@ _LONGEST_PATH_FOLLOWED = 32
 class EpilogueFencer(Rewriter):
     def __init__(self) -> None:
         super().__init__()
-        self._kernels: dict[Value, Node | None] = {}  # the convolution whose kernel could compute each value
+        self._kernels: dict[Value, Node | None] = {}  # the product whose kernel could compute each value
 
     def replace(self, node: Node, operands: list[Value]) -> Replacement:
-        if isinstance(node.op, ops.Conv | ops.ConvTranspose):
+        if isinstance(node.op, _PRODUCTS):
             (result,) = self.copy(node, operands)
             self._kernels[result] = result.producer
             return result
@@ -39,7 +40,7 @@ class EpilogueFencer(Rewriter):
         return self.copy(node, [self._fenced(value) for value in operands])
 
     def _fenced(self, x: Value) -> Value:
-        """x itself, computed in a way that no convolution kernel offers."""
+        """x itself, computed in a way that no product's kernel offers."""
         if x not in self._kernels or not x.dtype.is_float:
             return x
         return self.b.where(self.b.unary("isnan", x), self.b.constant(np.full((1,) * x.rank, np.nan), x.dtype), x)
@@ -49,13 +50,13 @@ def _varying(values: list[Value] | tuple[Value, ...]) -> list[Value]:
     return [value for value in values if ops.constant_of(value) is None]
 
 
-def _is_settled(value: Value, convolution: Node) -> bool:
-    upstream, distance = convolution.operands[0], 0
+def _is_settled(value: Value, product: Node) -> bool:
+    upstream, distance = product.operands[0], 0
     for _ in range(_LONGEST_PATH_FOLLOWED):
         if upstream is value:
             return distance >= _SAFE_DISTANCE
         if upstream.producer is None or not (sources := _varying(upstream.producer.operands)):
             break
-        distance += isinstance(upstream.producer.op, ops.Conv | ops.ConvTranspose)
+        distance += isinstance(upstream.producer.op, _PRODUCTS | ops.Attention | ops.LayerNorm)
         upstream = sources[0]
     return False

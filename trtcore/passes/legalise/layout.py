@@ -21,7 +21,7 @@ def limit_rank_and_skip_empty_results(b: Builder, op: Op, *operands: Value) -> R
     if not operands or isinstance(op, ops.Opaque):
         return None
     types = infer_types(op, operands, (), b.guards)
-    if max(each.rank for each in (*types, *operands)) > LIMITS.rank:
+    if max(each.rank for each in (*types, *(operand.type for operand in operands))) > LIMITS.rank:
         raise UnsupportedFormError(f"TensorRT's tensors have at most {LIMITS.rank} axes")
     if all(0 in each.shape for each in types) and ops.constant_of(operands[0]) is None:
         return [b.reshape(b.constant(np.zeros(0), each.dtype), each.shape) for each in types]

@@ -18,9 +18,9 @@ class Rules:
     """A rule is `rule(builder, op, *operands)`, giving None where it does not apply. The first that does, wins."""
 
     def __init__(self) -> None:
-        self._rules: list[tuple[tuple[type[Op], ...], Rule]] = []
+        self._rules: list[tuple[tuple[type, ...], Rule]] = []
 
-    def on(self, *op_types: type[Op]) -> Callable[[RuleT], RuleT]:
+    def on(self, *op_types: type) -> Callable[[RuleT], RuleT]:
         def register(rule: RuleT) -> RuleT:
             self._rules.append((op_types, rule))
             return rule

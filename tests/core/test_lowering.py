@@ -1,0 +1,85 @@
+import pytest
+
+import trtcore
+from tests.support import graph_of, normal
+from trtcore import BuildError, BuildOptions, Dim, Input, ops
+from trtcore.lowering import build_plan
+from trtcore.lowering.network import Network
+from trtcore.sdk import Location
+from trtcore.target import load_tensorrt, tensorrt_logger
+
+PLACE = Location("aten.hardtanh.default", "blocks.3.act", "model.py", 12)
+
+
+def located(emit, **inputs):
+    def build(b, *values):
+        with b.at(PLACE):
+            return emit(b, *values)
+
+    return graph_of(build, **inputs)
+
+
+def test_layers_are_named_after_the_source_op():
+    builder = load_tensorrt().Builder(tensorrt_logger())
+    definition = builder.create_network(1)
+    Network(definition, located(lambda b, x: b.activation("relu", x), x=(2,)), []).define()
+    assert definition.get_layer(0).name == "blocks.3.act aten.hardtanh.default [0]"
+
+
+def test_a_setting_that_tensorrt_only_logs_is_fatal():
+    unlegalised = located(lambda b, x: b.activation("clip", x, alpha=0), x=(2,))
+    with pytest.raises(BuildError, match=r"(?s)rejected clip from aten\.hardtanh\.default at model\.py:12.*isfinite"):
+        build_plan(unlegalised, BuildOptions())
+
+
+def test_a_failed_build_has_tensorrt_s_message_and_the_source_op():
+    unlegalised = located(lambda b, x: b.cast(b.cast(x, "uint8"), "int32"), x=(2,))
+    with pytest.raises(BuildError, match=r"(?s)datatype UInt8.*points to cast from aten\.hardtanh") as failure:
+        build_plan(unlegalised, BuildOptions())
+    assert "driver" not in str(failure.value)
+
+
+def test_an_op_with_no_layer_is_an_error():
+    with pytest.raises(BuildError, match="has no TensorRT layer"):
+        build_plan(located(lambda b, x: b.emit(ops.Linear(), x, x), x=(2, 2)), BuildOptions())
+
+
+def test_a_dim_with_no_maximum_converts_but_does_not_build():
+    graph = graph_of(lambda b, x: b.add(x, 1), x=(Dim("n"),))
+    assert trtcore.evaluate(graph, normal(5))[0].shape == (5,)
+    with pytest.raises(trtcore.ConversionError, match="axis 0 of input 'x' has no upper limit"):
+        trtcore.compile(graph)
+
+
+def test_an_optimum_that_the_model_cannot_take_is_named():
+    with pytest.raises(trtcore.ConversionError, match=r"optimum sizes \{'n': 3\}"):
+        trtcore.compile(graph_of(lambda b, x: b.reshape(x, (-1, 2)), x=(Dim("n", 1, 3, 8),)))
+
+
+def test_progress_is_reported_and_can_cancel_the_build():
+    graph, steps = graph_of(lambda b, x: b.add(x, 1), x=Input((2,))), []
+    trtcore.compile(graph, progress=lambda step, done: steps.append(done))
+    assert steps[0] is None
+    assert any(done is not None and 0 <= done <= 1 for done in steps)
+
+    def interrupt(step, done):
+        if done is not None:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        trtcore.compile(graph, progress=interrupt)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"tf32": "no"}, {"optimization_level": 6}, {"workspace_bytes": 0}, {"max_cuda_graphs": None}]
+)
+def test_bad_options_are_refused(settings):
+    with pytest.raises(trtcore.ConversionError, match=next(iter(settings))):
+        BuildOptions(**settings)
+
+
+def test_options_reach_the_builder():
+    graph = graph_of(lambda b, x: b.conv(b.conv(x, normal(8, 8, 3, 3)), normal(8, 8, 3, 3)), x=(8, 8, 64, 64))
+    assert trtcore.compile(graph, options=BuildOptions(optimization_level=0, workspace_bytes=1 << 30)).plans
+    with pytest.raises(BuildError, match="workspace"):
+        trtcore.compile(graph, options=BuildOptions(workspace_bytes=1024))
