@@ -421,3 +421,18 @@ def stem_case(channels, window, padding):
 
 for geometry in ((3, 7, 3), (4, 6, 2), (3, 5, 2), (3, 7, 0)):
     stem_case(*geometry)
+
+case(
+    "attention_of_one_head_query_or_key",
+    lambda b, one_head, one, x: [
+        b.attention(one_head, one_head, one_head),
+        b.attention(one, x, x),
+        b.attention(x, one, one),
+    ],
+    in_torch(
+        lambda head, one, x: [F.scaled_dot_product_attention(q, k, k) for q, k in ((head, head), (one, x), (x, one))]
+    ),
+    floats(N, 1, M, 16, dtype="float16"),
+    floats(N, 2, 1, 16, dtype="float16"),
+    floats(N, 2, M, 16, dtype="float16"),
+)

@@ -179,6 +179,6 @@ def _geometry(
 ) -> tuple[tuple[int, ...], ops.Padding, tuple[int, ...]]:
     count = x.rank - 2
     listed: Sequence[Size | tuple[Size, Size]] = [padding] if isinstance(padding, int) else padding
-    amounts = _per_axis(listed, count)
+    amounts: tuple[Size | tuple[Size, Size], ...] = _per_axis(listed, count)
     pairs = tuple(amount if isinstance(amount, tuple) else (amount, amount) for amount in amounts)
     return _per_axis(strides, count), pairs, _per_axis(dilations, count)

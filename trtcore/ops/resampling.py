@@ -84,7 +84,7 @@ class Resize(_Resampling):
 def _cubic_weight(distance: Array) -> Array:
     a = CUBIC_COEFFICIENT
     near = (a + 2) * distance**3 - (a + 3) * distance**2 + 1
-    return np.where(distance <= 1, near, a * (distance**3 - 5 * distance**2 + 8 * distance - 4))
+    return np.asarray(np.where(distance <= 1, near, a * (distance**3 - 5 * distance**2 + 8 * distance - 4)))
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,8 @@ def _has_fused_kernel(query: Value, key: Value, value: Value) -> bool:
     fixed_heads = isinstance(query.shape[1], int) and isinstance(key.shape[1], int)
     size = query.shape[3]
     fitting_size = isinstance(size, int) and size in LIMITS.attention_head_sizes and value.shape[3] == size
-    return query.dtype.is_half and fixed_heads and fitting_size
+    # There is no kernel for a single head, or for a single query as in a decoding step.
+    return query.dtype.is_half and fixed_heads and fitting_size and 1 not in query.shape[1:3]
 
 
 def _unfused_attention(b: Builder, query: Value, key: Value, value: Value, mask: Value | None) -> Value:
