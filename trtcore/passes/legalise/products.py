@@ -44,7 +44,12 @@ def attention(
         return b.attention(query, key, value, visible, scale=op.scale)
     if op.scale != 1:
         return b.attention(b.multiply(query, op.scale), key, value, mask, scale=1, causal=op.causal)
-    return None if is_fused else _unfused_attention(b, query, key, value, mask)
+    if not is_fused:
+        return _unfused_attention(b, query, key, value, mask)
+    if mask is not None and mask.dtype is DType.BOOL:
+        # TensorRT would convert a bool mask again in every layer.
+        return b.emit(op, query, key, value, b.where(mask, b.constant(0, query.dtype), -math.inf))
+    return None
 
 
 def _has_fused_kernel(query: Value, key: Value, value: Value) -> bool:
