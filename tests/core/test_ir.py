@@ -221,3 +221,17 @@ def cost_of(node):
 def test_costs_are_symbolic_in_the_batch(build, per_batch):
     cost = cost_of(graph_of(build, x=(N, 4, 8, 8)).nodes[-1])
     assert cost == Cost(*(N.size * count for count in (per_batch.flops, per_batch.macs, per_batch.matrix_flops)))
+
+
+def test_a_size_that_depends_on_data_evaluates_but_does_not_build():
+    def build(b, x):
+        positive = b.gather(x, b.squeeze(b.nonzero(b.greater(x, 0)), 1))
+        return [positive, b.tensor(positive.shape[0]), b.reshape(positive, (-1, 2))]
+
+    graph = graph_of(build, x=(N,))
+    for values, expected in (([1, -2, 3], [[1, 3], 2, [[1, 3]]]), ([-1], [[], 0, []])):
+        assert [each.tolist() for each in trtcore.evaluate(graph, np.float32(values))] == expected
+    with pytest.raises(InputError, match="cannot take these values"):
+        trtcore.evaluate(graph, np.float32([1, 2, 3]))
+    with pytest.raises(trtcore.UnsupportedOpError, match="depends on the data"):
+        trtcore.compile(graph)

@@ -182,3 +182,13 @@ case(
     lambda x: x - f32(np.float16(x)),
     floats(16),
 )
+
+for dtype in ("bool", "uint8", "int8", "int32", "int64"):
+    low, high = (0, 2) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    case(
+        f"bitwise_{dtype}",
+        lambda b, x, y: [*(b.bitwise(kind, x, y) for kind in ("and", "or", "xor")), b.bitwise("not", x)],
+        lambda x, y: [x & y, x | y, x ^ y, ~x],
+        ints(low, high, N, 8, dtype=dtype),
+        ints(low, high, 8, dtype=dtype),
+    )

@@ -100,6 +100,7 @@ OP_CASES = {
         x.logical_or(k),
         x.isnan(),
     ),
+    "bits": lambda k, small: (k & 6, k | small, small ^ 255, ~k, ~small),
     "choices": lambda x, y, k, on: (
         x.where(on, y),
         x.masked_fill(on, -math.inf),

@@ -212,7 +212,7 @@ def test_a_model_in_training_mode_is_refused():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"args": ()}, "do not fit Linear.forward"),
+        ({"args": ()}, "do not fit Linear"),
         ({"args": {"input": torch.zeros(2, 4)}}, "keywords go in `kwargs=`"),
         ({"args": (torch.zeros(2, 5),)}, "cannot trace Linear"),
         ({"dynamic": {"x": {0: ROWS}}}, r"names \['x'\], but the arguments there are \['input'\]"),

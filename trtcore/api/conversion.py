@@ -11,7 +11,7 @@ from trtcore import ops
 from trtcore.errors import ConversionError
 from trtcore.ir import Array, DType, Graph, evaluate_graph
 from trtcore.lowering import BuildOptions, Progress, build_plan, check_profile
-from trtcore.passes import prepare_for_lowering
+from trtcore.passes import prepare_for_lowering, refuse_unbuildable
 from trtcore.runtime import CompiledModel, Plan
 from trtcore.runtime.tensors import adapter_for, find_adapter
 from trtcore.sdk import Input, Request
@@ -61,7 +61,7 @@ def compile(
 
     report("Importing the model", None)
     graph = convert(source, args, kwargs=kwargs, dynamic=dynamic)
-    ops.refuse_opaque_nodes(graph)
+    refuse_unbuildable(graph)
     check_profile(graph.interface)
     report("Optimising the graph", None)
     graph = prepare_for_lowering(graph, dtype, tf32=options.tf32)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -42,6 +43,7 @@ class Core:
         self._root = Region()
         self._region = self._root
         self._input_names: list[str] = []
+        self._dim_numbers = itertools.count()
         self._known: dict[Value, Array] = {}
 
     def input(self, name: str, shape: Iterable[Size | Dim], dtype: DTypeLike = DType.FLOAT32) -> Value:
@@ -79,6 +81,10 @@ class Core:
     @property
     def location(self) -> Location:
         return self.guards.location
+
+    def new_dim_name(self) -> str:
+        """For a size that depends on data."""
+        return f"found#{next(self._dim_numbers)}"
 
     def emit(self, op: Op, *operands: Value) -> Value:
         """Add an op that has one result."""

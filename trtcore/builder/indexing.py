@@ -43,6 +43,10 @@ class Indexing(Layout):
         written = self.emit(ops.ScatterND(), moved, coordinates, self.transpose(updates, _inverse(placement)))
         return self.transpose(written, _inverse(order))
 
+    def nonzero(self, x: Value) -> Value:
+        """The coordinates of what is not zero, one row each. It can be evaluated, but TensorRT-RTX cannot build it."""
+        return self.emit(ops.NonZero(self.new_dim_name()), self.cast(x, DType.BOOL))
+
     def _plan_index(self, x: Value, indices: Sequence[Operand | None]) -> tuple[list[int], Value, list[int]]:
         """The order that puts the indexed axes first, their coordinates, and the order of the result's axes."""
         axes = [axis for axis, index in enumerate(indices) if index is not None]

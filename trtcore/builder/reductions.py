@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from trtcore import ops
-from trtcore.builder.core import normalise_axes, normalise_axis
+from trtcore.builder.core import Operand, normalise_axes, normalise_axis
 from trtcore.builder.indexing import Indexing
+from trtcore.errors import GraphError
 from trtcore.ir import DType, Size, Value, product, size_max
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -59,6 +60,24 @@ class Reductions(Indexing):
         else:
             norm = self.power(self.reduce("sum", self.power(magnitude, order), axes, keepdim), 1 / order)
         return self.cast(norm, x.dtype) if x.dtype.is_half else norm
+
+    def bitwise(self, kind: str, *operands: Operand) -> Value:
+        """and, or, xor or not, on bools or integers. TensorRT has only the former, so integers go bit by bit."""
+        values = self.promote(*operands)
+        dtype, logical = values[0].dtype, getattr(self, f"logical_{kind}", None)
+        if dtype.is_float or logical is None:
+            raise GraphError(f"there is no bitwise {kind} of {dtype}")
+        if dtype is DType.BOOL:
+            return self.tensor(logical(*values))
+        lowest, highest = map(int, dtype.limits)
+        if kind == "not":
+            return self.subtract(lowest + highest, values[0])
+        powers = self.constant([1 << bit for bit in range(highest.bit_length())], dtype)
+        bits = [
+            self.cast(self.remainder(self.floor_divide(self.unsqueeze(x, -1), powers), 2), DType.BOOL) for x in values
+        ]
+        magnitude = self.reduce("sum", self.where(logical(*bits), powers, 0), -1)
+        return self.where(logical(*(self.less(x, 0) for x in values)), self.add(magnitude, lowest), magnitude)
 
     def _arg_extreme(self, kind: str, x: Value, axis: int, keepdim: bool) -> Value:
         position = self.emit(ops.ArgExtreme(kind, normalise_axis(axis, x.rank)), self._countable(x))

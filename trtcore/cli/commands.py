@@ -166,7 +166,7 @@ def _check_output(output: Path, read: Path) -> None:
 
 def _random_calls(interface: Interface) -> list[list[Array]]:
     smallest = {dim.name: dim.lowest for dim in interface.dim_sources}
-    is_own_case = smallest != interface.optimum and all(guard.holds(smallest) for guard in interface.guards)
+    is_own_case = smallest != interface.optimum and all(guard.holds(smallest) for guard in interface.input_guards)
     return [random_inputs(interface, dims) for dims in ([smallest] if is_own_case else []) + [interface.optimum]]
 
 

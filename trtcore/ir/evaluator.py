@@ -8,12 +8,30 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from trtcore.errors import GraphError, InputError
+from trtcore.ir.dims import dims_in, linear_form
 from trtcore.ir.dtypes import Array, DType
 from trtcore.ir.graph import Graph, Node, Region, Value
+from trtcore.ir.guards import Guard
 from trtcore.ir.op import Op
 from trtcore.ir.types import TensorType
 
 RegionFunction = Callable[..., list[Array]]
+
+
+class _Dims(dict[str, int]):
+    """The values of the inputs' dims, and of those that depend on data once they are found."""
+
+    def __init__(self, values: Mapping[str, int], guards: Sequence[Guard]) -> None:
+        super().__init__(values)
+        self._guards = guards
+
+    def learn(self, tensor: TensorType, shape: Sequence[int]) -> None:
+        for size, actual in zip(tensor.shape, shape, strict=False):
+            if (form := linear_form(size)) and form[1].name not in self:
+                self[form[1].name] = (actual - form[2]) // form[0]
+                for guard in self._guards:
+                    if all(dim.name in self for dim in dims_in(guard.left, guard.right)) and not guard.holds(self):
+                        raise InputError(f"the model cannot take these values: it needs {guard}")
 
 
 def evaluate_graph(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
@@ -23,7 +41,7 @@ def evaluate_graph(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
         names = ", ".join(port.name for port in signature.inputs)
         raise InputError(f"the graph takes {len(signature.inputs)} inputs ({names}), but got {len(arrays)}")
     graph.interface.check_dtypes([array.dtype.name for array in arrays])
-    dims = graph.interface.bind_dims([array.shape for array in arrays])
+    dims = _Dims(graph.interface.bind_dims([array.shape for array in arrays]), graph.guards)
     with np.errstate(all="ignore"):
         inputs = [
             array.astype(value.dtype.numpy, copy=False) for array, value in zip(arrays, graph.inputs, strict=True)
@@ -46,9 +64,7 @@ def evaluate_op(
         return [np.asarray(array).astype(to.dtype.numpy, copy=False) for array, to in zip(results, types, strict=True)]
 
 
-def _run_region(
-    region: Region, outer: Mapping[Value, Array], dims: Mapping[str, int], *arguments: Array
-) -> list[Array]:
+def _run_region(region: Region, outer: Mapping[Value, Array], dims: _Dims, *arguments: Array) -> list[Array]:
     arrays = {**outer, **dict(zip(region.parameters, arguments, strict=True))}
     last_reader: dict[Value, Node | None] = {value: node for node in region.nodes for value in node.reads()}
     last_reader.update(dict.fromkeys(region.results))
@@ -60,7 +76,7 @@ def _run_region(
     return [arrays[value] for value in region.results]
 
 
-def _run_node(node: Node, arrays: Mapping[Value, Array], dims: Mapping[str, int]) -> list[Array]:
+def _run_node(node: Node, arrays: Mapping[Value, Array], dims: _Dims) -> list[Array]:
     regions = [
         functools.partial(_run_region, region, {value: arrays[value] for value in region.captures()}, dims)
         for region in node.regions
@@ -71,6 +87,7 @@ def _run_node(node: Node, arrays: Mapping[Value, Array], dims: Mapping[str, int]
     except (IndexError, ZeroDivisionError) as error:
         raise InputError(f"{node}: {error}") from None
     for array, expected in zip(results, types, strict=True):
+        dims.learn(expected, array.shape)
         if array.shape != expected.shape_at(dims):
             raise GraphError(f"{node} computed shape {list(array.shape)}, but its type is {expected}")
     return results

@@ -40,6 +40,11 @@ class Interface:
                     sources.setdefault(dim, DimSource(index, axis, factor, offset))
         return sources
 
+    @functools.cached_property
+    def input_guards(self) -> tuple[Guard, ...]:
+        """Those that the input shapes decide. The others are about sizes that depend on data."""
+        return tuple(each for each in self.guards if self.dim_sources.keys() >= set(dims_in(each.left, each.right)))
+
     @property
     def optimum(self) -> dict[str, int]:
         return {dim.name: dim.optimum for dim in self.dim_sources}
@@ -65,7 +70,7 @@ class Interface:
                 if shape[axis] != resolve(size, dims):
                     basis = f" to agree with {self._origins(dims_in(size), shapes)}" if dims_in(size) else ""
                     raise self._misfit(index, shapes, f"axis {axis} must be {resolve(size, dims)}{basis}")
-        for guard in self.guards:
+        for guard in self.input_guards:
             if not guard.holds(dims):
                 raise InputError(
                     f"the model cannot take {self._origins(dims_in(guard.left, guard.right), shapes)}: it needs {guard}"

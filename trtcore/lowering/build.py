@@ -50,7 +50,7 @@ def check_profile(interface: Interface) -> None:
                 f"dynamic={{{name!r}: {{{source.axis}: trtcore.Dim({dim.name!r}, max=...)}}}}, or with --input"
             )
     optimum = interface.optimum
-    for guard in interface.guards:
+    for guard in interface.input_guards:
         if not guard.holds(optimum):
             raise ConversionError(f"the model cannot take the optimum sizes {optimum}: it needs {guard}; set `opt`")
 

@@ -3,7 +3,7 @@
 from trtcore.ops.activations import ACTIVATIONS, Activation
 from trtcore.ops.control import If, Loop
 from trtcore.ops.elementwise import Binary, Cast, Elementwise, Unary, Where
-from trtcore.ops.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND
+from trtcore.ops.indexing import Gather, GatherElements, GatherND, NonZero, ScatterElements, ScatterND
 from trtcore.ops.layout import Broadcast, Concat, Pad, Padding, Reshape, Slice, Transpose
 from trtcore.ops.normalisation import BatchNorm, GroupNorm, LayerNorm, Normalisation, RmsNorm, Softmax
 from trtcore.ops.products import Attention, Linear, MatMul
@@ -38,6 +38,7 @@ __all__ = [
     "Linear",
     "Loop",
     "MatMul",
+    "NonZero",
     "Normalisation",
     "Opaque",
     "Pad",

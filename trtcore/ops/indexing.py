@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trtcore.ir import Array, Guards, TensorType
+from trtcore.ir import Array, Dim, DType, Guards, TensorType, bounds
 from trtcore.ops.rules import DataMovement, need, need_axes, need_indices, need_same_dtype, need_shape, replace_axis
 
 
@@ -110,3 +110,21 @@ class ScatterND(DataMovement):
         result = x.copy()
         result[tuple(np.moveaxis(indices, -1, 0))] = updates
         return result
+
+
+@dataclass(frozen=True)
+class NonZero(DataMovement):
+    """The coordinates of the true elements, one row each. `count` names the dim that is one more than their number."""
+
+    name = "nonzero"
+    count: str
+
+    def infer(self, guards: Guards, x: TensorType) -> TensorType:
+        need(x.dtype is DType.BOOL and x.rank > 0, "the operand must be bool and have an axis")
+        most = bounds(x.element_count)[1]
+        return TensorType(
+            DType.INT64, (Dim(self.count, max=None if most == np.inf else int(most) + 1).size - 1, x.rank)
+        )
+
+    def evaluate(self, x: Array) -> Array:
+        return np.argwhere(x)

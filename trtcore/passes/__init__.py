@@ -5,7 +5,7 @@ from trtcore.passes.dead_code import remove_dead_code
 from trtcore.passes.deduplication import deduplicate
 from trtcore.passes.folding import fold_constants
 from trtcore.passes.legalise import legalise
-from trtcore.passes.pipeline import prepare_for_lowering
+from trtcore.passes.pipeline import prepare_for_lowering, refuse_unbuildable
 from trtcore.passes.precision import set_precision
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "fold_constants",
     "legalise",
     "prepare_for_lowering",
+    "refuse_unbuildable",
     "remove_dead_code",
     "set_precision",
 ]

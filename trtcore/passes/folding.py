@@ -28,7 +28,7 @@ class FoldingBuilder(Builder):
 
     def folded(self, op: Op, operands: Sequence[Value]) -> list[Value] | None:
         arrays = [array for array in map(ops.constant_of, operands) if array is not None]
-        if len(arrays) < len(operands) or isinstance(op, ops.Constant | ops.Opaque) or op.is_symbolic:
+        if len(arrays) < len(operands) or isinstance(op, ops.Constant | ops.Opaque | ops.NonZero) or op.is_symbolic:
             return None
         types = infer_types(op, operands, (), self.guards)
         if sum(math.prod(each.shape_at({})) for each in types) > sum(array.size for array in arrays) + _MOST_GROWTH:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from trtcore import ops
+from trtcore.errors import UnsupportedFormError
 from trtcore.ir import DType, Graph, Node, Value
 from trtcore.passes.batch_norm import fold_batch_norms
 from trtcore.passes.dead_code import remove_dead_code
@@ -17,7 +18,7 @@ from trtcore.passes.stems import deepen_stems
 
 def prepare_for_lowering(graph: Graph, precision: DType | None = None, *, tf32: bool = True) -> Graph:
     """The final graph: optimised, legal for TensorRT, and sharing no memory with the source."""
-    ops.refuse_opaque_nodes(graph)
+    refuse_unbuildable(graph)
     graph = simplify(graph)
     ops.refuse_opaque_nodes(graph)
     graph = remove_dead_code(fold_batch_norms(narrow_float64(graph)))
@@ -27,6 +28,22 @@ def prepare_for_lowering(graph: Graph, precision: DType | None = None, *, tf32: 
     graph = remove_dead_code(deduplicate(legalise(graph, tf32=tf32)))
     ops.refuse_opaque_nodes(graph)
     return _ConstantCopier().run(graph)
+
+
+def refuse_unbuildable(graph: Graph) -> None:
+    """Raise one error for the ops that the frontend refused, and those whose result's size depends on data."""
+    if any(isinstance(node.op, ops.NonZero) for node in graph.body.walk()):
+        graph = _DataSizeRefuser().run(graph)
+    ops.refuse_opaque_nodes(graph)
+
+
+class _DataSizeRefuser(Rewriter):
+    def replace(self, node: Node, operands: list[Value]) -> Replacement:
+        if isinstance(node.op, ops.NonZero):
+            raise UnsupportedFormError(
+                "the size of its result depends on the data, which TensorRT-RTX cannot build (trtcore.evaluate runs it)"
+            )
+        return None
 
 
 def simplify(graph: Graph) -> Graph:

@@ -35,6 +35,7 @@ from trtcore.ir import (
     bounds,
     ceil_divide,
     dims_in,
+    evaluate_graph,
     linear_form,
     product,
     provably_at_most,
@@ -44,7 +45,7 @@ from trtcore.ir import (
     size_min,
 )
 from trtcore.ops import constant_of
-from trtcore.sdk.arguments import Arguments, TensorArgument, bind_arguments
+from trtcore.sdk.arguments import Arguments, TensorArgument, bind_arguments, positional_names
 from trtcore.sdk.frontend import Frontend, Input, Request
 from trtcore.sdk.hooks import hookimpl
 from trtcore.sdk.registry import ConverterRegistry
@@ -87,10 +88,12 @@ __all__ = [
     "ceil_divide",
     "constant_of",
     "dims_in",
+    "evaluate_graph",
     "hookimpl",
     "linear_form",
     "normalise_axes",
     "normalise_axis",
+    "positional_names",
     "product",
     "promote_types",
     "provably_at_most",

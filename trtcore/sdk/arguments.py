@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -53,6 +54,22 @@ def bind_arguments(
         tree,
         [dataclasses.replace(each, shape=tuple(substitute(size, optima) for size in each.shape)) for each in tensors],
     )
+
+
+def positional_names(function: Callable[..., Any], request: Request) -> list[str]:
+    """The names of a Python function's positions, once the request's arguments are seen to fit it."""
+    try:
+        signature = inspect.signature(function)
+        signature.bind(*request.args, **request.kwargs)
+    except (TypeError, ValueError) as error:
+        raise ConversionError(f"the example inputs do not fit {type(request.source).__name__}: {error}") from None
+    names: list[str] = []
+    for name, parameter in signature.parameters.items():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            names += [f"{name}_{index}" for index in range(len(request.args) - len(names))]
+        elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+            names.append(name)
+    return names
 
 
 def _by_name(dynamic: Any, positional: Sequence[str], named: Mapping[str, Any]) -> dict[Any, Any]:

@@ -39,6 +39,9 @@ class ConverterRegistry:
             raise UnsupportedFormError(f"its converter does not take this form ({error})") from None
         return converter(builder, *args, **kwargs)
 
+    def __getitem__(self, op_name: str) -> Converter:
+        return self._converters[op_name][0]
+
     def __contains__(self, op_name: object) -> bool:
         return op_name in self._converters
 

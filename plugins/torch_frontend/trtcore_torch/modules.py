@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -21,6 +20,7 @@ from trtcore.sdk import (
     Tree,
     bind_arguments,
     dims_in,
+    positional_names,
     resolve,
 )
 from trtcore_torch.importer import import_program, leaf_kind, tensor_inputs
@@ -34,7 +34,7 @@ _SIZE_TRACED_FOR_ONE = 8
 
 
 def convert_module(module: torch.nn.Module, request: Request) -> Graph:
-    positional = _positional_names(module, request)
+    positional = positional_names(module.forward, request)
     arguments = bind_arguments(request, positional, is_tensor, size_for_torch_dim)
     flat = _FlatModule(module, arguments, positional[: len(request.args)])
     traced_dims = _dims_to_trace(arguments.tensors)
@@ -100,21 +100,6 @@ def _example(argument: TensorArgument, shape: list[int], device: torch.device) -
         if size != tensor.shape[axis]:
             tensor = tensor.index_select(axis, torch.arange(size, device=device) % tensor.shape[axis])
     return tensor.clone(memory_format=torch.contiguous_format)  # one tensor given twice must stay two inputs
-
-
-def _positional_names(module: torch.nn.Module, request: Request) -> list[str]:
-    try:
-        signature = inspect.signature(module.forward)
-        signature.bind(*request.args, **request.kwargs)
-    except (TypeError, ValueError) as error:
-        raise ConversionError(f"the example inputs do not fit {type(module).__name__}.forward: {error}") from None
-    names: list[str] = []
-    for name, parameter in signature.parameters.items():
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            names += [f"{name}_{index}" for index in range(len(request.args) - len(names))]
-        elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
-            names.append(name)
-    return names
 
 
 def _dims_to_trace(tensors: Sequence[TensorArgument]) -> dict[str, int]:

@@ -77,10 +77,8 @@ def _logical(method: Callable[..., Value], b: Builder, *operands: Operand) -> Va
     return method(b, *operands)
 
 
-def _bitwise(method: Callable[..., Value], b: Builder, *operands: Operand) -> Value:
-    if result_type(*operands) is not DType.BOOL:
-        raise UnsupportedFormError("bitwise ops are converted for bool only, not for integers")
-    return method(b, *operands)
+def _bitwise(kind: str, b: Builder, *operands: Operand) -> Value:
+    return b.bitwise(kind, *promoted(b, *operands))
 
 
 def _unary(kind: str, b: Builder, x: Value) -> Value:
@@ -131,7 +129,7 @@ for _name in ("relu", "sigmoid", "tanh"):
     converters.register(f"aten.{_name}")(functools.partial(_activation, _name))
 for _name in ("and", "or", "xor", "not"):
     converters.register(f"aten.logical_{_name}")(functools.partial(_logical, getattr(Builder, f"logical_{_name}")))
-    converters.register(f"aten.bitwise_{_name}")(functools.partial(_bitwise, getattr(Builder, f"logical_{_name}")))
+    converters.register(f"aten.bitwise_{_name}")(functools.partial(_bitwise, _name))
 
 
 @converters.register("aten.rsqrt")

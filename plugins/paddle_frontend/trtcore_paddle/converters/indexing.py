@@ -1,0 +1,172 @@
+"""Slices, gathers and writes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from trtcore.sdk import Builder, DType, Size, UnsupportedFormError, Value, normalise_axis
+from trtcore_paddle.converters.common import Listed, int_in, ints_in, register, sizes_in
+
+
+def _bounds_in(b: Builder, operand: Listed) -> list[Any]:
+    """Each bound as a size, or as a 0-d tensor if it comes from data."""
+    vectors = [b.flatten(each) for each in (operand if isinstance(operand, list) else [operand])]
+    while any(each.producer and each.producer.op.label == "concat" and not b.known_sizes(each) for each in vectors):
+        vectors = [part for each in vectors for part in _parts(each)]
+    scalars = [b.select(each, 0, index) for each in vectors for index in range(int_in(b, b.shape_of(each)))]
+    return [known[0] if (known := b.known_sizes(each)) else each for each in scalars]
+
+
+def _parts(vector: Value) -> Sequence[Value]:
+    return vector.producer.operands if vector.producer and vector.producer.op.label == "concat" else [vector]
+
+
+def _sliced(b: Builder, x: Value, axis: int, start: Any, end: Any, step: int, is_dropped: bool) -> Value:
+    if isinstance(start, Value) or isinstance(end, Value):
+        if not is_dropped:
+            raise UnsupportedFormError("a slice whose bounds come from data has a length that depends on it")
+        return b.gather(x, b.reshape(b.tensor(start), (1,)), axis)
+    if is_dropped and step == 1:
+        return b.unsqueeze(b.select(x, axis, start), normalise_axis(axis, x.rank))
+    return b.slice(x, axis, start, end, step)
+
+
+@register("slice")
+def slice_(
+    b: Builder,
+    x: Value,
+    starts: Listed,
+    ends: Listed,
+    *,
+    axes: list[int],
+    infer_flags: list[int],
+    decrease_axis: list[int],
+) -> Value:
+    for axis, start, end in zip(axes, _bounds_in(b, starts), _bounds_in(b, ends), strict=True):
+        x = _sliced(b, x, axis, start, end, 1, axis in decrease_axis)
+    return b.squeeze(x, decrease_axis)
+
+
+@register("strided_slice")
+def strided_slice(b: Builder, x: Value, starts: Listed, ends: Listed, steps: Listed, *, axes: list[int]) -> Value:
+    for axis, start, end, step in zip(axes, sizes_in(b, starts), sizes_in(b, ends), ints_in(b, steps), strict=True):
+        x = b.slice(x, axis, start, end, step)
+    return x
+
+
+@register("set_value_with_tensor set_value_with_tensor_")
+def set_value_with_tensor(
+    b: Builder,
+    x: Value,
+    values: Value,
+    starts: Listed,
+    ends: Listed,
+    steps: Listed,
+    *,
+    axes: list[int],
+    decrease_axes: list[int],
+    none_axes: list[int],
+) -> Value:
+    ranges = zip(axes, _bounds_in(b, starts), _bounds_in(b, ends), ints_in(b, steps), strict=True)
+    places = {
+        axis: _sliced(b, b.iota(x.shape[axis]), 0, start, end, step, axis in decrease_axes)
+        for axis, start, end, step in ranges
+    }
+    shape = [places[axis].shape[0] if axis in places else size for axis, size in enumerate(x.shape)]
+    seen: list[Size] = [size for axis, size in enumerate(shape) if axis not in decrease_axes]
+    for axis in none_axes:
+        seen.insert(axis - sum(dropped < axis for dropped in decrease_axes), 1)
+    values = b.squeeze(values, range(max(values.rank - len(seen), 0)))
+    updates = b.reshape(b.broadcast_to(b.cast(values, x.dtype), seen), shape)
+    if not places:
+        return updates
+    first, last = min(places), max(places)
+    grid = [
+        b.reshape(places.get(axis) or b.iota(shape[axis]), (shape[axis], *[1] * (last - axis)))
+        for axis in range(first, last + 1)
+    ]
+    return b.index_put(x, [*[None] * first, *grid], updates)
+
+
+@register("set_value set_value_")
+def set_value(b: Builder, x: Value, *bounds: Listed, shape: list[int], values: list[Any], **axes: Any) -> Value:
+    return set_value_with_tensor(b, x, b.constant(np.reshape(values, shape), x.dtype), *bounds, **axes)
+
+
+@register("gather")
+def gather(b: Builder, x: Value, index: Value, axis: Value) -> Value:
+    return b.gather(x, b.squeeze(index, 1) if index.rank == 2 else index, int_in(b, axis))
+
+
+@register("index_select")
+def index_select(b: Builder, x: Value, index: Value, *, axis: int) -> Value:
+    return b.gather(x, b.flatten(index), axis)
+
+
+@register("gather_nd")
+def gather_nd(b: Builder, x: Value, index: Value) -> Value:
+    depth = int_in(b, b.sizes(index.shape[-1:]))
+    if depth == 0:
+        return b.broadcast_to(x, (*index.shape[:-1], *x.shape))
+    return b.index(x, [b.select(index, -1, axis) for axis in range(depth)])
+
+
+@register("take_along_axis")
+def take_along_axis(b: Builder, x: Value, indices: Value, *, axis: int) -> Value:
+    return b.gather_elements(x, indices, axis)
+
+
+@register("index_sample")
+def index_sample(b: Builder, x: Value, index: Value) -> Value:
+    return b.gather_elements(x, index, 1)
+
+
+@register("embedding")
+def embedding(b: Builder, ids: Value, table: Value, *, padding_idx: int, sparse: bool) -> Value:
+    rows = b.gather(table, ids)
+    return rows if padding_idx == -1 else b.where(b.unsqueeze(b.equal(ids, padding_idx), -1), 0, rows)
+
+
+@register("one_hot")
+def one_hot(b: Builder, x: Value, depth: Value) -> Value:
+    return b.cast(b.equal(b.unsqueeze(x, -1), b.iota(sizes_in(b, depth)[0])), DType.FLOAT32)
+
+
+@register("scatter")
+def scatter(b: Builder, x: Value, index: Value, updates: Value, *, overwrite: bool) -> Value:
+    rows = b.flatten(index)
+    rows = b.where(b.less(rows, 0), b.add(rows, x.shape[0]), rows)
+    updates = b.narrow(b.with_rank(updates, x.rank), 0, 0, rows.shape[0])
+    same = b.equal(b.unsqueeze(rows, 1), rows)
+    # Writes to one row all carry one value: the last of them, or their sum.
+    if overwrite:
+        return b.index_put(x, [rows], b.gather(updates, b.reduce("max", b.where(same, b.iota(rows.shape[0]), 0), 1)))
+    pairs = b.reshape(same, (*same.shape, *[1] * (x.rank - 1)))
+    return b.index_put(x, [rows], b.reduce("sum", b.where(pairs, updates, 0), 1))
+
+
+@register("index_put index_put_")
+def index_put(b: Builder, x: Value, indices: list[Value], values: Value, *, accumulate: bool) -> Value:
+    if len(indices) == 1 and indices[0].dtype is DType.BOOL and values.type.element_count == 1:
+        mask, value = (
+            b.reshape(indices[0], (*indices[0].shape, *[1] * (x.rank - indices[0].rank))),
+            b.reshape(values, ()),
+        )
+        return b.where(mask, b.add(x, value) if accumulate else value, x)
+    if accumulate:
+        raise UnsupportedFormError("TensorRT cannot accumulate while it scatters")
+    return b.index_put(x, indices, values)
+
+
+@register("nonzero")
+def nonzero(b: Builder, x: Value) -> Value:
+    return b.nonzero(x)
+
+
+@register("masked_select")
+def masked_select(b: Builder, x: Value, mask: Value) -> Value:
+    x, mask = map(b.flatten, b.broadcast(x, mask))
+    return b.gather(x, b.squeeze(b.nonzero(mask), 1))

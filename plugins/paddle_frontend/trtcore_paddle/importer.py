@@ -1,0 +1,162 @@
+"""Walks a Paddle program, and calls a converter for each op."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from trtcore.sdk import (
+    Arguments,
+    Array,
+    Builder,
+    ConversionError,
+    DType,
+    FileError,
+    Graph,
+    GraphError,
+    Location,
+    Signature,
+    Size,
+    TensorType,
+    Tree,
+    UnsupportedFormError,
+    Value,
+)
+from trtcore_paddle.control_flow import convert_if, convert_while
+from trtcore_paddle.converters import converters
+from trtcore_paddle.counting import COMPARISONS, margin_of
+from trtcore_paddle.program import Block, Operation, Result
+from trtcore_paddle.variables import TensorArray, Variables
+
+CONTROL_FLOW: dict[str, Callable[..., Sequence[Any]]] = {"pd_op.if": convert_if, "pd_op.while": convert_while}
+_PORTS = {"pd_op.data", "pd_op.feed", "pd_op.fetch", "builtin.parameter", "builtin.shadow_output", "cf.yield"}
+_UNTYPED = TensorType(DType.BOOL, ())
+# What a converter raises if a file gives it operands or attributes of the wrong kind.
+_MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, MemoryError)
+
+
+@dataclass(frozen=True)
+class _Absent:
+    """A result that has no value. With a reason, to use it is an error; with none, an error is reported already."""
+
+    reason: str = ""
+
+
+def import_program(
+    program: Block,
+    weights: Mapping[str, Array],
+    arguments: Arguments,
+    positional: Sequence[str],
+    result: Tree,
+    origin: str,
+) -> Graph:
+    try:
+        importer = Importer(program)
+    except IndexError:
+        raise FileError(f"{origin} is a damaged Paddle program: an in-place op lacks an operand or a result") from None
+    b = importer.b
+    inputs = {each.name: b.input(each.name, each.shape, each.dtype or DType.FLOAT32) for each in arguments.tensors}
+    given: dict[int, Any] = {each.results[0].id: inputs[each.attributes["name"]] for each in program.inputs}
+    for parameter in program.named("builtin.parameter"):
+        name = parameter.attributes["name"]
+        given[parameter.results[0].id] = b.constant(weights[name]) if name in weights else None
+    _, scope = importer.run_block(program, given)
+    for port in (*program.inputs, *program.named("builtin.parameter")):
+        if scope[port.results[0].id] is not given[port.results[0].id]:
+            raise ConversionError(f"{origin} changes {port.attributes['name']!r} in place, which an engine cannot")
+    outputs = [importer.output(scope.get(importer.variables[each])) for each in program.outputs]
+    dtypes = [[value.dtype for value in values] for values in (inputs.values(), outputs)]
+    return b.finish(outputs, Signature.of(arguments.tree, positional, result, *dtypes))
+
+
+class Importer:
+    def __init__(self, program: Block) -> None:
+        self.b = Builder()
+        self.variables = Variables(program)
+        self.scope: ChainMap[int, Any] = ChainMap({0: None})
+        self.margins: dict[Value, Size] = {}  # for comparisons of sizes: positive where true
+
+    def run_block(self, block: Block, given: Mapping[int, Any]) -> tuple[list[Any], Mapping[int, Any]]:
+        """What the block yields, and every variable as it is at its end."""
+        outer = self.scope
+        scope = self.scope = outer.new_child(dict(given))
+        try:
+            for operation in block.operations:
+                if operation.name not in _PORTS:
+                    with self.b.at(Location(operation.name, operation.layer)):
+                        self._convert(operation)
+            is_yield = bool(block.operations) and block.operations[-1].name == "cf.yield"
+            return self._operands(block.operations[-1]) if is_yield else [], scope
+        finally:
+            self.scope = outer
+
+    def outer_writes(self, operation: Operation) -> list[int]:
+        return [variable for variable in self.variables.written_in(*operation.blocks) if variable in self.scope]
+
+    def number_in(self, item: Any) -> Size | None:
+        """The known contents of an integer tensor of one element, or a tensor array's length."""
+        if isinstance(item, TensorArray):
+            return None if isinstance(item.length, Value) else item.length
+        sizes = self.b.known_sizes(item) if isinstance(item, Value) else None
+        return sizes[0] if sizes is not None and len(sizes) == 1 else None
+
+    def output(self, item: Any) -> Value:
+        if isinstance(item, Value):
+            return item
+        reason = item.reason if isinstance(item, _Absent) else "an output must be a tensor"
+        return self.b.opaque("pd_op.fetch", reason, [], [_UNTYPED])[0]
+
+    def _operands(self, operation: Operation) -> list[Any]:
+        undefined = _Absent("it reads a value that the program does not define")
+        return [self.scope.get(self.variables[each], undefined) for each in operation.operands]
+
+    def _convert(self, operation: Operation) -> None:
+        operands = self._operands(operation)
+        try:
+            results = self._results(operation, operands)
+        except (UnsupportedFormError, GraphError) as refusal:
+            results = self._refused(operation, operands, str(refusal))
+        except _MALFORMED as error:
+            results = self._refused(operation, operands, f"it is malformed ({type(error).__name__}: {error})")
+        for index, declared in enumerate(operation.results):
+            absent = _Absent(f"it reads result {index} of {operation.name}, which serves only training")
+            self.scope[self.variables[declared.id]] = results[index] if index < len(results) else absent
+
+    def _results(self, operation: Operation, operands: list[Any]) -> Sequence[Any]:
+        absent = [each for each in operands if isinstance(each, _Absent)]
+        if absent and operation.name == "builtin.split":
+            return absent * len(operation.results)
+        if absent and (operation.name in converters or operation.name in CONTROL_FLOW):
+            raise UnsupportedFormError(max(each.reason for each in absent))
+        if operation.name in CONTROL_FLOW:
+            return CONTROL_FLOW[operation.name](self, operation, *operands)
+        converted = converters.convert(operation.name, self.b, operands, operation.attributes)
+        results = converted if isinstance(converted, tuple) else (converted,)
+        # Only the first result's declared type can be trusted.
+        if isinstance(results[0], Value) and operation.results[0].dtype not in (None, results[0].dtype):
+            raise UnsupportedFormError(f"it gives {results[0].dtype}, but in Paddle {operation.results[0].dtype}")
+        if operation.name in COMPARISONS:
+            left, right = map(self.number_in, operands)
+            if left is not None and right is not None:
+                self.margins[results[0]] = margin_of(operation.name, left, right)
+        return results
+
+    def _refused(self, operation: Operation, operands: list[Any], reason: str) -> list[Any]:
+        types = list(map(_static_type, operation.results))
+        tensors = [each for each in operands if isinstance(each, Value)]
+        values = self.b.opaque(operation.name, reason, tensors, [each or _UNTYPED for each in types or [None]])
+        for block in operation.blocks:
+            for inner in block.walk():
+                if inner.name not in (*converters, *CONTROL_FLOW, *_PORTS):
+                    with self.b.at(Location(inner.name, inner.layer)):
+                        self.b.opaque(inner.name, "no converter takes it", [], [_UNTYPED])
+        self.scope.update(dict.fromkeys(self.outer_writes(operation), _Absent()))
+        return [value if known else _Absent() for value, known in zip(values, types, strict=False)]
+
+
+def _static_type(result: Result) -> TensorType | None:
+    if result.shape is None or -1 in result.shape or result.dtype not in list(DType):
+        return None
+    return TensorType(DType.of(result.dtype), result.shape)

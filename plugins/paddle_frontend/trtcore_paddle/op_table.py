@@ -1,0 +1,25 @@
+"""The table of ops in docs/paddle.md: `python -m trtcore_paddle.op_table` prints it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from trtcore_paddle.converters import converters
+from trtcore_paddle.importer import CONTROL_FLOW
+
+
+def op_table() -> str:
+    families = defaultdict(list, {"control flow": list(CONTROL_FLOW)})
+    for name in converters:
+        module = getattr(converters[name], "func", converters[name]).__module__
+        if name.startswith("pd_op.") and module.startswith(f"{__package__}."):
+            families[module.rpartition(".")[2]].append(name)
+    rows = [
+        f"| {family.capitalize()} | {', '.join(f'`{name[6:]}`' for name in names)} |"
+        for family, names in sorted(families.items())
+    ]
+    return "\n".join(["| Family | Ops |", "|---|---|", *rows])
+
+
+if __name__ == "__main__":
+    print(op_table())

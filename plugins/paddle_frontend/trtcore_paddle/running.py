@@ -1,0 +1,66 @@
+"""Paddle's own result, for `verify`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trtcore_paddle.paths import program_file
+from trtcore_paddle.program import parse_program
+from trtcore_paddle.saved import read_program
+from trtcore_paddle.serialising import as_json, import_paddle
+
+
+def run_in_paddle(source: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    paddle = import_paddle("comparing with Paddle")
+    if isinstance(source, paddle.nn.Layer):
+        from trtcore_paddle.tensors import from_numpy
+
+        args, kwargs = paddle.utils.map_structure(
+            lambda item: from_numpy(item) if isinstance(item, np.ndarray) else item, (list(args), dict(kwargs))
+        )
+        with paddle.no_grad():
+            return source(*args, **kwargs)
+    program = (
+        read_program(program_file(source))
+        if isinstance(source, Path)
+        else parse_program(as_json(source), "the program")
+    )
+    named = {**dict(zip((each.attributes["name"] for each in program.inputs), args, strict=False)), **kwargs}
+    feed = {name: np.asarray(tensor, order="C") for name, tensor in named.items()}
+    results = (
+        _predict(paddle, program_file(source), feed) if isinstance(source, Path) else _execute(paddle, source, feed)
+    )
+    return results[0] if len(results) == 1 else results
+
+
+def _predict(paddle: Any, path: Path, feed: Mapping[str, Any]) -> list[Any]:
+    weights = path.with_suffix(".pdiparams")
+    config = paddle.inference.Config(str(path), str(weights) if weights.exists() else "")
+    config.disable_glog_info()
+    config.disable_mkldnn()  # it fails on programs that interpolate
+    config.switch_ir_optim(False)
+    predictor = paddle.inference.create_predictor(config)
+    for name, array in feed.items():
+        predictor.get_input_handle(name).copy_from_cpu(array)
+    predictor.run()
+    return [predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()]
+
+
+def _execute(paddle: Any, program: Any, feed: Mapping[str, Any]) -> list[Any]:
+    with paddle.pir_utils.IrGuard():
+        program = program.clone()  # the executor adds ops
+        operations = program.global_block().ops
+        fetches = sorted(
+            (each for each in operations if each.name() == "pd_op.fetch"), key=lambda each: each.attrs()["col"]
+        )
+        unread = [
+            each
+            for each in operations
+            if each.num_operands() and each.num_results() and all(r.use_empty() for r in each.results())
+        ]
+        outputs = [each.operand_source(0) for each in fetches] or [each.result(0) for each in unread]
+        return list(paddle.static.Executor(paddle.CPUPlace()).run(program, feed=dict(feed), fetch_list=outputs))

@@ -1,0 +1,69 @@
+"""Paddle's tracing can lose things without a word, such as a bare `y.add_(x)`. This compares one call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import paddle
+
+from trtcore.sdk import (
+    Arguments,
+    Array,
+    ConversionError,
+    DType,
+    Graph,
+    InputError,
+    TensorArgument,
+    evaluate_graph,
+    resolve,
+)
+from trtcore_paddle.tensors import from_numpy, to_numpy
+
+# Far above rounding, even in a deep network, and far below a lost op.
+_TOLERANCE = 2e-2
+
+
+def check_trace(graph: Graph, arguments: Arguments, call: Callable[[list[Any]], Any]) -> None:
+    # Paddle's CPU lacks most kernels for halves.
+    if any(node.op.label == "opaque" or node.results[0].dtype.is_half for node in graph.body.walk()):
+        return
+    small = {dim.name: max(dim.lowest, 2) for dim in graph.interface.dim_sources}
+    fits = all(guard.holds(small) for guard in graph.interface.input_guards)
+    arrays = [_example(each, small if fits else graph.interface.optimum) for each in arguments.tensors]
+    try:
+        traced = evaluate_graph(graph, arrays)
+    except InputError:
+        return  # made-up values or sizes that the model cannot take show nothing
+    expected: list[Any] = []
+    try:
+        with paddle.no_grad():
+            graph.signature.result.flatten(call(list(map(from_numpy, arrays))), "the result", expected)
+    except Exception as error:
+        raise ConversionError(f"the layer does not run as its trace does: {error}") from error
+    for port, actual, wanted in zip(graph.signature.outputs, traced, expected, strict=True):
+        if not _is_close(actual, to_numpy(wanted)):
+            raise ConversionError(
+                f"paddle.jit.to_static changes the layer's result {port.name!r}. It is known to lose in-place ops "
+                "whose result is not assigned: write `y = y.add_(x)`"
+            )
+
+
+def _example(argument: TensorArgument, dims: Mapping[str, int]) -> Array:
+    shape, dtype = [resolve(size, dims) for size in argument.shape], argument.dtype or DType.FLOAT32
+    if argument.example is None:
+        return np.asarray(np.random.default_rng(0).random(shape) if dtype.is_float else np.ones(shape), dtype.numpy)
+    array = to_numpy(argument.example)
+    for axis, size in enumerate(shape):
+        array = np.take(array, np.arange(size), axis, mode="wrap")
+    return array
+
+
+def _is_close(actual: Array, expected: Array) -> bool:
+    if actual.shape != expected.shape:
+        return False
+    if expected.dtype.kind != "f":
+        return bool(np.count_nonzero(actual != expected) <= _TOLERANCE * expected.size)  # near ties may fall either way
+    actual, expected = (np.nan_to_num(each.astype(np.float64), posinf=0, neginf=0) for each in (actual, expected))
+    return bool(np.linalg.norm(actual - expected) <= _TOLERANCE * np.linalg.norm(expected) + 1e-6)
