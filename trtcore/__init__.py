@@ -14,6 +14,7 @@ from trtcore.errors import (
     InputError,
     MissingDependencyError,
     NoGpuError,
+    PluginError,
     TrtcoreError,
     UnsupportedOpError,
 )
@@ -58,6 +59,7 @@ __all__ = [
     "InputError",
     "MissingDependencyError",
     "NoGpuError",
+    "PluginError",
     "TrtcoreError",
     "UnsupportedOpError",
     "VerifyReport",

@@ -57,6 +57,10 @@ class UnsupportedOpError(ConversionError):
         return "\n".join([heading, *map(str, self.ops), remedy])
 
 
+class PluginError(TrtcoreError):
+    """A plugin failed while it worked on a graph."""
+
+
 class BuildError(TrtcoreError):
     """TensorRT rejected the network or failed to build it."""
 

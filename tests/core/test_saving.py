@@ -1,4 +1,5 @@
 import collections
+import dataclasses
 import lzma
 import os
 import random
@@ -81,7 +82,7 @@ def test_a_damaged_file_is_refused(saved):
 def test_other_files_are_told_apart(model, tmp_path, monkeypatch):
     safetensors.numpy.save_file({"w": normal(2)}, tmp_path / "weights")
     with monkeypatch.context() as patch:
-        patch.setattr(saved_model, "FORMAT_VERSION", 99)
+        patch.setattr(saved_model, "_CONTAINER", dataclasses.replace(saved_model._CONTAINER, version=99))
         model.save(tmp_path / "newer")
     expected = {
         "weights": "not a model saved by trtcore",

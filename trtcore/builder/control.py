@@ -30,9 +30,7 @@ class Scan:
     reverse: bool = False
 
 
-class Builder(Layers):
-    """Makes a Graph. docs/builder.md lists what it offers."""
-
+class Control(Layers):
     def loop(
         self,
         body: Callable[..., Sequence[Operand]],

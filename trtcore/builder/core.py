@@ -29,6 +29,7 @@ from trtcore.ir import (
     Tree,
     Value,
     check_graph,
+    evaluate_op,
 )
 from trtcore.ir.graph import infer_types
 
@@ -106,6 +107,26 @@ class Core:
     def known_sizes(self, x: Value) -> tuple[Size, ...] | None:
         """The flattened contents of a small integer tensor, if they follow from constants and input shapes."""
         return tuple(self._known[x].flat) if x in self._known else None
+
+    def known_contents(self, x: Value) -> Array | None:
+        """The contents of any tensor that follows from constants alone, computed now."""
+        arrays: dict[Value, Array] = {}
+        pending = [x]
+        while pending:
+            node = pending[-1].producer
+            if node is None or node.regions or node.op.is_symbolic or isinstance(node.op, ops.Opaque | ops.NonZero):
+                return None
+            if missing := [operand for operand in node.operands if operand not in arrays]:
+                pending += missing
+            elif pending.pop() not in arrays:
+                try:
+                    results = evaluate_op(
+                        node.op, [arrays[each] for each in node.operands], [y.type for y in node.results]
+                    )
+                except (IndexError, ZeroDivisionError) as error:
+                    raise GraphError(f"{node} fails on its constant operands: {error}") from None
+                arrays.update(zip(node.results, results, strict=True))
+        return arrays[x]
 
     def constant(self, value: Any, dtype: DTypeLike | None = None) -> Value:
         """Python numbers become bool, int64 or float32 unless told otherwise. An array is not copied."""

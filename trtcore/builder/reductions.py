@@ -39,9 +39,33 @@ class Reductions(Indexing):
     def cumulative_sum(self, x: Value, axis: int) -> Value:
         return self.emit(ops.CumulativeSum(normalise_axis(axis, x.rank)), self._countable(x))
 
-    def top_k(self, x: Value, k: Size, axis: int = -1, largest: bool = True) -> list[Value]:
-        """The values in order, and their positions."""
-        return self.emit_all(ops.TopK(k, normalise_axis(axis, x.rank), largest), [x])
+    def top_k(self, x: Value, k: Size, axis: int = -1, largest: bool = True, *, stable: bool = False) -> list[Value]:
+        """The values in order, and their positions. `stable` keeps equal values in order, at k times the work."""
+        values, positions = self.emit_all(ops.TopK(k, normalise_axis(axis, x.rank), largest), [x])
+        if not stable or k == 0:
+            return [values, positions]
+        chosen = self.unsqueeze(self.move_axis(values, axis, -1), -1)
+
+        def running_matches(row: Value) -> Value:
+            row = self.unsqueeze(self.move_axis(row, axis, -1), -2)
+            both_nan = self.logical_and(self.not_equal(row, row), self.not_equal(chosen, chosen))
+            return self.cumulative_sum(self.cast(self.logical_or(self.equal(row, chosen), both_nan), DType.INT32), -1)
+
+        # A value that is chosen for the nth time is where it occurs for the nth time.
+        nth = self.gather_elements(
+            running_matches(values), self.broadcast_to(self.unsqueeze(self.iota(k), 1), chosen.shape), -1
+        )
+        return [values, self.move_axis(self.reduce("sum", self.less(running_matches(x), nth), -1), -1, axis)]
+
+    def log_sum_exp(self, x: Value, axes: Axes = None, keepdim: bool = False) -> Value:
+        """The largest term is kept out of the sum, where it would swallow the small ones."""
+        wide, reduced = self._widened(x), normalise_axes(axes, x.rank)
+        peak = self.tensor(-math.inf, wide.dtype) if 0 in x.shape else self.reduce("max", wide, axes, keepdim=True)
+        is_peak = self.equal(wide, peak)
+        others = self.reduce("sum", self.where(is_peak, 0, self.unary("exp", self.subtract(wide, peak))), axes, True)
+        ties = self.subtract(self.reduce("sum", self.cast(is_peak, wide.dtype), axes, True), 1)
+        result = self.squeeze(self.add(self.unary("log1p", self.add(others, ties)), peak), () if keepdim else reduced)
+        return self.cast(result, x.dtype) if x.dtype.is_half else result
 
     def variance(self, x: Value, axes: Axes = None, correction: int = 0, keepdim: bool = False) -> Value:
         wide = self._widened(x)

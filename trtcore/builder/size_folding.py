@@ -9,7 +9,19 @@ import numpy as np
 
 from trtcore import ops
 from trtcore.errors import GraphError
-from trtcore.ir import Array, Node, Size, TensorType, Value, bounds, size_max, size_min
+from trtcore.ir import (
+    Array,
+    DType,
+    Node,
+    Size,
+    TensorType,
+    Value,
+    bounds,
+    provably_at_most,
+    provably_equal,
+    size_max,
+    size_min,
+)
 
 LARGEST_SHAPE_TENSOR = 64
 
@@ -18,6 +30,15 @@ def _truncating_divide(a: Size, b: Size) -> Size | None:
     return a // b if bounds(a)[0] >= 0 and bounds(b)[0] > 0 else None
 
 
+def _is_less(a: Size, b: Size) -> int | None:
+    return 1 if provably_at_most(a + 1, b) else 0 if provably_at_most(b, a) else None
+
+
+def _is_equal(a: Size, b: Size) -> int | None:
+    return 1 if provably_equal(a, b) else 0 if _is_less(a, b) or _is_less(b, a) else None
+
+
+# A bool is 0 or 1, and is followed only if it is the same for all sizes.
 _ARITHMETIC: dict[str, Callable[[Size, Size], Size | None]] = {
     "add": lambda a, b: a + b,
     "subtract": lambda a, b: a - b,
@@ -27,6 +48,11 @@ _ARITHMETIC: dict[str, Callable[[Size, Size], Size | None]] = {
     "remainder": lambda a, b: a % b,
     "minimum": size_min,
     "maximum": size_max,
+    "equal": _is_equal,
+    "less": _is_less,
+    "greater": lambda a, b: _is_less(b, a),
+    "and": size_min,
+    "or": size_max,
 }
 
 
@@ -52,15 +78,21 @@ def fold_sizes(node: Node, known: Mapping[Value, Array]) -> Array | None:
 
 def _is_shape_tensor(tensor: TensorType) -> bool:
     count = tensor.element_count
-    return tensor.dtype.is_integer and tensor.is_static and isinstance(count, int) and count <= LARGEST_SHAPE_TENSOR
+    return not tensor.dtype.is_float and tensor.is_static and isinstance(count, int) and count <= LARGEST_SHAPE_TENSOR
 
 
 def _contents(node: Node, operands: list[Array]) -> Any:
     match node.op:
         case ops.Constant(value):
-            return value.astype(object)
+            return value.astype(np.int64).astype(object)
         case ops.Sizes(sizes):
             return sizes
+        case ops.Cast(DType.BOOL):
+            return operands[0] if all(isinstance(size, int) for size in operands[0].flat) else None
+        case ops.Unary("not"):
+            return 1 - operands[0]
+        case ops.Where():
+            return np.where(operands[0].astype(bool), *operands[1:])
         case ops.Cast():
             return operands[0]
         case ops.Reshape() | ops.Transpose() | ops.Broadcast() | ops.Concat() | ops.Slice():

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-import json
-import math
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +15,8 @@ import trtcore
 from trtcore.api.conversion import PRECISIONS
 from trtcore.cli.arrays import random_inputs, read_inputs, write_outputs
 from trtcore.cli.doctor import examine
+from trtcore.cli.extending import conformance, plugins
+from trtcore.cli.printing import AsJson, print_report
 from trtcore.cli.progress import progress_bar
 from trtcore.cli.shapes import parse_inputs
 from trtcore.ir import Array, Interface
@@ -39,7 +39,6 @@ InputFiles = Annotated[
     typer.Option("--input", "-i", help="NAME=FILE.npy, FILE.npy or FILE.npz; repeatable. Default: random values."),
 ]
 Reference = Annotated[bool, typer.Option("--reference", help="Use the NumPy evaluator, which needs no GPU.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -87,7 +86,7 @@ def convert(
     lines = [f"Saved {output} ({size / 1e6:.1f} MB) in {seconds:.1f} s", f"  {model.interface}"]
     lines += [f"  {dim.name}: {dim.describe_range()}, tuned for {dim.optimum}" for dim in dims]
     ranges = {dim.name: {"min": dim.lowest, "opt": dim.optimum, "max": dim.highest} for dim in dims}
-    _report(as_json, lines, {"file": str(output), "bytes": size, "seconds": seconds, "dims": ranges})
+    print_report(as_json, lines, {"file": str(output), "bytes": size, "seconds": seconds, "dims": ranges})
 
 
 @app.command()
@@ -117,7 +116,7 @@ def run(
     lines = [f"Ran on the {'reference evaluator' if reference else 'GPU'}{'' if inputs else ', with random inputs'}"]
     lines += [f"  {name}: {each.dtype}{list(each.shape)} {_preview(each)}" for name, each in outputs.items()]
     described = {name: {"dtype": each.dtype.name, "shape": each.shape} for name, each in outputs.items()}
-    _report(
+    print_report(
         as_json,
         lines,
         {"ran_on": "reference" if reference else "gpu", "random_inputs": not inputs, "outputs": described},
@@ -144,7 +143,7 @@ def verify(
         lines.append(f"At {', '.join(map(str, shapes))}: {report}")
         checks.append({"shapes": shapes, "ok": report.ok, **dataclasses.asdict(report)})
     ok = all(check["ok"] for check in checks)
-    _report(as_json, lines, {"ok": ok, "checks": checks})
+    print_report(as_json, lines, {"ok": ok, "checks": checks})
     raise typer.Exit(0 if ok else 1)
 
 
@@ -154,8 +153,12 @@ def doctor(as_json: AsJson = False) -> None:
     findings = list(examine())
     ok = all(finding.status != "error" for finding in findings)
     lines = [f"{finding.status:8}{finding.subject:17} {finding.detail}" for finding in findings]
-    _report(as_json, lines, {"ok": ok, "findings": list(map(dataclasses.asdict, findings))})
+    print_report(as_json, lines, {"ok": ok, "findings": list(map(dataclasses.asdict, findings))})
     raise typer.Exit(0 if ok else 1)
+
+
+app.command()(plugins)
+app.command()(conformance)
 
 
 def _check_output(output: Path, read: Path) -> None:
@@ -172,16 +175,3 @@ def _random_calls(interface: Interface) -> list[list[Array]]:
 
 def _preview(array: Array) -> str:
     return np.array2string(array.reshape(-1), threshold=6, precision=4, max_line_width=200)
-
-
-def _report(as_json: bool, lines: list[str], data: Any) -> None:
-    typer.echo(json.dumps(_finite(data), indent=2) if as_json else "\n".join(lines))
-
-
-def _finite(data: Any) -> Any:
-    """JSON has no infinity."""
-    if isinstance(data, dict):
-        return {key: _finite(value) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return list(map(_finite, data))
-    return None if isinstance(data, float) and not math.isfinite(data) else data

@@ -28,7 +28,7 @@ class Finding:
 
 def examine() -> Iterator[Finding]:
     yield Finding("trtcore", "ok", f"{trtcore.__version__} on Python {platform.python_version()}")
-    for frontend in plugins().frontends():
+    for frontend in plugins().frontends.values():
         missing = [name for name in frontend.requires if _version(name) is None]
         if missing:
             yield Finding(f"{frontend.name} frontend", "warning", f"needs {', '.join(missing)}, which is not installed")

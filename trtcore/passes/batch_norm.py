@@ -7,8 +7,8 @@ from collections import Counter
 import numpy as np
 
 from trtcore import ops
+from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Array, Graph, Node, Value
-from trtcore.passes.rewriter import Replacement, Rewriter
 
 
 def fold_batch_norms(graph: Graph) -> Graph:

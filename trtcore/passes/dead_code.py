@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from trtcore.builder.rewriter import Rewriter
 from trtcore.ir import Graph, Node, Region, Value
-from trtcore.passes.rewriter import Rewriter
 
 
 def remove_dead_code(graph: Graph) -> Graph:

@@ -6,8 +6,8 @@ from collections import ChainMap
 from collections.abc import Hashable
 
 from trtcore import ops
+from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Array, Graph, Node, Region, Value
-from trtcore.passes.rewriter import Replacement, Rewriter
 
 # Larger constants are equal only if they are the same memory, as tied weights are.
 _MOST_BYTES_COMPARED = 4096

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from trtcore import ops
 from trtcore.builder import Builder
+from trtcore.builder.rewriter import Rewriter
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import Graph, Op, Region, Value, evaluate_op
 from trtcore.ir.graph import infer_types
-from trtcore.passes.rewriter import Rewriter
 
 # A fold may add this many elements to what it reads; more would bloat the plan.
 _MOST_GROWTH = 1 << 16

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from trtcore import ops
+from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import DType, Graph, Node, Value
 from trtcore.passes.batch_norm import fold_batch_norms
 from trtcore.passes.dead_code import remove_dead_code
 from trtcore.passes.deduplication import deduplicate
+from trtcore.passes.extensions import decompose_composites, run_plugin_passes
 from trtcore.passes.folding import fold_constants
 from trtcore.passes.legalise import legalise
 from trtcore.passes.precision import set_precision
 from trtcore.passes.retyping import narrow_float64
-from trtcore.passes.rewriter import Replacement, Rewriter
 from trtcore.passes.stems import deepen_stems
 
 
@@ -20,6 +21,9 @@ def prepare_for_lowering(graph: Graph, precision: DType | None = None, *, tf32: 
     """The final graph: optimised, legal for TensorRT, and sharing no memory with the source."""
     refuse_unbuildable(graph)
     graph = simplify(graph)
+    if (extended := decompose_composites(run_plugin_passes(graph))) is not graph:
+        refuse_unbuildable(extended)
+        graph = simplify(extended)
     ops.refuse_opaque_nodes(graph)
     graph = remove_dead_code(fold_batch_norms(narrow_float64(graph)))
     if precision is not None:

@@ -9,9 +9,9 @@ from __future__ import annotations
 import numpy as np
 
 from trtcore import ops
+from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Array, DType, Graph, Node, Value
 from trtcore.passes.retyping import widen_halves
-from trtcore.passes.rewriter import Replacement, Rewriter
 
 _GROWING = {"power", "exp", "expm1", "sinh", "cosh", "reciprocal", "sum", "mean", "prod", "cumulative_sum"}
 _SMALLEST_NORMAL_FLOAT16 = 2.0**-14

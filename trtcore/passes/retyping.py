@@ -8,8 +8,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from trtcore import ops
+from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import DType, Graph, Node, Value
-from trtcore.passes.rewriter import Replacement, Rewriter
 
 _BYTES = (DType.INT8, DType.UINT8)
 _CAN_WRAP = {"add", "subtract", "multiply", "power", "divide", "floor_divide", "negative", "abs"}

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from trtcore import ops
+from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Graph, Node, Value, provably_equal
-from trtcore.passes.rewriter import Replacement, Rewriter
 
 _CHANNELS = 16
 _SMALLEST_WINDOW = 5

@@ -36,8 +36,8 @@ def find_adapter(tensor: object) -> TensorAdapter | None:
         if issubclass(cls, np.ndarray | np.generic):
             adapter = _NUMPY
         else:
-            adapter = plugins().manager.hook.trtcore_tensor_adapter(tensor_type=cls)
-            adapter = adapter or (DLPackAdapter() if hasattr(cls, "__dlpack__") else None)
+            offered = plugins().ask("trtcore_tensor_adapter", TensorAdapter, tensor_type=cls)
+            adapter = next(iter(offered.values()), DLPackAdapter() if hasattr(cls, "__dlpack__") else None)
         if adapter is not None:
             _adapters[cls] = adapter
     return adapter

@@ -1,5 +1,6 @@
 """All that a plugin needs to import. docs/frontends.md shows how the parts fit."""
 
+from trtcore import ops
 from trtcore.builder import (
     Builder,
     Iterate,
@@ -11,6 +12,7 @@ from trtcore.builder import (
     promote_types,
     result_type,
 )
+from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.errors import (
     ConversionError,
     FileError,
@@ -21,10 +23,13 @@ from trtcore.errors import (
 )
 from trtcore.ir import (
     Array,
+    Cost,
     Dim,
     DType,
     Graph,
+    Guards,
     Location,
+    Node,
     Shape,
     Signature,
     Size,
@@ -46,30 +51,43 @@ from trtcore.ir import (
 )
 from trtcore.ops import constant_of
 from trtcore.sdk.arguments import Arguments, TensorArgument, bind_arguments, positional_names
+from trtcore.sdk.cases import Case, CaseInput, CaseWriter, NotExpressibleError
+from trtcore.sdk.composite import CompositeOp
 from trtcore.sdk.frontend import Frontend, Input, Request
-from trtcore.sdk.hooks import hookimpl
+from trtcore.sdk.hooks import SDK_VERSION, hookimpl
 from trtcore.sdk.registry import ConverterRegistry
 from trtcore.sdk.tensors import TensorAdapter, TensorInfo
 
 __all__ = [
+    "SDK_VERSION",
     "Arguments",
     "Array",
     "Builder",
+    "Case",
+    "CaseInput",
+    "CaseWriter",
+    "CompositeOp",
     "ConversionError",
     "ConverterRegistry",
+    "Cost",
     "DType",
     "Dim",
     "FileError",
     "Frontend",
     "Graph",
     "GraphError",
+    "Guards",
     "Input",
     "InputError",
     "Iterate",
     "Location",
     "MissingDependencyError",
+    "Node",
+    "NotExpressibleError",
     "Operand",
+    "Replacement",
     "Request",
+    "Rewriter",
     "Scalar",
     "Scan",
     "Shape",
@@ -93,6 +111,7 @@ __all__ = [
     "linear_form",
     "normalise_axes",
     "normalise_axis",
+    "ops",
     "positional_names",
     "product",
     "promote_types",

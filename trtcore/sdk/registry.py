@@ -1,49 +1,141 @@
-"""A frontend's table of converters."""
+"""A frontend's table of converters, and those that plugins add to it."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from packaging.specifiers import SpecifierSet
+
 from trtcore.builder import Builder
-from trtcore.errors import UnsupportedFormError
+from trtcore.errors import MissingDependencyError, UnsupportedFormError
+from trtcore.sdk.plugins import Plugins, plugins
+from trtcore.target import load_tensorrt
 
 Converter = Callable[..., Any]
 ConverterT = TypeVar("ConverterT", bound=Converter)
+SupportCheck = Callable[..., str | None]
+
+
+@dataclass(frozen=True)
+class _Entry:
+    converter: Converter
+    signature: inspect.Signature
+    priority: int
+    supports: SupportCheck | None
+    tensorrt: SpecifierSet | None
+
+    @property
+    def is_conditional(self) -> bool:
+        return self.supports is not None or self.tensorrt is not None
+
+    def objection(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
+        if self.tensorrt is not None and (version := _tensorrt_version()) and version not in self.tensorrt:
+            return f"its converter needs TensorRT {self.tensorrt}, not {version}"
+        try:
+            self.signature.bind(None, *args, **kwargs)
+        except TypeError as error:
+            return f"its converter does not take this form ({error})"
+        reason = None if self.supports is None else self.supports(*args, **kwargs)
+        if not isinstance(reason, str | None) or reason == "":
+            raise TypeError(f"a support check gives None to accept or a reason to refuse, not {reason!r}")
+        return reason
 
 
 class ConverterRegistry:
-    """A converter is `convert(builder, *operands, **attributes)`. It refuses a node with UnsupportedFormError."""
+    """A converter is `convert(builder, *operands, **attributes)`. It refuses a node with UnsupportedFormError.
 
-    def __init__(self) -> None:
-        self._converters: dict[str, tuple[Converter, inspect.Signature]] = {}
+    A registry that is given a frontend's name also holds what plugins add to that frontend.
+    """
 
-    def register(self, *op_names: str, replace: bool = False) -> Callable[[ConverterT], ConverterT]:
+    def __init__(self, frontend: str | None = None) -> None:
+        self._frontend = frontend
+        self._entries: dict[str, list[_Entry]] = {}
+        self._asked: Plugins | None = None
+        self._added: dict[str, ConverterRegistry] = {}
+
+    def register(
+        self,
+        *op_names: str,
+        supports: SupportCheck | None = None,
+        tensorrt: str | None = None,
+        priority: int = 0,
+        replace: bool = False,
+    ) -> Callable[[ConverterT], ConverterT]:
+        """`supports(*operands, **attributes)` gives a reason to pass a node by, or None. `tensorrt` is a range
+        of versions, as in ">=1.5". Of the converters that take a node, the one of highest `priority` gets it.
+        """
+        if not op_names or not all(isinstance(name, str) for name in op_names):
+            raise TypeError('register takes the names of ops, as in @converters.register("relu")')
+        versions = None if tensorrt is None else SpecifierSet(tensorrt, prereleases=True)
+
         def decorate(converter: ConverterT) -> ConverterT:
-            if not replace and (taken := [name for name in op_names if name in self]):
-                raise ValueError(f"{', '.join(taken)} already has a converter; pass replace=True to override it")
-            self._converters.update(dict.fromkeys(op_names, (converter, inspect.signature(converter))))
+            entry = _Entry(converter, inspect.signature(converter), priority, supports, versions)
+            if not replace and (taken := [name for name in op_names if self._clashes(name, entry)]):
+                raise ValueError(f"{', '.join(taken)} already has a converter; give a `priority`, or replace=True")
+            for name in op_names:
+                others = [] if replace else self._entries.get(name, [])
+                self._entries[name] = sorted([*others, entry], key=lambda each: not each.is_conditional)
             return converter
 
         return decorate
 
-    def convert(self, op_name: str, builder: Builder, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """Run the op's converter. An argument that it does not declare is refused, never ignored."""
-        if op_name not in self:
-            raise UnsupportedFormError("no converter takes it")
-        converter, signature = self._converters[op_name]
-        try:
-            signature.bind(builder, *args, **kwargs)
-        except TypeError as error:
-            raise UnsupportedFormError(f"its converter does not take this form ({error})") from None
-        return converter(builder, *args, **kwargs)
+    def convert(
+        self, op_name: str | Sequence[str], builder: Builder, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        """Run the converter of an op that has this name, or these. An undeclared argument is refused, never ignored."""
+        reasons, chosen = [], []
+        for plugin, entry in self._candidates([op_name] if isinstance(op_name, str) else op_name):
+            if chosen and (not plugin or entry.priority < chosen[0][1].priority):
+                break
+            if (reason := entry.objection(args, kwargs)) is None:
+                chosen.append((plugin, entry))
+            else:
+                reasons.append(reason)
+        if len(rivals := dict(chosen)) > 1:
+            raise UnsupportedFormError(f"the plugins {' and '.join(rivals)} both convert it, at one priority")
+        if not chosen:
+            broken = plugins().failure_notes() if self._frontend else []
+            raise UnsupportedFormError("; ".join(dict.fromkeys(reasons or ["no converter takes it", *broken])))
+        return chosen[0][1].converter(builder, *args, **kwargs)
 
     def __getitem__(self, op_name: str) -> Converter:
-        return self._converters[op_name][0]
+        if op_name not in self:
+            raise KeyError(op_name)
+        return self._candidates([op_name])[0][1].converter
 
     def __contains__(self, op_name: object) -> bool:
-        return op_name in self._converters
+        return any(op_name in registry._entries for registry in self._registries().values())
 
     def __iter__(self) -> Iterator[str]:
-        return iter(sorted(self._converters))
+        return iter(sorted({name for registry in self._registries().values() for name in registry._entries}))
+
+    def _clashes(self, op_name: str, entry: _Entry) -> bool:
+        rivals = [each for each in self._entries.get(op_name, ()) if each.priority == entry.priority]
+        return not entry.is_conditional and not all(each.is_conditional for each in rivals)
+
+    def _candidates(self, op_names: Sequence[str]) -> list[tuple[str, _Entry]]:
+        found = [
+            (plugin, entry)
+            for plugin, registry in self._registries().items()
+            for name in op_names
+            for entry in registry._entries.get(name, ())
+        ]
+        return sorted(found, key=lambda pair: -pair[1].priority)
+
+    def _registries(self) -> dict[str, ConverterRegistry]:
+        """By plugin. Its own comes last, so a plugin's converter stays in use when the frontend gains that op."""
+        if self._frontend is not None and self._asked is not plugins():
+            self._asked = plugins()
+            self._added = self._asked.ask("trtcore_converters", ConverterRegistry, frontend=self._frontend)
+        return {**self._added, "": self}
+
+
+def _tensorrt_version() -> str | None:
+    """None where there is no TensorRT: nothing is built there, so every converter will do."""
+    try:
+        return str(load_tensorrt().__version__)
+    except MissingDependencyError:
+        return None

@@ -39,7 +39,8 @@ def tensorrt_logger() -> Any:
     """The one logger, since TensorRT keeps the first that it is given. All goes to `logging` as well."""
     trt = load_tensorrt()
     severities = trt.ILogger.Severity
-    levels = {severities.VERBOSE: logging.DEBUG, severities.INFO: logging.INFO, severities.WARNING: logging.WARNING}
+    # Its INFO is dozens of lines a build, and some frameworks make the root logger show that level.
+    levels = {severities.VERBOSE: logging.DEBUG, severities.INFO: logging.DEBUG, severities.WARNING: logging.WARNING}
 
     class Logger(trt.ILogger):  # type: ignore[misc, name-defined]
         def log(self, severity: Any, message: str) -> None:

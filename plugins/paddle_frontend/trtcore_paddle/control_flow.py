@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from trtcore.sdk import DType, Size, UnsupportedFormError, Value, provably_at_most
-from trtcore_paddle.counting import Count, count_trips
+from trtcore_paddle.counting import Count, Numbers, count_trips
 from trtcore_paddle.program import Operation
 from trtcore_paddle.variables import TensorArray
 
@@ -37,7 +37,7 @@ def convert_while(importer: Importer, operation: Operation, condition: Value, *c
     states = dict(zip(body.arguments, carried, strict=True)) | {
         variable: importer.scope[variable] for variable in written
     }
-    count = _count(importer, operation, condition, states)
+    fixed: Numbers = {}
 
     def run_body(values: Sequence[Value]) -> tuple[Value, dict[int, Any]]:
         before = _unflatten(states, values)
@@ -45,11 +45,15 @@ def convert_while(importer: Importer, operation: Operation, condition: Value, *c
         after = dict(zip(body.arguments, yielded, strict=True)) | {variable: scope[variable] for variable in written}
         if not all(isinstance(each, Value | TensorArray) for each in (goes_on, *after.values())):
             raise UnsupportedFormError("its body uses an op that is refused")
+        local = {importer.variables[each.results[0].id] for each in body.operations if each.results}
+        for variable in local - {*importer.variables.written_in(body), *states}:
+            fixed[variable] = importer.number_in(scope[variable])
         return goes_on, after
 
     # A first pass, which is thrown away, shows the types that only the body knows.
     seen: dict[int, Any] = {}
     b.region([each.type for each in _flatten(importer, states)], lambda *values: seen.update(run_body(values)[1]) or [])
+    count = _count(importer, operation, condition, states, fixed)
     read = {operand for each in body.walk() for operand in each.operands}
     for variable, state in states.items():
         if isinstance(state, TensorArray):
@@ -79,14 +83,16 @@ def convert_while(importer: Importer, operation: Operation, condition: Value, *c
     return tuple(after[variable] for variable in body.arguments)
 
 
-def _count(importer: Importer, operation: Operation, condition: Value, states: dict[int, Any]) -> Count | None:
+def _count(
+    importer: Importer, operation: Operation, condition: Value, states: dict[int, Any], fixed: Numbers
+) -> Count | None:
     margin, (body,) = importer.margins.get(condition), operation.blocks
     if margin is None:
         return None
     used = {importer.variables[operand] for each in body.walk() for operand in each.operands}
     visible = {variable: importer.scope.get(variable) for variable in used} | states
     start = {variable: importer.number_in(value) for variable, value in visible.items()}
-    return count_trips(body, importer.variables, start, margin, list(states))
+    return count_trips(body, importer.variables, start, fixed, margin, list(states))
 
 
 def _with_room(importer: Importer, array: TensorArray, seen: TensorArray, length: Size | None) -> TensorArray:

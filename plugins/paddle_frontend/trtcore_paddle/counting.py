@@ -33,8 +33,13 @@ def margin_of(name: str, left: Size, right: Size) -> Size:
     return sign * (right - left) + offset
 
 
-def count_trips(body: Block, variables: Variables, start: Numbers, margin: Size, states: Sequence[int]) -> Count | None:
-    """The counters change linearly, so steps that agree for more trips than there are counters agree for all."""
+def count_trips(
+    body: Block, variables: Variables, start: Numbers, fixed: Numbers, margin: Size, states: Sequence[int]
+) -> Count | None:
+    """The counters change linearly, so steps that agree for more trips than there are counters agree for all.
+
+    `fixed` has the results in the body that are known to be the same on every trip.
+    """
     *operations, last = body.operations
     numbers, history, margins = dict(start), [dict(start)], [margin]
     for _ in range(len(states) + 3):
@@ -44,7 +49,8 @@ def count_trips(body: Block, variables: Variables, start: Numbers, margin: Size,
                 [*variables.written_in(*operation.blocks), *(variables[r.id] for r in operation.results)]
             )
             if operation.results:
-                numbers[variables[operation.results[0].id]] = computed
+                result = variables[operation.results[0].id]
+                numbers[result] = fixed.get(result) if computed is None else computed
         condition, *carried = (numbers.get(variables[each]) for each in last.operands)
         if condition is None:
             return None

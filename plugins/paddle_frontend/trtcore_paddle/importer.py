@@ -83,9 +83,9 @@ class Importer:
         outer = self.scope
         scope = self.scope = outer.new_child(dict(given))
         try:
-            for operation in block.operations:
+            for number, operation in enumerate(block.operations):
                 if operation.name not in _PORTS:
-                    with self.b.at(Location(operation.name, operation.layer)):
+                    with self.b.at(Location(operation.name, operation.layer or f"operation {number}")):
                         self._convert(operation)
             is_yield = bool(block.operations) and block.operations[-1].name == "cf.yield"
             return self._operands(block.operations[-1]) if is_yield else [], scope

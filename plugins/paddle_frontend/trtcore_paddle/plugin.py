@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from trtcore.sdk import Frontend, Graph, Request, TensorAdapter, hookimpl
+from trtcore.sdk import CaseWriter, Frontend, Graph, Request, TensorAdapter, hookimpl
 from trtcore_paddle.paths import program_files
 
 
@@ -49,3 +49,12 @@ def trtcore_tensor_adapter(tensor_type: type) -> TensorAdapter | None:
     from trtcore_paddle.tensors import PaddleAdapter
 
     return PaddleAdapter()
+
+
+@hookimpl
+def trtcore_case_writer(frontend: str) -> CaseWriter | None:
+    if frontend != PaddleFrontend.name:
+        return None
+    from trtcore_paddle.conformance import PaddleCaseWriter
+
+    return PaddleCaseWriter()

@@ -51,6 +51,8 @@ def _predict(paddle: Any, path: Path, feed: Mapping[str, Any]) -> list[Any]:
 
 
 def _execute(paddle: Any, program: Any, feed: Mapping[str, Any]) -> list[Any]:
+    from trtcore_paddle.tensors import to_numpy
+
     with paddle.pir_utils.IrGuard():
         program = program.clone()  # the executor adds ops
         operations = program.global_block().ops
@@ -63,4 +65,4 @@ def _execute(paddle: Any, program: Any, feed: Mapping[str, Any]) -> list[Any]:
             if each.num_operands() and each.num_results() and all(r.use_empty() for r in each.results())
         ]
         outputs = [each.operand_source(0) for each in fetches] or [each.result(0) for each in unread]
-        return list(paddle.static.Executor(paddle.CPUPlace()).run(program, feed=dict(feed), fetch_list=outputs))
+        return list(map(to_numpy, paddle.static.Executor(paddle.CPUPlace()).run(program, dict(feed), outputs)))

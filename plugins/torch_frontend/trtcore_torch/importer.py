@@ -119,17 +119,16 @@ def _weights(program: ExportedProgram) -> list[Any]:
     return [stored.get(spec.target) for spec in program.graph_signature.input_specs]
 
 
-def _converter_name(name: str) -> str:
+def _converter_names(name: str) -> list[str]:
     """A converter is registered for one overload, or for all of an op's."""
-    packet = name.rpartition(".")[0]
-    return packet if name not in converters and packet in converters else name
+    return [each for each in (name, name.rpartition(".")[0]) if each in converters]
 
 
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
     """Without in-place ops, and with torch's own decomposition of every op that has no converter."""
     table = torch.export.default_decompositions()
     for op in list(table):
-        if _converter_name(str(op)) in converters:
+        if _converter_names(str(op)):
             del table[op]
     try:
         with warnings.catch_warnings():
@@ -203,14 +202,14 @@ class _Importer:
         given = pytree.tree_leaves((args, kwargs))
         operands = [self._as_tensor(each) for each in given if isinstance(each, Value | _Unknown)]
         try:
-            if name != "operator.getitem" and _converter_name(name) in converters:
+            if name != "operator.getitem" and _converter_names(name):
                 if any(isinstance(each, _Unknown) for each in given):
                     return self._refuse(node, name, "", operands)
                 for example in pytree.tree_leaves(node.meta.get("val")):
                     if isinstance(example, torch.Tensor):
                         DType.of(example.dtype)
             args, kwargs = pytree.tree_map_only(torch.dtype, DType.of, (args, kwargs))
-            result = converters.convert(_converter_name(name), self.b, args, kwargs)
+            result = converters.convert(_converter_names(name), self.b, args, kwargs)
             self._check_against_torch(result, node.meta.get("val"))
         except (UnsupportedFormError, GraphError) as refusal:
             origin = self.b.location.op

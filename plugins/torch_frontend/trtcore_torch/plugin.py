@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from trtcore.sdk import Frontend, Graph, MissingDependencyError, Request, TensorAdapter, hookimpl
+from trtcore.sdk import CaseWriter, Frontend, Graph, MissingDependencyError, Request, TensorAdapter, hookimpl
 
 
 class TorchFrontend(Frontend):
@@ -53,3 +53,12 @@ def trtcore_tensor_adapter(tensor_type: type) -> TensorAdapter | None:
     from trtcore_torch.tensors import TorchAdapter
 
     return TorchAdapter()
+
+
+@hookimpl
+def trtcore_case_writer(frontend: str) -> CaseWriter | None:
+    if frontend != TorchFrontend.name:
+        return None
+    from trtcore_torch.conformance import TorchCaseWriter
+
+    return TorchCaseWriter()

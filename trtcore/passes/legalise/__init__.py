@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from trtcore.builder.rewriter import as_list
 from trtcore.ir import Graph, Op, Region, Value
 from trtcore.passes.folding import FoldingBuilder
 from trtcore.passes.legalise import elementwise, layout, products, reductions, resampling, windows
@@ -12,7 +13,6 @@ from trtcore.passes.legalise.loops import LoopLegaliser
 from trtcore.passes.legalise.nans import NanKeeper
 from trtcore.passes.legalise.tf32 import ProductSplitter
 from trtcore.passes.retyping import widen_bytes
-from trtcore.passes.rewriter import as_list
 
 _RULES = (layout.rules, elementwise.rules, reductions.rules, products.rules, windows.rules, resampling.rules)
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from trtcore import ops
 from trtcore.builder import Builder
+from trtcore.builder.rewriter import Replacement
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import DType, Value
 from trtcore.passes.legalise.rules import Rules, in_float32, leading_bits, scalar_of
-from trtcore.passes.rewriter import Replacement
 
 rules = Rules()
 _DIVISIONS = ("divide", "floor_divide", "remainder", "fmod")
@@ -21,6 +21,14 @@ _SERIES = {"expm1": [1 / math.factorial(n) for n in range(1, 9)], "log1p": [-((-
 @rules.on(ops.Cast)
 def cast_to_bool(b: Builder, op: ops.Cast, x: Value) -> Replacement:
     return b.not_equal(x, 0) if op.dtype is DType.BOOL else None
+
+
+@rules.on(ops.Where)
+def choice_of_constant_bools(b: Builder, op: ops.Where, condition: Value, x: Value, y: Value) -> Replacement:
+    """TensorRT fails to build some of these."""
+    if x.dtype is not DType.BOOL or any(ops.constant_of(each) is None for each in (x, y)):
+        return None
+    return b.logical_or(b.logical_and(condition, x), b.logical_and(b.logical_not(condition), y))
 
 
 @rules.on(ops.Unary)

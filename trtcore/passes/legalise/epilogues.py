@@ -10,8 +10,8 @@ from __future__ import annotations
 import numpy as np
 
 from trtcore import ops
+from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Node, Value
-from trtcore.passes.rewriter import Replacement, Rewriter
 
 _PRODUCTS = ops.Conv | ops.ConvTranspose | ops.MatMul
 # An operand is finished if this many kernels lie between it and its reader. One was always enough when measured.

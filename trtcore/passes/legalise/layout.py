@@ -6,11 +6,11 @@ import numpy as np
 
 from trtcore import ops
 from trtcore.builder import Builder
+from trtcore.builder.rewriter import Replacement
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import Op, Value, provably_equal
 from trtcore.ir.graph import infer_types
 from trtcore.passes.legalise.rules import Rules
-from trtcore.passes.rewriter import Replacement
 from trtcore.target import LIMITS
 
 rules = Rules()

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from trtcore import ops
 from trtcore.builder import Iterate, Scan
+from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import DType, Node, Value
-from trtcore.passes.rewriter import Replacement, Rewriter
 
 
 class LoopLegaliser(Rewriter):

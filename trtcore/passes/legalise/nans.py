@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from trtcore import ops
+from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Node, Value
-from trtcore.passes.rewriter import Replacement, Rewriter
 
 
 class NanKeeper(Rewriter):

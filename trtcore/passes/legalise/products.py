@@ -6,9 +6,9 @@ import math
 
 from trtcore import ops
 from trtcore.builder import Builder
+from trtcore.builder.rewriter import Replacement
 from trtcore.ir import DType, Value
 from trtcore.passes.legalise.rules import Rules
-from trtcore.passes.rewriter import Replacement
 from trtcore.target import LIMITS
 
 rules = Rules()

@@ -6,10 +6,9 @@ import functools
 
 from trtcore import ops
 from trtcore.builder import Builder
+from trtcore.builder.rewriter import Replacement
 from trtcore.ir import DType, Size, Value, ceil_divide, provably_at_most, provably_equal, size_max, size_min
-from trtcore.ops.resampling import CUBIC_COEFFICIENT
 from trtcore.passes.legalise.rules import Rules, along, in_float32
-from trtcore.passes.rewriter import Replacement
 
 rules = Rules()
 # Their reciprocals are exact, so a position cannot round to the other side of a pixel's edge.
@@ -66,17 +65,11 @@ def _interpolate(b: Builder, mode: str, x: Value, axis: int, positions: Value) -
     if mode == "linear":
         weights = {0: b.subtract(1, fraction), 1: fraction}
     else:
-        weights = {offset: _cubic_weight(b, fraction, offset) for offset in (-1, 0, 1, 2)}
+        weights = {
+            offset: b.cubic_weight(b.unary("abs", b.subtract(fraction, offset)), offset in (0, 1))
+            for offset in (-1, 0, 1, 2)
+        }
     return functools.reduce(b.add, (b.multiply(read(offset), weight) for offset, weight in weights.items()))
-
-
-def _cubic_weight(b: Builder, fraction: Value, offset: int) -> Value:
-    a, distance = CUBIC_COEFFICIENT, b.unary("abs", b.subtract(fraction, offset))
-    first, *others = (a + 2, -a - 3, 0, 1) if offset in (0, 1) else (a, -5 * a, 8 * a, -4 * a)
-    weight = b.tensor(first)
-    for coefficient in others:
-        weight = b.add(b.multiply(weight, distance), coefficient)
-    return weight
 
 
 @rules.on(ops.AdaptivePool)

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from trtcore import ops
 from trtcore.builder import Builder
+from trtcore.builder.rewriter import Replacement
 from trtcore.ir import DType, Op, Value
-from trtcore.passes.rewriter import Replacement
 
 Rule = Callable[..., Replacement]
 RuleT = TypeVar("RuleT", bound=Rule)

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from trtcore import ops
+from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import DType, Node, Value
 from trtcore.passes.legalise.rules import leading_bits
-from trtcore.passes.rewriter import Replacement, Rewriter
 
 
 class _Parts(NamedTuple):

@@ -9,10 +9,10 @@ from typing import Any
 
 from trtcore import ops
 from trtcore.builder import Builder
+from trtcore.builder.rewriter import Replacement
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import DType, Value, provably_at_most, size_max
 from trtcore.passes.legalise.rules import Rules, in_float32, per_channel
-from trtcore.passes.rewriter import Replacement
 from trtcore.target import LIMITS
 
 rules = Rules()

@@ -11,6 +11,7 @@ from trtcore_paddle.converters import (  # noqa: F401
     layers,
     layout,
     products,
+    quantisation,
     recurrent,
     reductions,
     sampling,

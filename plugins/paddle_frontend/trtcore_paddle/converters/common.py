@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from trtcore.sdk import Builder, ConverterRegistry, Size, UnsupportedFormError, Value, constant_of
 
-converters = ConverterRegistry()
+converters = ConverterRegistry("paddle")
 ConverterT = TypeVar("ConverterT", bound=Callable[..., Any])
 Listed = Value | list[Value]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -47,7 +48,7 @@ _METHODS: dict[str, Callable[..., Value]] = {
     "greater_than greater_than_": Builder.greater,
     "greater_equal greater_equal_": Builder.greater_equal,
 }
-for _names in (*_UNARY.split(), "abs abs_", "sqrt sqrt_", "sign"):
+for _names in (*_UNARY.split(), "abs abs_", "sqrt sqrt_", "sign", "trunc"):
     register(_names)(functools.partial(_unary, _names.split()[0]))
 for _names in ("relu relu_", "sigmoid", "tanh", "softsign"):
     register(_names)(functools.partial(_activation, _names.split()[0]))
@@ -66,6 +67,16 @@ def divide(b: Builder, x: Value, y: Value) -> Value:
 @register("add_n")
 def add_n(b: Builder, tensors: list[Value]) -> Value:
     return functools.reduce(b.add, tensors)
+
+
+@register("log2")
+def log2(b: Builder, x: Value) -> Value:
+    return b.divide(b.unary("log", x), math.log(2))
+
+
+@register("log10")
+def log10(b: Builder, x: Value) -> Value:
+    return b.divide(b.unary("log", x), math.log(10))
 
 
 @register("square")

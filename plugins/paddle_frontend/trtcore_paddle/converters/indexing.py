@@ -156,9 +156,26 @@ def index_put(b: Builder, x: Value, indices: list[Value], values: Value, *, accu
             b.reshape(values, ()),
         )
         return b.where(mask, b.add(x, value) if accumulate else value, x)
-    if accumulate:
-        raise UnsupportedFormError("TensorRT cannot accumulate while it scatters")
-    return b.index_put(x, indices, values)
+    return b.index_reduce("sum", x, indices, values) if accumulate else b.index_put(x, indices, values)
+
+
+@register("index_add")
+def index_add(b: Builder, x: Value, index: Value, values: Value, *, axis: int) -> Value:
+    return b.index_reduce("sum", x, [*[None] * (axis % x.rank), index], values)
+
+
+@register("put_along_axis")
+def put_along_axis(
+    b: Builder, x: Value, indices: Value, values: Value, *, axis: int, reduce: str, include_self: bool
+) -> Value:
+    for each, size in enumerate(indices.shape):
+        values = b.narrow(values, each, 0, size)
+    if reduce == "assign":
+        return b.scatter_elements(x, indices, values, axis)
+    kind = {"add": "sum", "mul": "prod", "multiply": "prod", "amin": "min", "amax": "max"}.get(reduce)
+    if kind is None or not include_self:
+        raise UnsupportedFormError("it must assign, or add, multiply or compare with the values that are there")
+    return b.scatter_reduce(kind, x, indices, values, axis)
 
 
 @register("nonzero")

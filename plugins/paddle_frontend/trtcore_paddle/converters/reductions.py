@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from trtcore.sdk import Builder, DType, UnsupportedFormError, Value
+from trtcore.sdk import Builder, DType, Value
 from trtcore_paddle.converters.common import Listed, int_in, ints_in, register, sizes_in
 
 
@@ -44,6 +44,11 @@ def sum_(b: Builder, x: Value, axes: Listed, *, dtype: str | None, keepdim: bool
     return b.cast(_reduce("sum", b, b.cast(x, wanted), axes, keepdim=keepdim), wanted)
 
 
+@register("logsumexp")
+def logsumexp(b: Builder, x: Value, *, axis: list[int], keepdim: bool, reduce_all: bool) -> Value:
+    return b.log_sum_exp(x, axis if axis and x.rank and not reduce_all else None, keepdim)
+
+
 @register("p_norm")
 def p_norm(b: Builder, x: Value, *, porder: float, axis: int, epsilon: float, keepdim: bool, asvector: bool) -> Value:
     return b.norm(x, porder, None if asvector or x.rank == 0 else axis, keepdim)
@@ -66,6 +71,4 @@ def topk(b: Builder, x: Value, k: Value, *, axis: int, largest: bool, sorted: bo
 
 @register("argsort")
 def argsort(b: Builder, x: Value, *, axis: int, descending: bool, stable: bool = False) -> tuple[Value, ...]:
-    if stable:
-        raise UnsupportedFormError("TensorRT's sort is not stable")
-    return tuple(b.top_k(x, x.shape[axis], axis, descending))
+    return tuple(b.top_k(x, x.shape[axis], axis, descending, stable=stable))

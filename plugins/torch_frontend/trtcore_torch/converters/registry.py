@@ -1,3 +1,3 @@
 from trtcore.sdk import ConverterRegistry
 
-converters = ConverterRegistry()
+converters = ConverterRegistry("torch")

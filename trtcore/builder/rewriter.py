@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from trtcore.builder import Builder
+from trtcore.builder.whole import Builder
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import DType, Graph, Node, Region, Value
 

@@ -1,0 +1,99 @@
+"""ONNX's own node tests. `python node_cases.py` runs them all and prints the counts."""
+
+import ast
+import collections
+import re
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+import trtcore
+
+
+@dataclass
+class NodeCase:
+    name: str
+    model: onnx.ModelProto
+    inputs: list
+    expected: list
+    rtol: float
+    atol: float
+
+
+def load_cases():
+    """ONNX makes them in memory, which takes half a minute."""
+    from onnx.backend.test.loader import load_model_tests
+
+    def arrays(values):
+        return [numpy_helper.to_array(each) if isinstance(each, onnx.TensorProto) else each for each in values]
+
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        tests = load_model_tests(kind="node")
+    return [NodeCase(each.name, each.model, *map(arrays, each.data_sets[0]), each.rtol, each.atol) for each in tests]
+
+
+def converted(case):
+    """The model, and its inputs less those that the frontend asks to have as constants."""
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    inputs = dict(zip((each.name for each in model.graph.input), case.inputs, strict=False))
+    while True:
+        graph = trtcore.convert(
+            model, [np.asarray(each) if isinstance(each, np.generic) else each for each in inputs.values()]
+        )
+        reasons = " ".join(getattr(node.op, "reason", "") for node in graph.body.walk())
+        wanted = {
+            name
+            for names in re.findall(r"initializers of the inputs (\[.*?\])", reasons)
+            for name in ast.literal_eval(names)
+        }
+        if not wanted:
+            return graph, list(map(np.asarray, inputs.values()))
+        model.graph.initializer.extend(
+            numpy_helper.from_array(np.asarray(inputs.pop(name)), name) for name in sorted(wanted)
+        )
+
+
+def check(case, results):
+    results = results if isinstance(results, list) else [results]
+    for actual, expected in zip(results, map(np.asarray, case.expected), strict=True):
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+        if expected.dtype.kind in "biu":
+            np.testing.assert_array_equal(actual, expected)
+        else:
+            rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol  # as ONNX's runner does
+            np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol, case.atol)
+
+
+def outcome(case):
+    """("passed", "refused" or "wrong", why). The engine runs too if there is a GPU."""
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "TensorRT has no float64")
+            graph, inputs = converted(case)
+            check(case, trtcore.evaluate(graph, *inputs))
+            model = trtcore.compile(graph, options=trtcore.BuildOptions(tf32=False))
+        check(case, model.reference(*inputs))
+        if trtcore.gpu_count():
+            check(case, model(*inputs))
+    except (trtcore.ConversionError, trtcore.BuildError) as refusal:
+        return "refused", " ".join(str(refusal).split())
+    except Exception as error:
+        return "wrong", f"{type(error).__name__}: {' '.join(str(error).split())}"
+    return "passed", ""
+
+
+def outcomes(cases):
+    with ProcessPoolExecutor() as pool:
+        return dict(zip((each.name for each in cases), pool.map(outcome, cases, chunksize=8), strict=True))
+
+
+if __name__ == "__main__":
+    found = outcomes(load_cases())
+    for name, (status, why) in found.items():
+        print(status, name, why)
+    print(dict(collections.Counter(status for status, _ in found.values())))

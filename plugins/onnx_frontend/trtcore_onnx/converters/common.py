@@ -1,0 +1,44 @@
+"""The registry, and the reading of inputs that are really attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx import TensorProto
+
+from trtcore.sdk import Array, Builder, ConverterRegistry, DType, Size, UnsupportedFormError, Value
+
+converters = ConverterRegistry("onnx")
+register = converters.register
+Listed = Value | Sequence[int]  # old opsets have as an attribute what new ones have as an input
+
+
+class NotConstantError(UnsupportedFormError):
+    def __init__(self, value: Value) -> None:
+        super().__init__("a size, an axis or a setting comes from data")
+        self.value = value
+
+
+def dtype_of(code: int) -> DType:
+    name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else str(code)
+    return DType.of({"float": "float32", "double": "float64"}.get(name, name))
+
+
+def contents_of(b: Builder, value: Value) -> Array:
+    if (contents := b.known_contents(value)) is None:
+        raise NotConstantError(value)
+    return contents
+
+
+def sizes_in(b: Builder, listed: Listed) -> list[Size]:
+    if not isinstance(listed, Value):
+        return list(listed)
+    known = b.known_sizes(listed)
+    return [int(each) for each in contents_of(b, listed).flat] if known is None else list(known)
+
+
+def ints_in(b: Builder, listed: Listed) -> list[int]:
+    sizes = sizes_in(b, listed)
+    if not all(isinstance(size, int) for size in sizes):
+        raise UnsupportedFormError(f"{sizes} must be fixed numbers")
+    return [size for size in sizes if isinstance(size, int)]

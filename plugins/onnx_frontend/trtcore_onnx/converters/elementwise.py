@@ -1,0 +1,187 @@
+"""Arithmetic, logic, casts, activations and quantisation."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from trtcore.sdk import Builder, DType, Operand, UnsupportedFormError, Value, ops
+from trtcore_onnx.converters.common import contents_of, dtype_of, register
+
+
+def _unary(kind: str, b: Builder, x: Value) -> Value:
+    return b.unary(kind, x)
+
+
+def _activation(kind: str, b: Builder, x: Value, *, alpha: float | None = None, beta: float | None = None) -> Value:
+    return b.activation(kind, x, alpha=alpha, beta=beta)
+
+
+def _method(method: Callable[..., Value], b: Builder, *operands: Value) -> Value:
+    return method(b, *operands)
+
+
+def _folded(method: Callable[..., Value], b: Builder, *operands: Value) -> Value:
+    return functools.reduce(functools.partial(method, b), operands)
+
+
+def _bitwise(kind: str, b: Builder, *operands: Value) -> Value:
+    return b.bitwise(kind, *operands)
+
+
+_UNARY = (
+    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log1p Reciprocal Round"
+_UNARY += " Sign Sin Sinh Sqrt Tan"
+)
+_ACTIVATIONS = {"LeakyRelu": "leaky_relu", "HardSigmoid": "hard_sigmoid", "ThresholdedRelu": "thresholded_relu"}
+_ACTIVATIONS |= {name: name.lower() for name in ("Relu", "Sigmoid", "Tanh", "Elu", "Softsign", "Softplus")}
+_METHODS: dict[str, Callable[..., Value]] = {
+    "Add": Builder.add,
+    "Sub": Builder.subtract,
+    "Mul": Builder.multiply,
+    "Equal": Builder.equal,
+    "Less": Builder.less,
+    "LessOrEqual": Builder.less_equal,
+    "Greater": Builder.greater,
+    "GreaterOrEqual": Builder.greater_equal,
+    "Where": Builder.where,
+}
+for _name in _UNARY.split():
+    register(_name)(functools.partial(_unary, _name.lower()))
+register("Neg")(functools.partial(_unary, "negative"))
+for _name, _kind in _ACTIVATIONS.items():
+    register(_name)(functools.partial(_activation, _kind))
+for _name, _function in _METHODS.items():
+    register(_name)(functools.partial(_method, _function))
+for _name, _function in {"Sum": Builder.add, "Min": Builder.minimum, "Max": Builder.maximum}.items():
+    register(_name)(functools.partial(_folded, _function))
+for _name in ("And", "Or", "Xor", "Not"):
+    register(_name, f"Bitwise{_name}")(functools.partial(_bitwise, _name.lower()))
+
+
+@register("Identity")
+def identity(b: Builder, x: Value) -> Value:
+    return x
+
+
+@register("Log")
+def log(b: Builder, x: Value) -> Value:
+    """Exporters spell out log-sum-exp, which is more exact whole."""
+    total = x.producer
+    if total and isinstance(total.op, ops.Reduce) and total.op.kind == "sum":
+        powers = total.operands[0].producer
+        if powers and powers.op == ops.Unary("exp"):
+            return b.log_sum_exp(powers.operands[0], total.op.axes, keepdim=True)
+    return b.unary("log", x)
+
+
+@register("Mean")
+def mean(b: Builder, *operands: Value) -> Value:
+    return b.divide(_folded(Builder.add, b, *operands), len(operands))
+
+
+@register("Div")
+def divide(b: Builder, x: Value, y: Value) -> Value:
+    return b.divide(x, y) if x.dtype.is_float else b.truncate_divide(x, y)
+
+
+@register("Mod")
+def mod(b: Builder, x: Value, y: Value, *, fmod: int) -> Value:
+    return b.fmod(x, y) if fmod else b.remainder(x, y)
+
+
+@register("Pow")
+def power(b: Builder, base: Value, exponent: Value) -> Value:
+    if not base.dtype.is_float and exponent.dtype.is_float:
+        raise UnsupportedFormError("an integer to a float power would be truncated, which rounding makes unsafe")
+    return b.cast(b.power(base, exponent), base.dtype)
+
+
+@register("IsInf")
+def is_infinite(b: Builder, x: Value, *, detect_negative: int, detect_positive: int) -> Value:
+    return b.logical_and(b.unary("isinf", x), b.where(b.less(x, 0), bool(detect_negative), bool(detect_positive)))
+
+
+@register("Clip")
+def clip(
+    b: Builder,
+    x: Value,
+    low: Value | None = None,
+    high: Value | None = None,
+    *,
+    min: Operand | None = None,
+    max: Operand | None = None,
+) -> Value:
+    return b.clamp(x, low or min, high or max)
+
+
+@register("Cast")
+def cast(b: Builder, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    """The settings are only for 8-bit floats, which are refused."""
+    return b.cast(x, dtype_of(to))
+
+
+@register("CastLike")
+def cast_like(b: Builder, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+    return b.cast(x, like.dtype)
+
+
+@register("Selu")
+def selu(b: Builder, x: Value, *, alpha: float, gamma: float) -> Value:
+    return b.activation("selu", x, alpha=alpha, beta=gamma)
+
+
+@register("Gelu")
+def gelu(b: Builder, x: Value, *, approximate: str) -> Value:
+    return b.activation({"none": "gelu_erf", "tanh": "gelu_tanh"}[approximate], x)
+
+
+@register("Dropout")
+def dropout(
+    b: Builder, x: Value, rate: Value | None = None, training: Value | None = None, *, ratio: float = 0, seed: int = 0
+) -> list[Value]:
+    if training is not None and contents_of(b, training).any() and (rate is None or contents_of(b, rate).any()):
+        raise UnsupportedFormError("dropout is random in training mode")
+    return [x, b.full(x.shape, True)]
+
+
+def _in_blocks(b: Builder, parameter: Value | None, x: Value, axis: int, block_size: int) -> Operand:
+    if parameter is None or not block_size:
+        return parameter or 0
+    return b.narrow(b.repeat(parameter, block_size, axis), axis, 0, x.shape[axis])
+
+
+@register("QuantizeLinear")
+def quantize(
+    b: Builder,
+    x: Value,
+    step: Value,
+    zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Value:
+    dtype = zero_point.dtype if zero_point else dtype_of(output_dtype) if output_dtype else DType.UINT8
+    if (dtype_of(precision) if precision else step.dtype) is not DType.FLOAT32 or dtype.itemsize > 1:
+        raise UnsupportedFormError("it must divide in float32, and give 8-bit integers")
+    grid = (_in_blocks(b, each, x, axis, block_size) for each in (step, zero_point))
+    return b.quantize(x, *grid, axis=None if step.type.element_count == 1 else axis, dtype=dtype)
+
+
+@register("DequantizeLinear")
+def dequantize(
+    b: Builder,
+    x: Value,
+    step: Value,
+    zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    grid = (_in_blocks(b, each, x, axis, block_size) for each in (step, zero_point))
+    dtype = dtype_of(output_dtype) if output_dtype else step.dtype
+    return b.dequantize(x, *grid, axis=None if step.type.element_count == 1 else axis, dtype=dtype)

@@ -1,0 +1,81 @@
+"""Reads and writes through index tensors."""
+
+from __future__ import annotations
+
+from trtcore.sdk import Builder, DType, UnsupportedFormError, Value, normalise_axis
+from trtcore_onnx.converters.common import register, sizes_in
+
+_REDUCTIONS = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
+
+
+def _kind(reduction: str) -> str:
+    if reduction not in _REDUCTIONS:
+        raise UnsupportedFormError(f"the reduction must be one of {', '.join(_REDUCTIONS)}, not {reduction}")
+    return _REDUCTIONS[reduction]
+
+
+@register("Gather")
+def gather(b: Builder, x: Value, indices: Value, *, axis: int) -> Value:
+    return b.gather(x, indices, axis)
+
+
+@register("GatherElements")
+def gather_elements(b: Builder, x: Value, indices: Value, *, axis: int) -> Value:
+    return b.gather_elements(x, indices, axis)
+
+
+def _columns(b: Builder, coordinates: Value) -> list[Value]:
+    depth = coordinates.shape[-1]
+    if not isinstance(depth, int):
+        raise UnsupportedFormError("the last axis of the indices must have a fixed size")
+    return [b.select(coordinates, -1, column) for column in range(depth)]
+
+
+@register("GatherND")
+def gather_nd(b: Builder, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    batches = [
+        b.reshape(b.iota(size), (size, *[1] * (indices.rank - 2 - axis)))
+        for axis, size in enumerate(x.shape[:batch_dims])
+    ]
+    return b.index(x, [*batches, *_columns(b, indices)])
+
+
+@register("ScatterElements", "Scatter")
+def scatter_elements(
+    b: Builder, x: Value, indices: Value, updates: Value, *, axis: int, reduction: str = "none"
+) -> Value:
+    if reduction == "none":
+        return b.scatter_elements(x, indices, updates, axis)
+    return b.scatter_reduce(_kind(reduction), x, indices, updates, axis)
+
+
+@register("ScatterND")
+def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+    if reduction == "none":
+        return b.index_put(x, _columns(b, indices), updates)
+    return b.index_reduce(_kind(reduction), x, _columns(b, indices), updates)
+
+
+@register("OneHot")
+def one_hot(b: Builder, indices: Value, depth: Value, values: Value, *, axis: int) -> Value:
+    (count,), indices = sizes_in(b, depth), b.cast(indices, DType.INT64)
+    hot = b.equal(b.unsqueeze(b.where(b.less(indices, 0), b.add(indices, count), indices), -1), b.iota(count))
+    return b.move_axis(b.where(hot, b.select(values, 0, 1), b.select(values, 0, 0)), -1, axis)
+
+
+@register("NonZero")
+def nonzero(b: Builder, x: Value) -> Value:
+    return b.transpose(b.nonzero(x), (1, 0))
+
+
+@register("Compress")
+def compress(b: Builder, x: Value, condition: Value, *, axis: int | None = None) -> Value:
+    return b.gather(b.flatten(x) if axis is None else x, b.squeeze(b.nonzero(condition), 1), axis or 0)
+
+
+@register("ReverseSequence")
+def reverse_sequence(b: Builder, x: Value, lengths: Value, *, batch_axis: int, time_axis: int) -> Value:
+    steps, lengths = b.unsqueeze(b.iota(x.shape[time_axis]), batch_axis), b.unsqueeze(lengths, time_axis)
+    order = b.where(b.less(steps, lengths), b.subtract(b.subtract(lengths, 1), steps), steps)
+    spread = b.broadcast_to(b.reshape(order, (*order.shape, *[1] * (x.rank - 2))), x.shape)
+    return b.gather_elements(x, spread, normalise_axis(time_axis, x.rank))

@@ -1,0 +1,127 @@
+"""Products, softmax and normalisation."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from trtcore.sdk import Builder, DType, UnsupportedFormError, Value, normalise_axis
+from trtcore_onnx.converters.common import register
+from trtcore_onnx.converters.layout import flatten
+
+
+@register("MatMul")
+def matmul(b: Builder, x: Value, y: Value) -> Value:
+    return b.matmul(x, y)
+
+
+@register("MatMulInteger")
+def matmul_integer(b: Builder, x: Value, y: Value, x_zero: Value | None = None, y_zero: Value | None = None) -> Value:
+    rows_zero = b.unsqueeze(x_zero, 1) if x_zero and x_zero.rank == 1 else x_zero
+    return b.matmul(*(b.subtract(b.cast(each, DType.INT32), zero or 0) for each, zero in ((x, rows_zero), (y, y_zero))))
+
+
+@register("Gemm")
+def gemm(
+    b: Builder, x: Value, y: Value, addend: Value | None = None, *, alpha: float, beta: float, transA: int, transB: int
+) -> Value:
+    if not x.dtype.is_float and (alpha, beta) != (1, 1):
+        raise UnsupportedFormError("integers cannot be scaled by alpha and beta")
+    result = b.matmul(x, y, bool(transA), bool(transB))
+    result = result if alpha == 1 else b.multiply(result, alpha)
+    return result if addend is None or beta == 0 else b.add(result, addend if beta == 1 else b.multiply(addend, beta))
+
+
+@register("Einsum")
+def einsum(b: Builder, *operands: Value, equation: str) -> Value:
+    return b.einsum(equation, *operands)
+
+
+def _softmax(b: Builder, x: Value, axis: int) -> Value:
+    if x.dtype is not DType.FLOAT16 or 0 in x.shape:
+        return b.softmax(x, axis)
+    # ONNX defines it as these steps, each of which rounds.
+    powers = b.unary("exp", b.subtract(x, b.reduce("max", x, axis, keepdim=True)))
+    return b.divide(powers, b.reduce("sum", powers, axis, keepdim=True))
+
+
+def _log_softmax(b: Builder, x: Value, axis: int) -> Value:
+    wide = b.cast(x, DType.FLOAT32) if x.dtype.is_half else x
+    shifted = wide if 0 in x.shape else b.subtract(wide, b.reduce("max", wide, axis, keepdim=True))
+    return b.cast(b.subtract(shifted, b.log_sum_exp(shifted, axis, keepdim=True)), x.dtype)
+
+
+def _hardmax(b: Builder, x: Value, axis: int) -> Value:
+    return b.cast(b.move_axis(b.equal(b.unsqueeze(b.argmax(x, axis), -1), b.iota(x.shape[axis])), -1, axis), x.dtype)
+
+
+def _along_one_axis(function: Callable[..., Value], b: Builder, x: Value, *, axis: int) -> Value:
+    return function(b, x, axis)
+
+
+def _from_an_axis_on(function: Callable[..., Value], b: Builder, x: Value, *, axis: int) -> Value:
+    return b.reshape(function(b, flatten(b, x, axis=axis), 1), x.shape)
+
+
+_SOFTMAXES: dict[str, Callable[..., Value]] = {
+    "Softmax": _softmax,
+    "LogSoftmax": _log_softmax,
+    "Hardmax": _hardmax,
+}
+for _name, _function in _SOFTMAXES.items():
+    register(_name)(functools.partial(_along_one_axis, _function))
+    register(f"{_name}-1", f"{_name}-11")(functools.partial(_from_an_axis_on, _function))
+
+
+@register("BatchNormalization")
+def batch_norm(
+    b: Builder,
+    x: Value,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float,
+    momentum: float,
+    training_mode: int = 0,
+    spatial: int = 1,
+) -> Value:
+    if training_mode or not spatial:
+        raise UnsupportedFormError("it must use its stored statistics, one for each channel")
+    return b.batch_norm(x, mean, variance, scale, bias, epsilon=epsilon)
+
+
+@register(
+    "InstanceNormalization",
+    supports=lambda x, *_, **__: None if isinstance(x.shape[1], int) else "its channel count is dynamic",
+)
+def instance_norm(b: Builder, x: Value, scale: Value, bias: Value, *, epsilon: float) -> Value:
+    assert isinstance(x.shape[1], int)
+    return b.group_norm(x, x.shape[1], scale, bias, epsilon=epsilon)
+
+
+@register("LayerNormalization")
+def layer_norm(
+    b: Builder, x: Value, scale: Value, bias: Value | None = None, *, axis: int, epsilon: float, stash_type: int
+) -> list[Value]:
+    axes, wide = range(normalise_axis(axis, x.rank), x.rank), b.cast(x, DType.FLOAT32)
+    scale, offset = (b.broadcast_to(each, x.shape[axis:]) for each in (scale, bias or b.constant(0, x.dtype)))
+    return [
+        b.layer_norm(x, scale, offset, axis=axis, epsilon=epsilon),
+        b.reduce("mean", wide, axes, keepdim=True),
+        b.rsqrt(b.add(b.variance(wide, axes, keepdim=True), epsilon)),
+    ]
+
+
+@register("LpNormalization")
+def lp_normalise(b: Builder, x: Value, *, axis: int, p: int) -> Value:
+    norm = b.norm(x, p, axis, keepdim=True)
+    return b.where(b.equal(norm, 0), 0, b.divide(x, norm))
+
+
+@register("LRN")
+def local_response_norm(b: Builder, x: Value, *, alpha: float, beta: float, bias: float, size: int) -> Value:
+    squares = b.pad(b.power(b.cast(x, DType.FLOAT32), 2), [((size - 1) // 2, size // 2), *[(0, 0)] * (x.rank - 2)])
+    total = functools.reduce(b.add, (b.narrow(squares, 1, start, x.shape[1]) for start in range(size)))
+    return b.cast(b.divide(x, b.power(b.add(b.multiply(total, alpha / size), bias), beta)), x.dtype)

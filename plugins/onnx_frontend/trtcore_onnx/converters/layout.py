@@ -1,0 +1,190 @@
+"""Making, reshaping, cutting and joining tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from trtcore.sdk import (
+    Array,
+    Builder,
+    DType,
+    Operand,
+    Size,
+    UnsupportedFormError,
+    Value,
+    bounds,
+    ceil_divide,
+    normalise_axis,
+    product,
+    size_max,
+    size_min,
+)
+from trtcore_onnx.converters.common import Listed, contents_of, dtype_of, ints_in, register, sizes_in
+
+
+def _is_dense(**forms: Any) -> str | None:
+    return (
+        "it holds strings or a sparse tensor"
+        if forms.keys() & {"value_string", "value_strings", "sparse_value"}
+        else None
+    )
+
+
+@register("Constant", supports=_is_dense)
+def constant(b: Builder, **forms: Any) -> Value:
+    ((form, value),) = forms.items()
+    return b.constant(value, DType.INT64 if form.startswith("value_int") else None)
+
+
+@register("ConstantOfShape")
+def constant_of_shape(b: Builder, shape: Value, *, value: Array | None = None) -> Value:
+    return b.full(sizes_in(b, shape), 0.0 if value is None else value.reshape(()))
+
+
+@register("Shape")
+def shape(b: Builder, x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    return b.sizes(x.shape[start:end])
+
+
+@register("Size")
+def size(b: Builder, x: Value) -> Value:
+    return b.tensor(x.type.element_count)
+
+
+@register("Range")
+def arange(b: Builder, *limits: Value, stash_type: int = 1) -> Value:
+    start, stop, step = (
+        contents_of(b, each).item() if each.dtype.is_float else sizes_in(b, each)[0] for each in limits
+    )
+    return b.arange(start, stop, step, limits[0].dtype)
+
+
+@register("EyeLike")
+def eye_like(b: Builder, x: Value, *, k: int, dtype: int | None = None) -> Value:
+    return b.cast(b.equal(_diagonal_numbers(b, x), k), x.dtype if dtype is None else dtype_of(dtype))
+
+
+@register("Trilu")
+def triangle(b: Builder, x: Value, k: Value | None = None, *, upper: int) -> Value:
+    is_kept = (b.greater_equal if upper else b.less_equal)(_diagonal_numbers(b, x), b.reshape(k, ()) if k else 0)
+    return b.where(is_kept, x, b.constant(0, x.dtype))
+
+
+def _diagonal_numbers(b: Builder, x: Value) -> Value:
+    return b.subtract(b.iota(x.shape[-1]), b.unsqueeze(b.iota(x.shape[-2]), 1))
+
+
+@register("Reshape")
+def reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    sizes = sizes_in(b, shape)
+    for axis, wanted in enumerate([] if allowzero else sizes):
+        if wanted == 0:
+            sizes[axis] = x.shape[axis]
+        elif not isinstance(wanted, int) and wanted not in x.shape[axis : axis + 1]:
+            b.guards.require(wanted, "!=", 0, "a size of 0 would stand for the input's own")
+    return b.reshape(x, sizes)
+
+
+@register("Flatten")
+def flatten(b: Builder, x: Value, *, axis: int) -> Value:
+    return b.reshape(x, (product(x.shape[:axis]), product(x.shape[axis:])))
+
+
+@register("Squeeze")
+def squeeze(b: Builder, x: Value, listed: Value | None = None, *, axes: Listed | None = None) -> Value:
+    if (given := listed or axes) is not None:
+        return b.squeeze(x, ints_in(b, given))
+    for length in x.shape:
+        if length != 1:
+            b.guards.require(length, "!=", 1, "Squeeze would drop this axis, and a rank cannot change")
+    return b.reshape(x, [length for length in x.shape if length != 1])
+
+
+@register("Unsqueeze")
+def unsqueeze(b: Builder, x: Value, listed: Value | None = None, *, axes: Listed = ()) -> Value:
+    return b.unsqueeze(x, ints_in(b, listed or axes))
+
+
+@register("Transpose")
+def transpose(b: Builder, x: Value, *, perm: list[int] | None = None) -> Value:
+    return b.transpose(x, perm or range(x.rank)[::-1])
+
+
+@register("Expand")
+def expand(b: Builder, x: Value, shape: Value) -> Value:
+    return b.broadcast(x, b.full(sizes_in(b, shape), False))[0]
+
+
+@register("Tile")
+def tile(b: Builder, x: Value, repeats: Value) -> Value:
+    return b.tile(x, sizes_in(b, repeats))
+
+
+@register("Concat")
+def concat(b: Builder, *parts: Value, axis: int = 1) -> Value:
+    return b.concat(parts, axis)
+
+
+@register("Split")
+def split(
+    b: Builder, x: Value, listed: Value | None = None, *, num_outputs: int, axis: int = 0, split: Listed | None = None
+) -> list[Value]:
+    if (given := listed or split) is not None:
+        return b.split(x, sizes_in(b, given), axis)
+    share = ceil_divide(x.shape[axis], num_outputs)
+    return [b.slice(x, axis, part * share, (part + 1) * share) for part in range(num_outputs)]
+
+
+@register("Slice")
+def strided_slice(
+    b: Builder, x: Value, starts: Listed, ends: Listed, axes: Listed | None = None, steps: Value | None = None
+) -> Value:
+    firsts, stops = sizes_in(b, starts), sizes_in(b, ends)
+    listed = range(len(firsts)) if axes is None else ints_in(b, axes)
+    for axis, start, stop, step in zip(listed, firsts, stops, ints_in(b, steps or [1] * len(firsts)), strict=True):
+        if step < 0 and bounds(start)[1] < 0:  # unlike Python, ONNX then starts at the first element
+            start = size_max(start + x.shape[axis], 0)
+        x = b.slice(x, axis, start, stop, step)
+    return x
+
+
+@register("Pad")
+def pad(
+    b: Builder,
+    x: Value,
+    listed: Value | None = None,
+    fill: Value | None = None,
+    axes: Value | None = None,
+    *,
+    mode: str,
+    pads: Listed = (),
+    value: Operand = 0,
+) -> Value:
+    amounts, padded = sizes_in(b, listed or pads), range(x.rank) if axes is None else ints_in(b, axes)
+    by_axis: dict[int, tuple[Size, Size]] = {
+        normalise_axis(axis, x.rank): (amounts[place], amounts[place + len(padded)])
+        for place, axis in enumerate(padded)
+    }
+    pairs = [by_axis.get(axis, (0, 0)) for axis in range(x.rank)]
+    if mode != "constant":  # ONNX crops first
+        x = b.pad(x, [(size_min(before, 0), size_min(after, 0)) for before, after in pairs])
+        pairs = [(size_max(before, 0), size_max(after, 0)) for before, after in pairs]
+    return b.pad(x, pairs, mode, b.reshape(fill, ()) if fill else value)
+
+
+@register("DepthToSpace")
+def depth_to_space(b: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, channels, height, width = x.shape
+    depth, block = channels // blocksize**2, (blocksize, blocksize)
+    parts, order = {"DCR": ((*block, depth), (0, 3, 4, 1, 5, 2)), "CRD": ((depth, *block), (0, 1, 4, 2, 5, 3))}[mode]
+    blocks = b.transpose(b.reshape(x, (batch, *parts, height, width)), order)
+    return b.reshape(blocks, (batch, depth, height * blocksize, width * blocksize))
+
+
+@register("SpaceToDepth")
+def space_to_depth(b: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, channels, height, width = x.shape
+    if mode not in ("DCR", "CRD"):
+        raise UnsupportedFormError(f"there is no mode {mode}")
+    blocks = b.reshape(x, (batch, channels, height // blocksize, blocksize, width // blocksize, blocksize))
+    return b.flatten(b.transpose(blocks, (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)), 1, 3)

@@ -1,0 +1,214 @@
+"""Walks a model's graphs. A node goes to its converter, or else is expanded if it is defined as a function."""
+
+from __future__ import annotations
+
+import functools
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, helper, numpy_helper
+
+from trtcore.sdk import Builder, DType, GraphError, Location, TensorType, UnsupportedFormError, Value
+from trtcore_onnx.converters import converters
+from trtcore_onnx.converters.common import NotConstantError, dtype_of
+
+# A later opset may change what an op means.
+NEWEST_OPSET = 29
+_DEEPEST_NESTING = 32
+_UNTYPED = TensorType(DType.BOOL, ())
+# What a converter raises if a file gives it operands or attributes of the wrong kind.
+_MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
+
+
+@dataclass(frozen=True)
+class _Absent:
+    """A value that is not there. With a reason, to use it is an error; with none, an error is reported already."""
+
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class _Scope:
+    values: ChainMap[str, Any]
+    opsets: Mapping[str, int]
+    attributes: Mapping[str, AttributeProto] = field(default_factory=dict)  # those of the function being expanded
+    depth: int = 0
+
+
+class Importer:
+    def __init__(self, b: Builder, model: onnx.ModelProto, inputs: Mapping[str, Value]) -> None:
+        self._b = b
+        self._model = model
+        self._inputs = inputs
+        self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+
+    def outputs(self) -> list[Value]:
+        scope = _Scope(ChainMap({"": None}, dict(self._inputs)), _opsets(self._model.opset_import))
+        return [
+            each if isinstance(each, Value) else self._b.opaque("output", _reason([each]), [], [_UNTYPED])[0]
+            for each in self._graph(self._model.graph, scope, {})
+        ]
+
+    def _graph(self, graph: onnx.GraphProto, outer: _Scope, arguments: Mapping[str, Any]) -> list[Any]:
+        values = {each.name: self._weight(each) for each in graph.initializer} | dict(arguments)
+        scope = _Scope(outer.values.new_child(values), outer.opsets, outer.attributes, outer.depth + 1)
+        for number, node in enumerate(graph.node):
+            with self._b.at(Location(node.op_type, node.name or f"node {number}")):
+                self._node(node, scope)
+        return _read(scope, (each.name for each in graph.output))
+
+    def _subgraph(self, graph: onnx.GraphProto, scope: _Scope, *arguments: Value) -> list[Value]:
+        results = self._graph(graph, scope, dict(zip((each.name for each in graph.input), arguments, strict=True)))
+        if not all(isinstance(each, Value) for each in results):
+            raise UnsupportedFormError(_reason(results) or "its body uses an op that is refused")
+        return results
+
+    def _weight(self, tensor: onnx.TensorProto) -> Any:
+        try:
+            dtype_of(tensor.data_type)
+            return self._b.constant(numpy_helper.to_array(tensor))
+        except (UnsupportedFormError, *_MALFORMED) as error:
+            return _Absent(f"the weight {tensor.name!r} cannot be read: {error}")
+
+    def _node(self, node: onnx.NodeProto, scope: _Scope) -> None:
+        operands = _read(scope, node.input)
+        try:
+            results = self._results(node, operands, scope)
+        except NotConstantError as error:
+            results = self._refuse(node, f"{error}{self._inputs_behind(error.value)}")
+        except (UnsupportedFormError, GraphError) as refusal:
+            results = self._refuse(node, str(refusal))
+        except _MALFORMED as error:
+            results = self._refuse(node, f"it is malformed ({type(error).__name__}: {error})")
+        for index, name in enumerate(node.output):
+            lacking = _Absent(f"result {index} of {node.op_type} is not converted")
+            if name:
+                scope.values[name] = results[index] if index < len(results) else lacking
+
+    def _results(self, node: onnx.NodeProto, operands: list[Any], scope: _Scope) -> Sequence[Any]:
+        domain = "" if node.domain == "ai.onnx" else node.domain
+        name, opset = f"{domain}.{node.op_type}".lstrip("."), scope.opsets.get(domain, 0)
+        if not domain and opset > NEWEST_OPSET:
+            raise UnsupportedFormError(f"the newest opset that is known is {NEWEST_OPSET}, not {opset}")
+        schema = (
+            onnx.defs.get_schema(node.op_type, opset, domain) if onnx.defs.has(node.op_type, opset, domain) else None
+        )
+        function = self._functions.get((node.domain, node.op_type, node.overload))
+        is_function = function or (schema and (schema.has_function or schema.has_context_dependent_function))
+        if not is_function and name not in converters:
+            raise UnsupportedFormError("no converter takes it")
+        if any(isinstance(each, _Absent) for each in operands):
+            raise UnsupportedFormError(_reason(operands))
+        attributes = _attributes(node, scope, schema, function)
+        if name not in converters:
+            return self._expand(
+                function or _body(schema, opset, node, operands, attributes), operands, attributes, scope
+            )
+        if not domain and schema is None:
+            raise UnsupportedFormError(f"opset {opset} has no such op")
+        settings = {key: self._setting(each, scope) for key, each in attributes.items()}
+        if name == "Split":
+            settings.setdefault("num_outputs", len(node.output))
+        names = [f"{name}-{schema.since_version if schema else opset}", name]
+        converted = converters.convert(names, self._b, operands, settings)
+        return [converted] if isinstance(converted, Value) else list(converted)
+
+    def _setting(self, attribute: AttributeProto, scope: _Scope) -> Any:
+        setting = helper.get_attribute_value(attribute)
+        match attribute.type:
+            case AttributeProto.GRAPH:
+                return functools.partial(self._subgraph, setting, scope)
+            case AttributeProto.TENSOR:
+                dtype_of(setting.data_type)
+                return numpy_helper.to_array(setting)
+            case AttributeProto.STRING:
+                return setting.decode()
+        return [each.decode() for each in setting] if attribute.type == AttributeProto.STRINGS else setting
+
+    def _expand(
+        self, function: onnx.FunctionProto, operands: list[Any], attributes: Mapping[str, AttributeProto], outer: _Scope
+    ) -> list[Any]:
+        if outer.depth > _DEEPEST_NESTING:
+            raise UnsupportedFormError(f"functions are nested more than {_DEEPEST_NESTING} deep")
+        values = dict.fromkeys(["", *function.input]) | dict(zip(function.input, operands, strict=False))
+        scope = _Scope(
+            ChainMap(values), {**outer.opsets, **_opsets(function.opset_import)}, attributes, outer.depth + 1
+        )
+        for node in function.node:
+            self._node(node, scope)
+        return _read(scope, function.output)
+
+    def _refuse(self, node: onnx.NodeProto, reason: str) -> list[_Absent]:
+        origin = self._b.location.op
+        self._b.opaque(
+            origin, f"{reason} (as {node.op_type})" if reason and origin != node.op_type else reason, [], [_UNTYPED]
+        )
+        return [_Absent()] * len(node.output)
+
+    def _inputs_behind(self, value: Value) -> str:
+        seen, pending = {value}, [value]
+        while pending:
+            producer = pending.pop().producer
+            fresh = set(producer.reads() if producer else ()) - seen
+            seen |= fresh
+            pending += fresh
+        names = [name for name, each in self._inputs.items() if each in seen]
+        return f"; make initializers of the inputs {names}" if names else ""
+
+
+def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {"" if each.domain == "ai.onnx" else each.domain: each.version for each in imports}
+
+
+def _read(scope: _Scope, names: Iterable[str]) -> list[Any]:
+    return [scope.values.get(name, _Absent(f"nothing defines {name!r}")) for name in names]
+
+
+def _reason(values: Sequence[Any]) -> str:
+    reasons = [each.reason if isinstance(each, _Absent) else "" for each in values]
+    return max(reasons) if any(isinstance(each, _Absent) for each in values) else "a result must be a tensor"
+
+
+def _attributes(
+    node: onnx.NodeProto, scope: _Scope, schema: Any, function: onnx.FunctionProto | None
+) -> dict[str, AttributeProto]:
+    """With the defaults, and with what the enclosing function was given."""
+    defaults = (
+        function.attribute_proto
+        if function
+        else [each.default_value for each in schema.attributes.values()]
+        if schema
+        else []
+    )
+    attributes = {each.name: each for each in defaults if each.type}
+    for each in node.attribute:
+        if (given := scope.attributes.get(each.ref_attr_name) if each.ref_attr_name else each) is not None:
+            attributes[each.name] = AttributeProto()
+            attributes[each.name].CopyFrom(given)
+            attributes[each.name].name = each.name
+    return attributes
+
+
+def _body(
+    schema: Any, opset: int, node: onnx.NodeProto, operands: list[Any], attributes: Mapping[str, AttributeProto]
+) -> onnx.FunctionProto:
+    is_fixed = schema.has_function
+    versions = schema.function_opset_versions if is_fixed else schema.context_dependent_function_opset_versions
+    version = max((each for each in versions if each <= opset), default=min(versions))
+    if is_fixed:
+        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
+    names = ["" if operand is None else name for name, operand in zip(node.input, operands, strict=True)]
+    call = onnx.NodeProto(op_type=node.op_type, input=names, output=node.output, attribute=attributes.values())
+    types = [_type_proto(each).SerializeToString() for each in operands]
+    body = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
+    return onnx.FunctionProto.FromString(body)
+
+
+def _type_proto(value: Value | None) -> onnx.TypeProto:
+    if value is None:
+        return onnx.TypeProto()
+    shape = [size if isinstance(size, int) else None for size in value.shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype.numpy), shape)

@@ -1,0 +1,16 @@
+"""The neutral ops and their cases. Expected values come from plain NumPy here, never from the IR's evaluator."""
+
+from trtcore.conformance.cases import (  # noqa: F401
+    activations,
+    control,
+    elementwise,
+    indexing,
+    layers,
+    layout,
+    quantisation,
+    reductions,
+    windows,
+)
+from trtcore.conformance.catalogue import ENTRIES, OPS
+
+__all__ = ["ENTRIES", "OPS"]
