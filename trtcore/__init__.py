@@ -20,10 +20,11 @@ from trtcore.errors import (
 )
 
 if TYPE_CHECKING:
-    from trtcore.api.conversion import compile, convert, evaluate
+    from trtcore.api.conversion import compile, convert, evaluate, partition
     from trtcore.api.verification import VerifyReport, verify
     from trtcore.ir import Dim, Graph
     from trtcore.lowering import BuildOptions
+    from trtcore.passes import PartitionReport
     from trtcore.runtime import CompiledModel, gpu_count, load
     from trtcore.sdk import Input
 
@@ -34,6 +35,8 @@ _HOMES = {
     "compile": "api.conversion",
     "convert": "api.conversion",
     "evaluate": "api.conversion",
+    "partition": "api.conversion",
+    "PartitionReport": "passes",
     "VerifyReport": "api.verification",
     "verify": "api.verification",
     "Dim": "ir",
@@ -59,6 +62,7 @@ __all__ = [
     "InputError",
     "MissingDependencyError",
     "NoGpuError",
+    "PartitionReport",
     "PluginError",
     "TrtcoreError",
     "UnsupportedOpError",
@@ -68,6 +72,7 @@ __all__ = [
     "evaluate",
     "gpu_count",
     "load",
+    "partition",
     "verify",
 ]
 

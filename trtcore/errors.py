@@ -51,8 +51,8 @@ class UnsupportedOpError(ConversionError):
     def __str__(self) -> str:
         heading = f"{len(self.ops)} unsupported {'op' if len(self.ops) == 1 else 'ops'}:"
         remedy = (
-            "Write these lines with other ops, move them out of the part that you compile, "
-            "or register a converter (docs/frontends.md)."
+            "Write these lines with other ops, register a converter (docs/custom-ops.md), "
+            "or pass fallback=True to run what can be run outside TensorRT."
         )
         return "\n".join([heading, *map(str, self.ops), remedy])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from trtcore import ops
 from trtcore.errors import ConversionError
 from trtcore.ir import Array, DType, Graph, evaluate_graph
 from trtcore.lowering import BuildOptions, Progress, build_plan, check_profile
-from trtcore.passes import prepare_for_lowering, refuse_unbuildable
+from trtcore.passes import Partition, PartitionReport, extend, finish, prepare_for_lowering, refuse_unbuildable
 from trtcore.runtime import CompiledModel, Plan
 from trtcore.runtime.tensors import adapter_for, find_adapter
 from trtcore.sdk import Input, Request
@@ -43,12 +44,14 @@ def compile(
     kwargs: Mapping[str, Any] | None = None,
     dynamic: Any = None,
     precision: str | None = None,
+    fallback: bool = False,
     options: BuildOptions | None = None,
     progress: Progress | None = None,
 ) -> CompiledModel:
     """Build a TensorRT engine from a model or a Graph. This needs no GPU.
 
     `precision` is "fp32", "fp16", "bf16", or None for the model's own types; inputs and outputs keep theirs.
+    With `fallback`, what TensorRT cannot run goes outside it; `model.partition` says what.
     `progress` is called with the name of each step, and the part of it that is done if that is known.
     """
     if precision is not None and not (isinstance(precision, str) and precision in PRECISIONS):
@@ -61,17 +64,43 @@ def compile(
 
     report("Importing the model", None)
     graph = convert(source, args, kwargs=kwargs, dynamic=dynamic)
-    refuse_unbuildable(graph)
-    check_profile(graph.interface)
+    parts = _partition(graph) if fallback else None
+    summary = None if parts is None else parts.report()
     report("Optimising the graph", None)
-    graph = prepare_for_lowering(graph, dtype, tf32=options.tf32)
+    if parts is None or (summary and summary.is_whole):
+        refuse_unbuildable(graph)
+        check_profile(graph.interface)
+        graph = prepare_for_lowering(graph, dtype, tf32=options.tf32)
+        engines = [graph]
+    else:
+        graph, engines = parts.assemble(functools.partial(finish, precision=dtype, tf32=options.tf32))
     report("Building the engine", None)
-    plan = Plan(build_plan(graph, options, report), graph.interface, release, _branches_on_data(graph))
-    return CompiledModel(plan, graph, options, dtype)
+    plans = [
+        Plan(build_plan(each, options, report), each.interface, release, _branches_on_data(each)) for each in engines
+    ]
+    return CompiledModel(plans, graph, options, dtype, summary)
+
+
+def partition(
+    source: Any, args: Sequence[Any] = (), *, kwargs: Mapping[str, Any] | None = None, dynamic: Any = None
+) -> PartitionReport:
+    """The report that `compile(..., fallback=True)` would give, without building."""
+    return _partition(convert(source, args, kwargs=kwargs, dynamic=dynamic)).report()
+
+
+def _partition(graph: Graph) -> Partition:
+    ops.refuse_opaque_nodes(graph, can_fall_back=True)
+    check_profile(graph.interface)
+    graph = extend(graph)
+    ops.refuse_opaque_nodes(graph, can_fall_back=True)
+    return Partition(graph)
 
 
 def evaluate(graph: Graph, *arrays: Any) -> list[Array]:
-    """Run a graph in NumPy: flattened inputs in, flattened outputs out."""
+    """Run a graph in NumPy: flattened inputs in, flattened outputs out.
+
+    State may be left out, and then has its first values. New values of inputs and state follow the results.
+    """
     if not isinstance(graph, Graph):
         raise ConversionError(f"evaluate takes a Graph from trtcore.convert, not a {type(graph).__name__}")
     ops.refuse_opaque_nodes(graph)

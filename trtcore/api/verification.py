@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from trtcore.api.conversion import as_arguments, as_keywords, as_source
 from trtcore.errors import ConversionError, InputError
 from trtcore.ir import Array, DType, Graph, evaluate_graph
 from trtcore.runtime import CompiledModel, gpu_count
-from trtcore.runtime.tensors import CallTensors, find_adapter
+from trtcore.runtime.tensors import adapter_for, find_adapter
 from trtcore.sdk.plugins import frontend_for
 
 _FLOAT32_TOLERANCE = 1e-3
@@ -69,6 +70,7 @@ def verify(
     """Compare on one call: the engine if there is a GPU, else (or if `reference`) the evaluator.
 
     Integers and bools must be equal, and floats within a relative L2 error that by default suits the precision.
+    No argument or state is changed; a model's state is taken as it was at conversion.
     """
     if not isinstance(model, CompiledModel):
         raise ConversionError(f"verify takes a compiled model first, not a {type(model).__name__}")
@@ -78,17 +80,27 @@ def verify(
     on_gpu = not reference and gpu_count() > 0
     tf32 = on_gpu and model.options.tf32
     tolerance = _default_tolerance(model, tf32) if tolerance is None else tolerance
-    actual = _flat_arrays(model, (model if on_gpu else model.reference)(*args, **kwargs))
+    arguments, fresh = signature.flatten(args, kwargs), model.with_fresh_state()
+    written = [index for index in signature.updates if index < len(arguments)]
+
+    def observed(run: Callable[[Any, Any], Any]) -> list[Array]:
+        """The results, then what became of copies of the arguments that are changed in place."""
+        leaves = [adapter_for(x, "an input").copy(x) if i in written else x for i, x in enumerate(arguments)]
+        results = _flat_arrays(model, run(*(signature.unflatten(leaves) if written else (args, kwargs))))
+        return results + [adapter_for(leaves[i], "an input").to_numpy(leaves[i]) for i in written]
+
+    actual = observed(lambda args, kwargs: (fresh if on_gpu else fresh.reference)(*args, **kwargs))
     if isinstance(source, Graph):
-        expected = evaluate_graph(source, CallTensors(model.interface, signature.flatten(args, kwargs)).to_numpy())
+        flat = evaluate_graph(source, [adapter_for(each, "an input").to_numpy(each) for each in arguments])
+        count = len(signature.result_ports)
+        expected = flat[:count] + [flat[count + signature.updates.index(index)] for index in written]
     else:
-        result = frontend_for(as_source(source)).run(as_source(source), args, kwargs)
         try:
-            expected = _flat_arrays(model, result)
+            expected = observed(functools.partial(frontend_for(as_source(source)).run, as_source(source)))
         except InputError as error:
             mismatch = OutputReport("result", False, math.inf, math.inf, f"the source's has another structure: {error}")
             return VerifyReport((mismatch,), "gpu" if on_gpu else "reference", tf32, tolerance)
-    pairs = zip(signature.outputs, actual, expected, strict=True)
+    pairs = zip([*signature.result_ports, *(signature.inputs[i] for i in written)], actual, expected, strict=True)
     outputs = tuple(compare(port.name, got, wanted, tolerance) for port, got, wanted in pairs)
     return VerifyReport(outputs, "gpu" if on_gpu else "reference", tf32, tolerance)
 

@@ -29,6 +29,7 @@ from trtcore.ir import (
     Tree,
     Value,
     check_graph,
+    dims_in,
     evaluate_op,
 )
 from trtcore.ir.graph import infer_types
@@ -36,6 +37,8 @@ from trtcore.ir.graph import infer_types
 Scalar: TypeAlias = bool | int | float | SymbolicSize
 Operand: TypeAlias = Value | Scalar | Array
 DTypeLike: TypeAlias = DType | str
+
+_FOUND = "found#"
 
 
 class Core:
@@ -85,7 +88,11 @@ class Core:
 
     def new_dim_name(self) -> str:
         """For a size that depends on data."""
-        return f"found#{next(self._dim_numbers)}"
+        return f"{_FOUND}{next(self._dim_numbers)}"
+
+    @staticmethod
+    def depends_on_data(size: Size) -> bool:
+        return any(dim.name.startswith(_FOUND) for dim in dims_in(size))
 
     def emit(self, op: Op, *operands: Value) -> Value:
         """Add an op that has one result."""
@@ -162,10 +169,18 @@ class Core:
         return x if x.dtype == dtype else self.emit(ops.Cast(DType.of(dtype)), x)
 
     def opaque(
-        self, source_op: str, reason: str, operands: Sequence[Value], types: Iterable[TensorType]
+        self,
+        source_op: str,
+        reason: str,
+        operands: Sequence[Value],
+        types: Iterable[TensorType],
+        call: Callable[..., Sequence[Any]] | None = None,
     ) -> list[Value]:
-        """Stand in for a source op that cannot be converted, so that the import goes on and finds the others."""
-        return self.emit_all(ops.Opaque(source_op, reason, tuple(types)), operands)
+        """Stand in for a source op that cannot be converted, so that the import goes on and finds the others.
+
+        With `call(*tensors)`, fallback can run it; see `ops.Opaque`.
+        """
+        return self.emit_all(ops.Opaque(source_op, reason, tuple(types), call), operands)
 
     def region(self, parameters: Iterable[TensorType], build: Callable[..., Sequence[Operand]]) -> Region:
         """A region whose results are `build(*parameters)`."""

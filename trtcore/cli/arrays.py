@@ -15,7 +15,7 @@ from trtcore.runtime.files import replacing
 
 def read_inputs(interface: Interface, specs: Sequence[str]) -> list[Array]:
     """Each spec is `NAME=FILE.npy`, an .npz keyed by input name, or an .npy for the next input in order."""
-    names = [port.name for port in interface.signature.inputs]
+    names = [port.name for port in interface.signature.argument_ports]
     arrays: dict[str, Array] = {}
     for spec in specs:
         name, separator, path = spec.partition("=")
@@ -48,7 +48,7 @@ def random_inputs(interface: Interface, dims: Mapping[str, int]) -> list[Array]:
     """Seeded: normal floats, and integers of 0 or 1, which suit both token ids and masks."""
     generator = np.random.default_rng(0)
     arrays = []
-    for port, shape in zip(interface.signature.inputs, interface.input_shapes(dims), strict=True):
+    for port, shape in zip(interface.signature.argument_ports, interface.input_shapes(dims), strict=False):
         values = generator.standard_normal(shape) if port.dtype.is_float else generator.integers(0, 2, shape)
         arrays.append(np.asarray(values).astype(port.dtype.numpy))
     return arrays

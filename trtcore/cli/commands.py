@@ -110,7 +110,7 @@ def run(
     interface.signature.result.flatten(
         (compiled.reference if reference else compiled)(*args, **kwargs), "result", leaves
     )
-    outputs = {port.name: np.asarray(leaf) for port, leaf in zip(interface.signature.outputs, leaves, strict=True)}
+    outputs = {port.name: np.asarray(leaf) for port, leaf in zip(interface.signature.result_ports, leaves, strict=True)}
     if output is not None:
         write_outputs(output, outputs)
     lines = [f"Ran on the {'reference evaluator' if reference else 'GPU'}{'' if inputs else ', with random inputs'}"]

@@ -95,7 +95,10 @@ class Entry:
         with np.errstate(all="ignore"):
             results = self.op.reference(*wide, **self.case.attributes)
             arrays = [np.array(each) for each in (results if isinstance(results, list) else [results])]
-            return [each.astype([*floats, np.float32][0]) if each.dtype == np.float64 else each for each in arrays]
+            return [
+                each.astype(floats[0] if floats else np.float32) if each.dtype == np.float64 else each
+                for each in arrays
+            ]
 
 
 OPS: dict[str, NeutralOp] = {}

@@ -25,12 +25,15 @@ def check_graph(graph: Graph) -> None:
 
 def _check_interface(graph: Graph) -> None:
     signature = graph.signature
-    for side, values, ports, tree in (
-        ("inputs", graph.inputs, signature.inputs, signature.arguments),
-        ("outputs", graph.outputs, signature.outputs, signature.result),
+    for side, values, ports, tree, others in (
+        ("inputs", graph.inputs, signature.inputs, signature.arguments, signature.state),
+        ("outputs", graph.outputs, signature.outputs, signature.result, signature.updates),
     ):
-        if not len(values) == len(ports) == len(list(tree.leaf_paths())):
+        if not len(values) == len(ports) == len(list(tree.leaf_paths())) + len(others):
             raise GraphError(f"the signature does not describe the graph's {len(values)} {side}")
+    for index, update in zip(signature.updates, graph.outputs[len(signature.result_ports) :], strict=True):
+        if not 0 <= index < len(graph.inputs) or not _same_type(graph.inputs[index].type, update.type):
+            raise GraphError(f"an input that is changed in place must keep its type, and not become {update.type}")
     dims = dims_in(*(size for value in graph.inputs for size in value.shape))
     for name, count in Counter(dim.name for dim in dims).items():
         if count > 1:

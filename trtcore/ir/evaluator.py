@@ -18,14 +18,21 @@ from trtcore.ir.types import TensorType
 RegionFunction = Callable[..., list[Array]]
 
 
-class _Dims(dict[str, int]):
+class BoundDims(dict[str, int]):
     """The values of the inputs' dims, and of those that depend on data once they are found."""
 
     def __init__(self, values: Mapping[str, int], guards: Sequence[Guard]) -> None:
         super().__init__(values)
         self._guards = guards
 
-    def learn(self, tensor: TensorType, shape: Sequence[int]) -> None:
+    def check(self, node: Node, shapes: Sequence[tuple[int, ...]]) -> None:
+        """Hold the shapes that a node computed against its types."""
+        for result, shape in zip(node.results, shapes, strict=True):
+            self._learn(result.type, shape)
+            if shape != result.type.shape_at(self):
+                raise GraphError(f"{node} computed shape {list(shape)}, but its type is {result.type}")
+
+    def _learn(self, tensor: TensorType, shape: Sequence[int]) -> None:
         for size, actual in zip(tensor.shape, shape, strict=False):
             if (form := linear_form(size)) and form[1].name not in self:
                 self[form[1].name] = (actual - form[2]) // form[0]
@@ -35,13 +42,14 @@ class _Dims(dict[str, int]):
 
 
 def evaluate_graph(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
-    """The graph's outputs, in the signature's dtypes and in memory of their own."""
+    """The graph's outputs, in the signature's dtypes and in memory of their own. State may be left out."""
     signature = graph.signature
+    arrays = [*arrays, *signature.state] if len(arrays) == len(signature.argument_ports) else arrays
     if len(arrays) != len(signature.inputs):
         names = ", ".join(port.name for port in signature.inputs)
         raise InputError(f"the graph takes {len(signature.inputs)} inputs ({names}), but got {len(arrays)}")
     graph.interface.check_dtypes([array.dtype.name for array in arrays])
-    dims = _Dims(graph.interface.bind_dims([array.shape for array in arrays]), graph.guards)
+    dims = BoundDims(graph.interface.bind_dims([array.shape for array in arrays]), graph.guards)
     with np.errstate(all="ignore"):
         inputs = [
             array.astype(value.dtype.numpy, copy=False) for array, value in zip(arrays, graph.inputs, strict=True)
@@ -64,19 +72,19 @@ def evaluate_op(
         return [np.asarray(array).astype(to.dtype.numpy, copy=False) for array, to in zip(results, types, strict=True)]
 
 
-def _run_region(region: Region, outer: Mapping[Value, Array], dims: _Dims, *arguments: Array) -> list[Array]:
+def _run_region(region: Region, outer: Mapping[Value, Array], dims: BoundDims, *arguments: Array) -> list[Array]:
     arrays = {**outer, **dict(zip(region.parameters, arguments, strict=True))}
     last_reader: dict[Value, Node | None] = {value: node for node in region.nodes for value in node.reads()}
     last_reader.update(dict.fromkeys(region.results))
     for node in region.nodes:
-        arrays.update(zip(node.results, _run_node(node, arrays, dims), strict=True))
+        arrays.update(zip(node.results, evaluate_node(node, arrays, dims), strict=True))
         for value in node.reads():
             if last_reader[value] is node:
                 arrays.pop(value, None)
     return [arrays[value] for value in region.results]
 
 
-def _run_node(node: Node, arrays: Mapping[Value, Array], dims: _Dims) -> list[Array]:
+def evaluate_node(node: Node, arrays: Mapping[Value, Array], dims: BoundDims) -> list[Array]:
     regions = [
         functools.partial(_run_region, region, {value: arrays[value] for value in region.captures()}, dims)
         for region in node.regions
@@ -86,8 +94,5 @@ def _run_node(node: Node, arrays: Mapping[Value, Array], dims: _Dims) -> list[Ar
         results = evaluate_op(node.op.at(dims), [arrays[value] for value in node.operands], types, regions)
     except (IndexError, ZeroDivisionError) as error:
         raise InputError(f"{node}: {error}") from None
-    for array, expected in zip(results, types, strict=True):
-        dims.learn(expected, array.shape)
-        if array.shape != expected.shape_at(dims):
-            raise GraphError(f"{node} computed shape {list(array.shape)}, but its type is {expected}")
+    dims.check(node, [array.shape for array in results])
     return results

@@ -61,11 +61,15 @@ class Op(abc.ABC):
 
     @property
     def attributes(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.compare}
+
+    @property
+    def symbolic_sizes(self) -> list[SymbolicSize]:
+        return _symbols_in(tuple(self.attributes.values()))
 
     @property
     def is_symbolic(self) -> bool:
-        return _holds_symbols(tuple(self.attributes.values()))
+        return bool(self.symbolic_sizes)
 
     def at(self, dims: Mapping[str, int]) -> Self:
         """This op with every symbolic attribute replaced by its value."""
@@ -74,8 +78,10 @@ class Op(abc.ABC):
         return dataclasses.replace(self, **{name: _resolved(value, dims) for name, value in self.attributes.items()})
 
 
-def _holds_symbols(attribute: object) -> bool:
-    return any(map(_holds_symbols, attribute)) if isinstance(attribute, tuple) else isinstance(attribute, SymbolicSize)
+def _symbols_in(attribute: object) -> list[SymbolicSize]:
+    if isinstance(attribute, tuple):
+        return [size for item in attribute for size in _symbols_in(item)]
+    return [attribute] if isinstance(attribute, SymbolicSize) else []
 
 
 def _resolved(attribute: object, dims: Mapping[str, int]) -> Any:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from trtcore.errors import InputError
-from trtcore.ir.dtypes import DType
+from trtcore.ir.dtypes import Array, DType
 from trtcore.ir.trees import Tree
 
 
@@ -21,13 +21,27 @@ class Port:
 
 @dataclass(frozen=True)
 class Signature:
-    """`arguments` is a dict tree keyed by parameter name; `positional` names the source's positions in order."""
+    """`arguments` is a dict tree keyed by parameter name; `positional` names the source's positions in order.
+
+    After the arguments' inputs come those of the state, whose first values `state` holds. After the result's outputs
+    come new values for the inputs that `updates` numbers.
+    """
 
     arguments: Tree
     positional: tuple[str, ...]
     result: Tree
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
+    updates: tuple[int, ...] = ()
+    state: tuple[Array, ...] = field(default=(), compare=False)
+
+    @property
+    def argument_ports(self) -> tuple[Port, ...]:
+        return self.inputs[: len(self.inputs) - len(self.state)]
+
+    @property
+    def result_ports(self) -> tuple[Port, ...]:
+        return self.outputs[: len(self.outputs) - len(self.updates)]
 
     @classmethod
     def of(
@@ -37,14 +51,21 @@ class Signature:
         result: Tree,
         input_dtypes: Sequence[DType],
         output_dtypes: Sequence[DType],
+        *,
+        updates: Sequence[int] = (),
+        state: Mapping[str, Array] | None = None,
     ) -> Signature:
         """A signature whose ports are named after their places in the trees."""
         wanted = [".".join(map(str, path)) for path in arguments.leaf_paths()]
+        wanted += state or ()
         for path in result.leaf_paths():
             wanted.append(".".join(map(str, path if path and isinstance(path[0], str) else ("output", *path))))
+        wanted += [f"{wanted[index]}.new" for index in updates]
         ports = [Port(*pair) for pair in zip(_distinct(wanted), [*input_dtypes, *output_dtypes], strict=True)]
-        count = len(input_dtypes)
-        return cls(arguments, tuple(positional), result, tuple(ports[:count]), tuple(ports[count:]))
+        count, initial = len(input_dtypes), tuple(array.copy() for array in (state or {}).values())
+        return cls(
+            arguments, tuple(positional), result, tuple(ports[:count]), tuple(ports[count:]), tuple(updates), initial
+        )
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         given = name_arguments(self.positional, args, kwargs)

@@ -1,7 +1,7 @@
 """The ops of the IR. Each is declared once, with its type rule, its NumPy evaluation and its cost."""
 
 from trtcore.ops.activations import ACTIVATIONS, Activation
-from trtcore.ops.control import If, Loop
+from trtcore.ops.control import If, Loop, Segment
 from trtcore.ops.elementwise import Binary, Cast, Elementwise, Unary, Where
 from trtcore.ops.indexing import Gather, GatherElements, GatherND, NonZero, ScatterElements, ScatterND
 from trtcore.ops.layout import Broadcast, Concat, Pad, Padding, Reshape, Slice, Transpose
@@ -50,6 +50,7 @@ __all__ = [
     "RmsNorm",
     "ScatterElements",
     "ScatterND",
+    "Segment",
     "Sizes",
     "Slice",
     "Softmax",

@@ -108,6 +108,21 @@ class Loop(_ControlFlow):
         return [*states, *scans]
 
 
+@dataclass(frozen=True)
+class Segment(_ControlFlow):
+    """The part of a partitioned graph that one engine computes. Its region uses no outer value."""
+
+    name = "segment"
+    plan: int
+
+    def infer(self, regions: Sequence[Region], guards: Guards, *operands: TensorType) -> list[TensorType]:
+        _need_parameters(guards, regions[0], operands)
+        return [result.type for result in regions[0].results]
+
+    def evaluate(self, regions: Sequence[RegionFunction], *operands: Array) -> list[Array]:
+        return regions[0](*operands)
+
+
 def _in_trip_order(x: Array, axis: int, reverse: bool) -> Array:
     return np.moveaxis(x, axis, 0)[:: -1 if reverse else 1]
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -59,18 +59,25 @@ class Iota(DataMovement):
 
 @dataclass(frozen=True)
 class Opaque(Op):
-    """A source op that was refused. Its `reason` is empty if it only depends on another that was."""
+    """A source op that was refused. Its `reason` is empty if it only depends on another that was.
+
+    `call` runs it in its framework, for fallback. Given only arrays it gives arrays, else the framework's tensors.
+    """
 
     name = "opaque"
+    moves_data = True
     source_op: str
     reason: str
     types: tuple[TensorType, ...]
+    call: Callable[..., Sequence[Any]] | None = field(default=None, compare=False, metadata={"saved": False})
 
     def infer(self, guards: Guards, *operands: TensorType) -> Sequence[TensorType]:
         return self.types
 
-    def evaluate(self, *operands: Array) -> NoReturn:
-        raise UnsupportedFormError(f"{self.source_op} cannot be evaluated: {self.reason}")
+    def evaluate(self, *operands: Array) -> list[Array]:
+        if self.call is None:
+            raise UnsupportedFormError(f"{self.source_op} cannot be evaluated: {self.reason}")
+        return list(self.call(*operands))
 
     def cost(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Cost:
         raise UnsupportedFormError(f"the cost of {self.source_op} is unknown: {self.reason}")
@@ -81,11 +88,11 @@ def constant_of(value: Value) -> Array | None:
     return value.producer.op.value if value.producer and isinstance(value.producer.op, Constant) else None
 
 
-def refuse_opaque_nodes(graph: Graph) -> None:
+def refuse_opaque_nodes(graph: Graph, *, can_fall_back: bool = False) -> None:
     """Raise one error that lists every unsupported op in the graph."""
     places = defaultdict(list)
     for node in graph.body.walk():
-        if isinstance(node.op, Opaque) and node.op.reason:
+        if isinstance(node.op, Opaque) and node.op.reason and not (can_fall_back and node.op.call):
             places[node.op.source_op, node.op.reason].append(node.location.place)
     if places:
         raise UnsupportedOpError(

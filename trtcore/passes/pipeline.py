@@ -16,21 +16,34 @@ from trtcore.passes.precision import set_precision
 from trtcore.passes.retyping import narrow_float64
 from trtcore.passes.stems import deepen_stems
 
+SIZE_FROM_DATA = "the size of its result depends on the data, which TensorRT-RTX cannot build"
+
 
 def prepare_for_lowering(graph: Graph, precision: DType | None = None, *, tf32: bool = True) -> Graph:
     """The final graph: optimised, legal for TensorRT, and sharing no memory with the source."""
     refuse_unbuildable(graph)
+    return finish(extend(graph), precision, tf32=tf32)
+
+
+def extend(graph: Graph) -> Graph:
+    """Simplified, changed by plugins' passes, and without plugins' ops."""
     graph = simplify(graph)
-    if (extended := decompose_composites(run_plugin_passes(graph))) is not graph:
-        refuse_unbuildable(extended)
-        graph = simplify(extended)
-    ops.refuse_opaque_nodes(graph)
+    extended = decompose_composites(run_plugin_passes(graph))
+    return graph if extended is graph else simplify(extended)
+
+
+def finish(graph: Graph, precision: DType | None, *, tf32: bool) -> Graph:
+    refuse_unbuildable(graph)
     graph = remove_dead_code(fold_batch_norms(narrow_float64(graph)))
     if precision is not None:
         graph = simplify(set_precision(graph, precision))
     graph = remove_dead_code(deepen_stems(graph))
     graph = remove_dead_code(deduplicate(legalise(graph, tf32=tf32)))
     ops.refuse_opaque_nodes(graph)
+    return copy_constants(graph)
+
+
+def copy_constants(graph: Graph) -> Graph:
     return _ConstantCopier().run(graph)
 
 
@@ -44,9 +57,7 @@ def refuse_unbuildable(graph: Graph) -> None:
 class _DataSizeRefuser(Rewriter):
     def replace(self, node: Node, operands: list[Value]) -> Replacement:
         if isinstance(node.op, ops.NonZero):
-            raise UnsupportedFormError(
-                "the size of its result depends on the data, which TensorRT-RTX cannot build (trtcore.evaluate runs it)"
-            )
+            raise UnsupportedFormError(SIZE_FROM_DATA)
         return None
 
 

@@ -56,7 +56,7 @@ class Container:
                 header = file.metadata() or {}
                 if header.get("format") != self.format:
                     raise FileError(f"{path} is a safetensors file, but not {self.noun}")
-                if header.get("version") not in map(str, range(1, self.version + 1)):
+                if header.get("version") not in [str(each + 1) for each in range(self.version)]:
                     raise FileError(
                         f"{path} has format version {header.get('version')}, and this trtcore reads up to version "
                         f"{self.version}; upgrade trtcore"

@@ -24,6 +24,15 @@ class _NumPyAdapter(TensorAdapter):
     def from_numpy(self, array: Array, like: Any) -> Any:
         return array
 
+    def memory_span(self, tensor: Any) -> tuple[int, int]:
+        return np.lib.array_utils.byte_bounds(np.asarray(tensor))
+
+    def is_writable(self, tensor: Any) -> bool:
+        return isinstance(tensor, np.ndarray) and tensor.flags.writeable
+
+    def assign(self, tensor: Any, contents: Any) -> None:
+        tensor[...] = contents
+
 
 _NUMPY = _NumPyAdapter()
 _adapters: dict[type, TensorAdapter] = {}

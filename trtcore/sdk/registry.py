@@ -86,7 +86,8 @@ class ConverterRegistry:
         self, op_name: str | Sequence[str], builder: Builder, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         """Run the converter of an op that has this name, or these. An undeclared argument is refused, never ignored."""
-        reasons, chosen = [], []
+        reasons = []
+        chosen: list[tuple[str, _Entry]] = []
         for plugin, entry in self._candidates([op_name] if isinstance(op_name, str) else op_name):
             if chosen and (not plugin or entry.priority < chosen[0][1].priority):
                 break

@@ -29,6 +29,21 @@ class TensorAdapter(abc.ABC):
     def from_numpy(self, array: Array, like: Any) -> Any:
         """A tensor with these contents, on the device of `like`."""
 
+    def copy(self, tensor: Any) -> Any:
+        return self.from_numpy(self.to_numpy(tensor).copy(), tensor)
+
+    def memory_span(self, tensor: Any) -> tuple[int, int] | None:
+        """The first address of the contents and the one after them. This and the next two are for models that
+        change an argument in place.
+        """
+        return None
+
+    def is_writable(self, tensor: Any) -> bool:
+        return False
+
+    def assign(self, tensor: Any, contents: Any) -> None:
+        raise InputError(f"{type(self).__name__} cannot write to tensors")
+
     def current_stream(self, gpu: int) -> int | None:
         """The stream on which the caller's work is queued. With None, a call uses its own and waits for it."""
         return None

@@ -45,7 +45,7 @@ class _Nodes:
         outer, self.nodes, inputs = self.nodes, [], [next(self._names) for _ in range(count)]
         outputs = [self.Identity(each) for each in build(*inputs)]
         nodes, self.nodes = self.nodes, outer
-        return helper.make_graph(nodes, "body", *(list(map(_untyped, names)) for names in (inputs, outputs)))
+        return helper.make_graph(nodes, "body", list(map(_untyped, inputs)), list(map(_untyped, outputs)))
 
 
 def _untyped(name: str) -> onnx.ValueInfoProto:

@@ -93,7 +93,7 @@ class Importer:
         name, opset = f"{domain}.{node.op_type}".lstrip("."), scope.opsets.get(domain, 0)
         if not domain and opset > NEWEST_OPSET:
             raise UnsupportedFormError(f"the newest opset that is known is {NEWEST_OPSET}, not {opset}")
-        schema = (
+        schema: Any = (
             onnx.defs.get_schema(node.op_type, opset, domain) if onnx.defs.has(node.op_type, opset, domain) else None
         )
         function = self._functions.get((node.domain, node.op_type, node.overload))
@@ -194,7 +194,7 @@ def _attributes(
 
 def _body(
     schema: Any, opset: int, node: onnx.NodeProto, operands: list[Any], attributes: Mapping[str, AttributeProto]
-) -> onnx.FunctionProto:
+) -> Any:
     is_fixed = schema.has_function
     versions = schema.function_opset_versions if is_fixed else schema.context_dependent_function_opset_versions
     version = max((each for each in versions if each <= opset), default=min(versions))

@@ -6,7 +6,7 @@ import ast
 import functools
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch.export import ExportedProgram
@@ -14,6 +14,7 @@ from torch.export import ExportedProgram
 from trtcore.sdk import (
     Builder,
     ConversionError,
+    Graph,
     Size,
     TensorArgument,
     UnsupportedFormError,
@@ -39,7 +40,16 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
 }
 _RELATIONS: dict[type, str] = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
 _EXTREMES = {"min": size_min, "max": size_max, "torch.sym_min": size_min, "torch.sym_max": size_max}
+_ASSUMING = "the model was traced assuming"
 _ABOUT_MEMORY_LAYOUT = re.compile(r"\.(stride|storage_offset)\(\)")
+
+
+class AssumptionError(ConversionError):
+    """The trace does not hold over the whole range of a dim."""
+
+
+def assumption_count(graph: Graph) -> int:
+    return sum(_ASSUMING in guard.reason for guard in graph.guards)
 
 
 def require_assumptions(b: Builder, program: ExportedProgram, inputs: Mapping[Path, TensorArgument]) -> None:
@@ -51,18 +61,28 @@ def require_assumptions(b: Builder, program: ExportedProgram, inputs: Mapping[Pa
         try:
             condition = reader.read(ast.parse(code, mode="eval").body)
         except (UnsupportedFormError, SyntaxError, TypeError, LookupError) as error:
-            raise ConversionError(
+            raise AssumptionError(
                 f"torch.export assumed `{code}`, which trtcore cannot check; make that axis static"
             ) from error
         if isinstance(condition, Condition):
-            require(b, condition, f"the model was traced assuming {reader.readable(code)}")
+            require(b, condition, f"{_ASSUMING} {reader.readable(code)}")
+
+
+def require_dynamic(arguments: Sequence[TensorArgument], fakes: Sequence[Any]) -> None:
+    """Decomposing can fix a size as well as tracing can, and neither always records it as an assumption."""
+    for argument, fake in zip(arguments, fakes, strict=True):
+        for axis, (size, traced) in enumerate(zip(argument.shape, fake.shape, strict=True)):
+            if not isinstance(size, int) and (isinstance(traced, int) or traced.node.expr.is_number):
+                raise AssumptionError(
+                    f"axis {axis} of input {argument.name!r} is marked dynamic, but the model fixes it at {traced}"
+                )
 
 
 def require(b: Builder, condition: Condition, reason: str) -> None:
     low, high = bounds(condition.margin)
-    if high < 0 or (low < 0 and linear_form(condition.margin)):
+    if high < 0 or (low < 0 and linear_form(condition.margin) and not b.depends_on_data(condition.margin)):
         ranges = ", ".join(f"{dim.name} in {dim.describe_range()}" for dim in dims_in(condition.margin))
-        raise ConversionError(
+        raise AssumptionError(
             f"{reason}, which does not hold for all of {ranges or 'the sizes given'}; narrow the range"
         )
     b.guards.require(0, "<=", condition.margin, reason)

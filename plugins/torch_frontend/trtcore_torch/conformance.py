@@ -174,7 +174,9 @@ SPELLINGS: dict[str, Spelling] = {
     "rms_norm": lambda x, weight, epsilon: F.rms_norm(x, weight.shape, weight, epsilon),
     "group_norm": lambda x, weight, bias, groups, epsilon: F.group_norm(x, groups, weight, bias, epsilon),
     "instance_norm": lambda x, weight, bias, epsilon: F.instance_norm(x, weight=weight, bias=bias, eps=epsilon),
-    "batch_norm": lambda *operands, epsilon: F.batch_norm(*operands, eps=epsilon),
+    "batch_norm": lambda x, mean, variance, weight, bias, epsilon: F.batch_norm(
+        x, mean, variance, weight, bias, eps=epsilon
+    ),
     "resize": _resize,
     "grid_sample": F.grid_sample,
     "branch": lambda x, y: torch.cond(x.sum() > 0, lambda x, y: x * 2 + y, lambda x, y: x - y, (x, y)),
@@ -193,12 +195,13 @@ SPELLINGS: dict[str, Spelling] = {
 class _CaseModule(torch.nn.Module):
     def __init__(self, case: Case, spelling: Spelling) -> None:
         super().__init__()
-        self._compute = lambda inputs, constants: spelling(*case.arrange(inputs, constants), **case.attributes)
+        self._compute = functools.partial(spelling, **case.attributes)
+        self._arrange = case.arrange
         for index, constant in enumerate(case.constants):
             self.register_buffer(f"constant_{index}", from_numpy(constant, torch.device("cpu")))
 
     def forward(self, *inputs: torch.Tensor) -> Any:
-        return self._compute(inputs, list(self.buffers()))
+        return self._compute(*self._arrange(inputs, list(self.buffers())))
 
 
 class TorchCaseWriter(CaseWriter):

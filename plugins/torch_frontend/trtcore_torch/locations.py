@@ -42,5 +42,5 @@ def failing_line(error: BaseException) -> str:
 
 
 def _innermost_user_frame(frames: Iterable[tuple[str, str, str]]) -> tuple[str, str, str]:
-    own = [frame for frame in frames if not frame[0].startswith(_NOT_THE_USERS)]
+    own = [frame for frame in frames if not frame[0].startswith((*_NOT_THE_USERS, "<eval_with_key>", "<string>"))]
     return own[-1] if own else ("", "0", "")

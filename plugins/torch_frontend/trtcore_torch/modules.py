@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch.export import ExportedProgram
+from torch.fx.experimental import _config as size_config
 
 from trtcore.sdk import (
     Arguments,
@@ -23,10 +26,12 @@ from trtcore.sdk import (
     positional_names,
     resolve,
 )
-from trtcore_torch.importer import import_program, leaf_kind, tensor_inputs
+from trtcore_torch.assumptions import AssumptionError, assumption_count
+from trtcore_torch.importer import Imported, import_program, leaf_kind
 from trtcore_torch.locations import failing_line
 from trtcore_torch.size_one import check_size_one
 from trtcore_torch.sizes import size_for_torch_dim
+from trtcore_torch.substitutes import Substitutes
 from trtcore_torch.tensors import TORCH_DTYPES, from_numpy
 
 # torch treats a size of 1 as fixed, also one computed from a dim, so a dim is traced at this size instead.
@@ -38,17 +43,34 @@ def convert_module(module: torch.nn.Module, request: Request) -> Graph:
     arguments = bind_arguments(request, positional, is_tensor, size_for_torch_dim)
     flat = _FlatModule(module, arguments, positional[: len(request.args)])
     traced_dims = _dims_to_trace(arguments.tensors)
-    program = _export(flat, arguments.tensors, flat.examples(traced_dims))
-    for argument, fake in zip(arguments.tensors, tensor_inputs(program), strict=True):
-        for axis, (size, traced) in enumerate(zip(argument.shape, fake.shape, strict=True)):
-            if not isinstance(size, int) and (isinstance(traced, int) or traced.node.expr.is_number):
-                raise ConversionError(
-                    f"axis {axis} of input {argument.name!r} is marked dynamic, but the model fixes it at {traced}"
-                )
     paths = [("tensors", index) for index in range(len(arguments.tensors))]
-    imported = import_program(program, arguments, paths, positional, flat.traced_result(), layer_prefix="source")
+
+    def attempt(is_oblivious: bool) -> Imported:
+        config: Any = size_config
+        with config.patch(backed_size_oblivious=is_oblivious):
+            program = _export(flat, arguments.tensors, flat.examples(traced_dims))
+            return import_program(program, arguments, paths, positional, flat.traced_result(), layer_prefix="source")
+
+    imported = _least_assuming(attempt)
     check_size_one(imported, flat, flat.examples, traced_dims)
     return imported.graph
+
+
+def _least_assuming(attempt: Callable[[bool], Imported]) -> Imported:
+    """torch has two ways of reasoning about sizes of 0 and 1, and each makes needless assumptions of its own."""
+    first: Imported | AssumptionError
+    try:
+        first = attempt(False)
+    except AssumptionError as error:
+        first = error
+    count = math.inf if isinstance(first, AssumptionError) else assumption_count(first.graph)
+    if count:
+        with contextlib.suppress(ConversionError):
+            second = attempt(True)
+            first = second if assumption_count(second.graph) < count else first
+    if isinstance(first, AssumptionError):
+        raise first
+    return first
 
 
 def is_tensor(item: object) -> bool:
@@ -79,7 +101,8 @@ class _FlatModule(torch.nn.Module):
         kwargs = self._arguments.tree.build(iter(tensors))
         args = [kwargs.pop(name) for name in self._by_position]
         leaves: list[Any] = []
-        self._note_result(Tree.of(self.source(*args, **kwargs), leaf_kind, leaves))
+        with Substitutes() if torch.compiler.is_exporting() else contextlib.nullcontext():
+            self._note_result(Tree.of(self.source(*args, **kwargs), leaf_kind, leaves))
         return leaves
 
     def examples(self, dims: Mapping[str, int]) -> list[torch.Tensor]:

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from trtcore.sdk import ConversionError, Graph
+from trtcore.sdk import Builder, ConversionError, Graph
 from trtcore_torch.importer import Imported
+from trtcore_torch.tensors import run_unchanged
 
 # The module and its trace run the same kernels, so they differ by rounding at most.
 _TOLERANCES = {torch.float16: 2e-2, torch.bfloat16: 1e-1}
@@ -21,7 +22,9 @@ def check_size_one(
     examples: Callable[[Mapping[str, int]], list[torch.Tensor]],
     traced_dims: Mapping[str, int],
 ) -> None:
-    if not imported.is_whole:
+    if not imported.is_whole or any(
+        map(Builder.depends_on_data, (size for y in imported.graph.outputs for size in y.shape))
+    ):
         return
     for ones, dims in _corners(imported.graph, traced_dims):
         try:
@@ -43,7 +46,7 @@ def _corners(graph: Graph, traced: Mapping[str, int]) -> Iterator[tuple[list[str
     for ones in [[name] for name in names] + ([names] if len(names) > 1 else []):
         for others in (small, traced):
             corner = {**others, **dict.fromkeys(ones, 1)}
-            if all(guard.holds(corner) for guard in graph.guards):
+            if all(guard.holds(corner) for guard in graph.interface.input_guards):
                 yield ones, corner
                 break
 
@@ -56,10 +59,11 @@ def _difference(
     torch.backends.mha.set_fastpath_enabled(False)
     try:
         with torch.no_grad():
-            expected, traced = module(inputs), imported.run(inputs)
+            traced = [each.clone() if isinstance(each, torch.Tensor) else each for each in imported.run(inputs)]
+            expected = run_unchanged(module, lambda: module(inputs))
     finally:
         torch.backends.mha.set_fastpath_enabled(was_fast)
-    shapes = [list(output.type.shape_at(dims)) for output in imported.graph.outputs]
+    shapes = [list(output.type.shape_at(dims)) for output in imported.graph.outputs[: len(traced)]]
     # A returned size is a plain int outside the trace, and so no longer among the module's leaves.
     tensors = [(each, shape) for each, shape in zip(traced, shapes, strict=True) if isinstance(each, torch.Tensor)]
     if [list(each.shape) for each in expected] != [shape for _, shape in tensors]:

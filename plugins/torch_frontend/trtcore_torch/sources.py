@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 from trtcore.sdk import FileError, Graph, Request
 from trtcore_torch.modules import convert_module, device_of
 from trtcore_torch.programs import as_exported, convert_program
-from trtcore_torch.tensors import from_numpy
+from trtcore_torch.tensors import from_numpy, run_unchanged, to_numpy
 
 
 def convert(request: Request) -> Graph:
@@ -36,7 +36,20 @@ def run(source: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return item.to(device) if isinstance(item, torch.Tensor) else item
 
     with torch.no_grad():
-        return source(*pytree.tree_map(placed, tuple(args)), **pytree.tree_map(placed, dict(kwargs)))
+        moved = pytree.tree_map(placed, (tuple(args), dict(kwargs)))
+        versions = [_version(each) for each in pytree.tree_leaves(moved)]
+        result = run_unchanged(source, lambda: source(*moved[0], **moved[1]))
+        for given, used, version in zip(
+            pytree.tree_leaves((tuple(args), dict(kwargs))), pytree.tree_leaves(moved), versions, strict=True
+        ):
+            if given is not used and _version(used) != version:
+                given[...] = to_numpy(used) if isinstance(given, np.ndarray) else used
+        return result
+
+
+def _version(item: Any) -> int:
+    """It grows when a tensor is written in place."""
+    return item._version if isinstance(item, torch.Tensor) and not item.is_inference() else 0
 
 
 def _opened(source: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,20 @@ def from_numpy(array: Array, device: torch.device) -> torch.Tensor:
     return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device)
 
 
+def run_unchanged(module: torch.nn.Module, call: Callable[[], Any]) -> Any:
+    """The result of a call after which the module has the buffers and tensor attributes that it had before."""
+    tables = [table for each in module.modules() for table in (each._buffers, vars(each))]
+    held = [(table, name, item) for table in tables for name, item in table.items() if type(item) is torch.Tensor]
+    copies = {id(item): item.clone() for _, _, item in held}
+    for table, name, item in held:
+        table[name] = copies[id(item)]
+    try:
+        return call()
+    finally:
+        for table, name, item in held:
+            table[name] = item
+
+
 class TorchAdapter(TensorAdapter):
     def describe(self, tensor: torch.Tensor) -> TensorInfo:
         if tensor.layout is not torch.strided or tensor.is_nested or not (tensor.is_cuda or tensor.is_cpu):
@@ -37,6 +52,21 @@ class TorchAdapter(TensorAdapter):
 
     def from_numpy(self, array: Array, like: torch.Tensor) -> torch.Tensor:
         return from_numpy(array, like.device)
+
+    def copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.detach().clone(memory_format=torch.contiguous_format)
+
+    def memory_span(self, tensor: torch.Tensor) -> tuple[int, int]:
+        reach = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        return tensor.data_ptr(), tensor.data_ptr() + (reach * tensor.element_size() if tensor.numel() else 0)
+
+    def is_writable(self, tensor: torch.Tensor) -> bool:
+        is_expanded = any(size > 1 and not stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        return not is_expanded and (not tensor.is_inference() or torch.is_inference_mode_enabled())
+
+    def assign(self, tensor: torch.Tensor, contents: torch.Tensor) -> None:
+        with torch.no_grad():
+            tensor.copy_(contents)
 
     def current_stream(self, gpu: int) -> int:
         return int(torch.cuda.current_stream(gpu).cuda_stream)

@@ -32,7 +32,7 @@ for _name in ("argmin", "argmax"):
 
 @family.op
 def logsumexp(x: Array, *, axes: Axes, keepdim: bool) -> Any:
-    return np.logaddexp.reduce(x, axes, keepdims=keepdim)
+    return x.max() + np.log(np.exp(x - x.max()).sum(axes, keepdims=keepdim))
 
 
 @family.op

@@ -150,16 +150,18 @@ def grid_sample(x: Array, grid: Array, *, padding_mode: str, align_corners: bool
     return np.einsum("nchw,nijh,nijw->ncij", x, *hats)
 
 
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "conv": {"dilations": 1, "groups": 1},
+    "conv_transpose": {"dilations": 1, "groups": 1, "output_padding": 0},
+    "max_pool": {"dilations": 1, "ceil_mode": False},
+    "average_pool": {"ceil_mode": False, "counts_padding": False},
+}
+
+
 def _windowed(op: str, label: str, *operands: Values, **settings: Any) -> None:
     """Spells every setting out for each axis."""
     count = len(operands[0].shape) - 2
-    defaults: dict[str, Any] = {
-        "conv": {"dilations": 1, "groups": 1},
-        "conv_transpose": {"dilations": 1, "groups": 1, "output_padding": 0},
-        "max_pool": {"dilations": 1, "ceil_mode": False},
-        "average_pool": {"ceil_mode": False, "counts_padding": False},
-    }[op]
-    settings = {"strides": 1, "padding": 0, **defaults, **settings}
+    settings = {"strides": 1, "padding": 0, **_DEFAULTS[op], **settings}
     per_axis = {name: (each,) * count for name, each in settings.items() if type(each) is int and name != "groups"}
     case(op, label, *operands, **settings | per_axis)
 

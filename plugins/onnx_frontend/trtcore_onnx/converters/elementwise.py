@@ -29,10 +29,8 @@ def _bitwise(kind: str, b: Builder, *operands: Value) -> Value:
     return b.bitwise(kind, *operands)
 
 
-_UNARY = (
-    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log1p Reciprocal Round"
-_UNARY += " Sign Sin Sinh Sqrt Tan"
-)
+_UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log1p Reciprocal Round Sign Sin
+Sinh Sqrt Tan"""
 _ACTIVATIONS = {"LeakyRelu": "leaky_relu", "HardSigmoid": "hard_sigmoid", "ThresholdedRelu": "thresholded_relu"}
 _ACTIVATIONS |= {name: name.lower() for name in ("Relu", "Sigmoid", "Tanh", "Elu", "Softsign", "Softplus")}
 _METHODS: dict[str, Callable[..., Value]] = {

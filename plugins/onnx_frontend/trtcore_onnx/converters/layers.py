@@ -18,7 +18,7 @@ def matmul(b: Builder, x: Value, y: Value) -> Value:
 @register("MatMulInteger")
 def matmul_integer(b: Builder, x: Value, y: Value, x_zero: Value | None = None, y_zero: Value | None = None) -> Value:
     rows_zero = b.unsqueeze(x_zero, 1) if x_zero and x_zero.rank == 1 else x_zero
-    return b.matmul(*(b.subtract(b.cast(each, DType.INT32), zero or 0) for each, zero in ((x, rows_zero), (y, y_zero))))
+    return b.matmul(b.subtract(b.cast(x, DType.INT32), rows_zero or 0), b.subtract(b.cast(y, DType.INT32), y_zero or 0))
 
 
 @register("Gemm")

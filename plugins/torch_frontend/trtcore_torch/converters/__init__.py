@@ -1,6 +1,18 @@
 """Converters for ATen ops. Each takes the op's arguments in the order of its schema, with defaults filled in."""
 
-from trtcore_torch.converters import elementwise, indexing, layers, layout, python, reductions, windows  # noqa: F401
+from trtcore_torch.converters import (  # noqa: F401
+    control,
+    elementwise,
+    functions,
+    indexing,
+    layers,
+    layout,
+    python,
+    reductions,
+    views,
+    vision,
+    windows,
+)
 from trtcore_torch.converters.registry import converters
 
 __all__ = ["converters"]

@@ -129,7 +129,7 @@ for _name in ("relu", "sigmoid", "tanh"):
     converters.register(f"aten.{_name}")(functools.partial(_activation, _name))
 for _name in ("and", "or", "xor", "not"):
     converters.register(f"aten.logical_{_name}")(functools.partial(_logical, getattr(Builder, f"logical_{_name}")))
-    converters.register(f"aten.bitwise_{_name}")(functools.partial(_bitwise, _name))
+    converters.register(f"aten.bitwise_{_name}", f"aten.__{_name}__")(functools.partial(_bitwise, _name))
 
 
 @converters.register("aten.rsqrt")

@@ -114,3 +114,132 @@ def batch_norm_by_own_statistics(
     """Instance norm arrives as this."""
     axes, wide = [0, *range(2, x.rank)], b.cast(x, DType.FLOAT32) if x.dtype.is_half else x
     return [b.batch_norm(x, b.reduce("mean", wide, axes), b.variance(wide, axes), scale, bias, epsilon=epsilon)]
+
+
+@converters.register("aten.batch_norm")
+def batch_norm_in_either_mode(
+    b: Builder,
+    x: Value,
+    scale: Value | None,
+    bias: Value | None,
+    mean: Value | None,
+    variance: Value | None,
+    training: bool,
+    momentum: float,
+    epsilon: float,
+    cudnn: bool,
+) -> Value:
+    if mean is None or variance is None:
+        return batch_norm_by_own_statistics(b, x, scale, bias, training, momentum, epsilon)[0]
+    if training:
+        raise UnsupportedFormError("it updates its statistics in training mode; call .eval() on the model")
+    return b.batch_norm(x, mean, variance, scale, bias, epsilon=epsilon)
+
+
+@converters.register("aten.native_group_norm")
+def native_group_norm(
+    b: Builder,
+    x: Value,
+    scale: Value | None,
+    bias: Value | None,
+    batch: Size,
+    channels: Size,
+    area: Size,
+    groups: int,
+    epsilon: float,
+) -> list[Value]:
+    return [b.group_norm(x, groups, scale, bias, epsilon=epsilon)]
+
+
+@converters.register("aten.softmax.int")
+def softmax_in_dtype(b: Builder, x: Value, axis: int, dtype: DType | None) -> Value:
+    return softmax(b, b.cast(x, dtype or x.dtype), axis, False)
+
+
+@converters.register("aten.einsum")
+def einsum(b: Builder, equation: str, operands: Sequence[Value], *, path: Sequence[int] | None) -> Value:
+    result = b.einsum(equation, *operands)
+    return b.cast(result, DType.BOOL) if all(each.dtype is DType.BOOL for each in operands) else result
+
+
+@converters.register("aten._int_mm")
+def integer_matmul(b: Builder, x: Value, y: Value) -> Value:
+    return b.matmul(b.cast(x, DType.INT32), b.cast(y, DType.INT32))
+
+
+@converters.register("aten._cdist_forward")
+def distances(b: Builder, x: Value, y: Value, order: float, compute_mode: int | None) -> Value:
+    return b.norm(b.subtract(b.unsqueeze(x, -2), b.unsqueeze(y, -3)), order, -1)
+
+
+@converters.register(
+    "aten._pdist_forward", supports=lambda x, order: None if x.type.is_static else "its operand must have a fixed shape"
+)
+def pairwise_distances(b: Builder, x: Value, order: float) -> Value:
+    first, second = (b.gather(x, rows) for rows in np.triu_indices(x.type.shape_at({})[0], 1))
+    return b.norm(b.subtract(first, second), order, -1)
+
+
+@converters.register("aten._scaled_dot_product_flash_attention_for_cpu")
+def flash_attention_on_the_cpu(
+    b: Builder,
+    query: Value,
+    key: Value,
+    value: Value,
+    dropout: float,
+    causal: bool,
+    *,
+    attn_mask: Value | None,
+    scale: float | None,
+) -> list[Value]:
+    return [attention(b, query, key, value, attn_mask, dropout, causal, scale=scale, enable_gqa=True)]
+
+
+@converters.register("aten._scaled_dot_product_efficient_attention")
+def efficient_attention(
+    b: Builder,
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None,
+    gives_sums: bool,
+    dropout: float,
+    causal: bool,
+    *,
+    scale: float | None,
+) -> list[Value]:
+    return [attention(b, query, key, value, mask, dropout, causal, scale=scale, enable_gqa=True)]
+
+
+@converters.register("aten._scaled_dot_product_cudnn_attention")
+def cudnn_attention(
+    b: Builder,
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None,
+    gives_sums: bool,
+    dropout: float,
+    causal: bool,
+    debugs: bool,
+    *,
+    scale: float | None,
+) -> list[Value]:
+    return [attention(b, query, key, value, mask, dropout, causal, scale=scale, enable_gqa=True)]
+
+
+@converters.register("aten._scaled_dot_product_flash_attention.default")
+def flash_attention(
+    b: Builder,
+    query: Value,
+    key: Value,
+    value: Value,
+    dropout: float,
+    causal: bool,
+    debugs: bool,
+    *,
+    scale: float | None,
+) -> list[Value]:
+    if causal:
+        b.guards.equal(query.shape[-2], key.shape[-2], "flash attention aligns a causal mask at the last key")
+    return [attention(b, query, key, value, None, dropout, causal, scale=scale, enable_gqa=True)]

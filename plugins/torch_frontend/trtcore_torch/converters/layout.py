@@ -4,7 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from trtcore.sdk import Builder, DType, Operand, Scalar, Size, UnsupportedFormError, Value, normalise_axis, size_max
+from trtcore.sdk import (
+    Builder,
+    DType,
+    Operand,
+    Scalar,
+    Size,
+    UnsupportedFormError,
+    Value,
+    normalise_axis,
+    size_max,
+    size_min,
+)
 from trtcore_torch.converters.registry import converters
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -59,6 +70,11 @@ def arange(b: Builder, start: Scalar, stop: Scalar, step: Scalar, *, dtype: DTyp
     return b.arange(start, stop, step, dtype)
 
 
+@converters.register("aten.arange.default", "aten.arange.start")
+def arange_by_ones(b: Builder, *limits: Scalar, dtype: DType) -> Value:
+    return arange(b, limits[0] if len(limits) == 2 else 0, limits[-1], 1, dtype=dtype)
+
+
 @converters.register("aten.view.default", "aten._unsafe_view")
 def reshape(b: Builder, x: Value, shape: Sequence[Size]) -> Value:
     return b.reshape(x, shape)
@@ -107,8 +123,8 @@ def strided_slice(b: Builder, x: Value, axis: int, start: Size | None, stop: Siz
 
 
 @converters.register("aten.select.int")
-def select(b: Builder, x: Value, axis: int, index: Size) -> Value:
-    return b.select(x, axis, index)
+def select(b: Builder, x: Value, axis: int, index: Size | Value) -> Value:
+    return b.gather(x, index, axis) if isinstance(index, Value) else b.select(x, axis, index)
 
 
 @converters.register("aten.split_with_sizes")
@@ -149,3 +165,59 @@ def slice_scatter(
 def select_scatter(b: Builder, x: Value, update: Value, axis: int, index: Size) -> Value:
     axis = normalise_axis(axis, x.rank)
     return b.index_put(x, [*[None] * axis, b.select(b.iota(x.shape[axis]), 0, index)], update)
+
+
+def _diagonal_indices(b: Builder, x: Value, offset: Size) -> list[Value]:
+    rows, columns = size_max(-offset, 0), size_max(offset, 0)
+    steps = b.iota(size_max(size_min(x.shape[-2] - rows, x.shape[-1] - columns), 0))
+    return [b.add(steps, rows), b.add(steps, columns)]
+
+
+def _axes_last(x: Value, *axes: int) -> list[int]:
+    last = [normalise_axis(axis, x.rank) for axis in axes]
+    return [*(axis for axis in range(x.rank) if axis not in last), *last]
+
+
+@converters.register("aten.diagonal.default")
+def diagonal(b: Builder, x: Value, offset: int, first: int, second: int) -> Value:
+    x = b.transpose(x, _axes_last(x, first, second))
+    return b.index(x, [*[None] * (x.rank - 2), *_diagonal_indices(b, x, offset)])
+
+
+@converters.register("aten.diagonal_scatter")
+def diagonal_scatter(b: Builder, x: Value, update: Value, offset: int, first: int, second: int) -> Value:
+    order = _axes_last(x, first, second)
+    moved = b.transpose(x, order)
+    written = b.index_put(moved, [*[None] * (x.rank - 2), *_diagonal_indices(b, moved, offset)], update)
+    return b.transpose(written, map(order.index, range(x.rank)))
+
+
+@converters.register("aten.unfold")
+def unfold(b: Builder, x: Value, axis: int, size: int, step: int) -> Value:
+    if x.rank == 0:
+        return b.narrow(b.with_rank(x, 1), 0, 0, size)
+    axis = normalise_axis(axis, x.rank)
+    starts = b.multiply(b.iota((x.shape[axis] - size) // step + 1), step)
+    return b.move_axis(b.gather(x, b.add(b.unsqueeze(starts, 1), b.iota(size)), axis), axis + 1, -1)
+
+
+def _addresses(b: Builder, x: Value, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None) -> Value:
+    addresses, last = b.tensor(offset or 0), offset or 0
+    for size, stride in zip(shape, strides, strict=True):
+        addresses = b.add(b.unsqueeze(addresses, -1), b.multiply(b.iota(size), stride))
+        last += (size - 1) * stride
+    if 0 not in shape:
+        b.guards.require(last + 1, "<=", x.type.element_count, "it must stay inside its operand")
+    return addresses
+
+
+@converters.register("aten.as_strided")
+def as_strided(b: Builder, x: Value, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None) -> Value:
+    return b.gather(b.flatten(x), _addresses(b, x, shape, strides, offset))
+
+
+@converters.register("aten.as_strided_scatter")
+def as_strided_scatter(
+    b: Builder, x: Value, update: Value, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None
+) -> Value:
+    return b.reshape(b.index_put(b.flatten(x), [_addresses(b, x, shape, strides, offset)], update), x.shape)

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from trtcore.sdk import Builder, Size, SymbolicSize, UnsupportedFormError, Value, size_max, size_min
+from trtcore.sdk import Builder, DType, Size, SymbolicSize, Value, size_max, size_min
 from trtcore_torch.assumptions import require
 from trtcore_torch.converters.registry import converters
 from trtcore_torch.sizes import Condition, size_power
@@ -24,6 +24,14 @@ _ARITHMETIC: dict[str, tuple[Callable[[Size, Size], Size] | None, Callable[..., 
     "torch.sym_min": (size_min, Builder.minimum),
     "torch.sym_max": (size_max, Builder.maximum),
 }
+_RELATIONS = {
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+}
 
 
 def _are_sizes(*items: object) -> bool:
@@ -35,15 +43,28 @@ def _arithmetic(name: str, b: Builder, x: Any, y: Any) -> Size | Value:
     return on_sizes(x, y) if on_sizes and _are_sizes(x, y) else on_tensors(b, x, y)
 
 
-def _comparison(relation: str, b: Builder, x: Any, y: Any) -> Condition:
-    if not _are_sizes(x, y):
-        raise UnsupportedFormError("it compares floats that are computed from dynamic sizes")
-    return Condition.compare(relation, x, y)
+def _comparison(relation: str, b: Builder, x: Any, y: Any) -> Condition | Value:
+    return Condition.compare(relation, x, y) if _are_sizes(x, y) else getattr(b, _RELATIONS[relation])(x, y)
+
+
+def _logic(kind: str, b: Builder, *operands: Any) -> Condition | Value:
+    if all(isinstance(each, Condition) for each in operands):
+        combined: Condition = getattr(operator, "invert" if kind == "not" else f"{kind}_")(*operands)
+        return combined
+    return b.bitwise(kind, *(b.less(-1, each.margin) if isinstance(each, Condition) else each for each in operands))
+
+
+def _rounding(kind: str, b: Builder, x: Size | Value) -> Size | Value:
+    return b.cast(b.unary(kind, x), DType.INT64) if isinstance(x, Value) else x
 
 
 for _name in _ARITHMETIC:
     converters.register(_name)(functools.partial(_arithmetic, _name))
-for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+for _name, _kind in {"operator.and_": "and", "operator.or_": "or", "torch.sym_not": "not"}.items():
+    converters.register(_name)(functools.partial(_logic, _kind))
+for _kind in ("floor", "ceil", "trunc"):
+    converters.register(f"math.{_kind}")(functools.partial(_rounding, _kind))
+for _name in _RELATIONS:
     converters.register(f"operator.{_name}")(functools.partial(_comparison, _name))
 
 
@@ -74,16 +95,28 @@ def element_count(b: Builder, x: Value) -> Size:
 
 @converters.register("operator.getitem")
 def pick(b: Builder, results: Sequence[Any], index: int) -> Any:
-    if index >= len(results):
-        raise UnsupportedFormError(f"its result {index} is used, and only its first {len(results)} can be converted")
-    return results[index]
+    return results[index] if index < len(results) else None  # a result that is not converted, and not used
 
 
 @converters.register("aten._assert_scalar")
-def assert_on_sizes(b: Builder, condition: Condition | bool, message: str) -> None:
-    require(b, condition if isinstance(condition, Condition) else Condition(0 if condition else -1), message)
+def assert_on_sizes(b: Builder, condition: Condition | Value | bool, message: str) -> None:
+    if not isinstance(condition, Value):
+        require(b, condition if isinstance(condition, Condition) else Condition(0 if condition else -1), message)
 
 
-@converters.register("aten._assert_tensor_metadata", "aten.sym_constrain_range_for_size")
+@converters.register("aten._local_scalar_dense", "aten.item")
+def item(b: Builder, x: Value) -> Value:
+    """A number that comes from data stays a 0-d tensor."""
+    return b.reshape(
+        b.cast(x, DType.INT64) if x.dtype.is_integer else b.cast(x, DType.FLOAT32) if x.dtype.is_half else x, ()
+    )
+
+
+@converters.register("aten._assert_async")
+def assert_on_data(b: Builder, *args: Any) -> None:
+    """An engine cannot raise."""
+
+
+@converters.register("aten._assert_tensor_metadata", "aten.sym_constrain_range_for_size", "aten.sym_constrain_range")
 def checked_by_types(b: Builder, *args: Any, **kwargs: Any) -> None:
     """The IR's types hold these already."""

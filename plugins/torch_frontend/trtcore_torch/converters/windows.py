@@ -87,14 +87,17 @@ def _overhangs(x: Value, window: Ints, strides: Ints, padding: Ints, dilations: 
     return overhangs
 
 
-def _max_pool(
-    count: int, b: Builder, x: Value, window: Ints, strides: Ints, padding: Ints, dilations: Ints, ceil_mode: bool
-) -> Value:
+def max_pool_geometry(count: int, x: Value, *settings: Any) -> tuple[Ints, Ints, list[tuple[Size, Size]], Ints]:
+    """From torch's window, strides, padding, dilations and ceil mode."""
     window, strides, padding, dilations = (
-        _per_axis(each, count) for each in (window, strides or window, padding, dilations)
+        _per_axis(each, count) for each in (settings[0], settings[1] or settings[0], *settings[2:4])
     )
-    overhangs = _overhangs(x, window, strides, padding, dilations, ceil_mode)
-    pairs = [(amount, amount + overhang) for amount, overhang in zip(padding, overhangs, strict=True)]
+    overhangs = _overhangs(x, window, strides, padding, dilations, settings[4])
+    return window, strides, [(amount, amount + far) for amount, far in zip(padding, overhangs, strict=True)], dilations
+
+
+def _max_pool(count: int, b: Builder, x: Value, *settings: Any) -> Value:
+    window, strides, pairs, dilations = max_pool_geometry(count, x, *settings)
     return _batched(b, x, count, lambda x: b.max_pool(x, window, strides=strides, padding=pairs, dilations=dilations))
 
 
@@ -126,10 +129,6 @@ def _adaptive_average_pool(b: Builder, x: Value, sizes: Sequence[Size]) -> Value
     return b.adaptive_average_pool(x, sizes)
 
 
-def _adaptive_max_pool(b: Builder, x: Value, sizes: Sequence[Size]) -> list[Value]:
-    return [b.adaptive_max_pool(x, sizes)]
-
-
 def _resize(
     b: Builder, x: Value, sizes: Sequence[Size] | None, scales: Sequence[float] | None, mode: str, coordinates: str
 ) -> Value:
@@ -155,7 +154,6 @@ for _count, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
     converters.register(f"aten.max_pool{_count}d")(functools.partial(_max_pool, _count))
     converters.register(f"aten.avg_pool{_count}d")(functools.partial(_average_pool, _count))
     converters.register(f"aten.adaptive_avg_pool{_count}d", f"aten._adaptive_avg_pool{_count}d")(_adaptive_average_pool)
-    converters.register(f"aten.adaptive_max_pool{_count}d")(_adaptive_max_pool)
     converters.register(f"aten.upsample_nearest{_count}d.vec")(functools.partial(_nearest, "asymmetric"))
     converters.register(f"aten._upsample_nearest_exact{_count}d.vec")(functools.partial(_nearest, "half_pixel"))
     converters.register(f"aten.upsample_{_linear}{_count}d.vec")(functools.partial(_interpolated, "linear"))

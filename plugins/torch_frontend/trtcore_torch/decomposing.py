@@ -1,0 +1,59 @@
+"""Makes an exported program functional, and has torch decompose the ops that have no converter."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+
+from trtcore.sdk import ConversionError
+from trtcore_torch.converters import converters
+from trtcore_torch.locations import op_name
+
+# They may return their operand or a view of it without saying so, which matters once something is written.
+_HIDDEN_VIEWS = {"aten.type_as", "aten.einsum", "aten.dropout", "aten.tile", "aten.conj_physical"}
+
+
+def converter_names(name: str) -> list[str]:
+    """A converter is registered for one overload, or for all of an op's."""
+    return [each for each in (name, name.rpartition(".")[0]) if each in converters]
+
+
+def decomposed(program: ExportedProgram) -> ExportedProgram:
+    """It takes as long as the export, so it is skipped if there is nothing to do."""
+    calls = list(_calls(program))
+    writes = any(getattr(getattr(node.target, "_schema", None), "is_mutable", False) for node in calls)
+    if not writes and all(converter_names(op_name(node)) for node in calls):
+        return program
+    table = {
+        op: decomposition
+        for op, decomposition in _decompositions().items()
+        if not converter_names(str(op)) or (writes and str(op).rpartition(".")[0] in _HIDDEN_VIEWS)
+    }
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # torch trips its own deprecation
+            result: ExportedProgram = program.run_decompositions(table)
+            return result
+    except Exception as error:
+        summary = str(error).strip().split("\n\n")[0]
+        raise ConversionError(
+            f"torch cannot decompose the exported program: {type(error).__name__}: {summary}"
+        ) from error
+
+
+def _calls(program: ExportedProgram) -> Iterator[fx.Node]:
+    for module in program.graph_module.modules():
+        if isinstance(module, fx.GraphModule):
+            yield from (node for node in module.graph.nodes if node.op == "call_function")
+
+
+@functools.cache
+def _decompositions() -> dict[Any, Any]:
+    table: dict[Any, Any] = dict(torch.export.default_decompositions().materialize())
+    return table

@@ -1,0 +1,224 @@
+"""Walks an FX graph, and calls a converter for each node."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+from torch.utils import _pytree as pytree
+
+from trtcore.sdk import Builder, Dim, DType, GraphError, SymbolicSize, TensorType, UnsupportedFormError, Value, bounds
+from trtcore_torch.converters import converters
+from trtcore_torch.decomposing import converter_names
+from trtcore_torch.fallback import Deferred, as_opaque_call, deferred_call
+from trtcore_torch.locations import location_of, op_name
+from trtcore_torch.sizes import Condition, Symbols
+from trtcore_torch.tensors import to_numpy
+
+# They say where a tensor lives, which does not change its values.
+_PLACEMENT_ARGUMENTS = {"device", "layout", "pin_memory", "memory_format", "non_blocking"}
+_UNTYPED = TensorType(DType.BOOL, ())
+_NUMBER_TYPES = {torch.SymInt: DType.INT64, torch.SymFloat: DType.FLOAT32, torch.SymBool: DType.BOOL}
+# Their converters take as a 0-d tensor what the schema has as a plain number.
+_TAKE_NUMBERS_FROM_DATA = {"aten.select.int", "aten.scaled_dot_product_attention.default", "aten.narrow.default"}
+_READ_STORAGE = {"aten.as_strided", "aten.as_strided_copy", "aten.as_strided_scatter", "aten.resize"}
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A branch or a loop's body, as a function of Values."""
+
+    module: fx.GraphModule
+    walker: Walker
+
+    def __call__(self, *arguments: Any) -> list[Value]:
+        results = self.walker.walk(self.module, arguments)
+        if any(isinstance(each, Deferred) for each in results):
+            raise UnsupportedFormError("its body gives a tensor of a type that is not supported")
+        return [self.walker.as_tensor(each) for each in results]
+
+
+class Walker:
+    def __init__(self, b: Builder, layer_prefix: str) -> None:
+        self.b = b
+        self.is_whole = True  # no node was refused
+        self._layer_prefix = layer_prefix
+        self._symbols = Symbols()
+
+    def walk(self, module: fx.GraphModule, arguments: Sequence[Any]) -> list[Any]:
+        """The flat results. An argument that is a real tensor is a weight."""
+        values: dict[fx.Node, Any] = {}
+        for node, argument in zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True):
+            values[node] = self._weight(node, argument) if isinstance(argument, torch.Tensor) else argument
+            self._learn_sizes(values[node], node.meta.get("val"))
+        for node in module.graph.nodes:
+            if node.op == "get_attr":
+                item = operator.attrgetter(str(node.target))(module)
+                values[node] = Subgraph(item, self) if isinstance(item, fx.GraphModule) else self._weight(node, item)
+            elif node.op == "call_function":
+                with self.b.at(location_of(node, self._layer_prefix)):
+                    values[node] = self._call(node, values)
+        returned = pytree.tree_leaves(module.graph.output_node().args[0])
+        return [values[each] if isinstance(each, fx.Node) else each for each in returned]
+
+    def as_tensor(self, item: Any) -> Value:
+        if isinstance(item, Condition):
+            return self.b.less(-1, item.margin)
+        if isinstance(item, Deferred):
+            return self.b.opaque("output", "the type of this result is not supported", item.reports, [_UNTYPED])[0]
+        return self.b.tensor(item)
+
+    def _weight(self, node: fx.Node, weight: Any) -> Any:
+        if not node.users:
+            return None
+        try:
+            is_plain = type(weight) in (torch.Tensor, torch.nn.Parameter) and weight.layout is torch.strided
+            if not is_plain or weight.is_meta:
+                raise UnsupportedFormError("weights must be plain dense tensors that hold their values")
+            DType.of(weight.dtype)
+            return self.b.constant(to_numpy(weight))
+        except UnsupportedFormError as refusal:
+            self.is_whole = False
+            stored = Deferred(
+                {}, lambda known, device: weight.to(device) if isinstance(weight, torch.Tensor) else weight
+            )
+            call = None if getattr(weight, "is_meta", False) else as_opaque_call(stored, None, [False])
+            return dataclasses.replace(
+                stored, reports=tuple(self.b.opaque(node.name, str(refusal), [], [_UNTYPED], call))
+            )
+
+    def _call(self, node: fx.Node, values: dict[fx.Node, Any]) -> Any:
+        name, example = op_name(node), node.meta.get("val")
+        args, kwargs = fx.node.map_arg(_full_arguments(node), values.get)
+        try:
+            if name != "operator.getitem" and converter_names(name):
+                if any(isinstance(each, Deferred) for each in pytree.tree_leaves((args, kwargs))):
+                    return self._refuse(node, name, "", values)
+                _check_form(node, name, args, kwargs)
+            args, kwargs = pytree.tree_map_only(torch.dtype, DType.of, (args, kwargs))
+            result = converters.convert(converter_names(name), self.b, args, kwargs)
+            _check_against_torch(node, result, example)
+        except (UnsupportedFormError, GraphError) as refusal:
+            origin = self.b.location.op
+            return self._refuse(node, origin, f"{refusal}{'' if origin == name else f' (as {name})'}", values)
+        self._learn_sizes(result, example)
+        return result
+
+    def _learn_sizes(self, result: Any, example: Any) -> None:
+        if isinstance(result, tuple | list) and isinstance(example, tuple | list):
+            for pair in zip(result, example, strict=False):
+                self._learn_sizes(*pair)
+        elif isinstance(result, Value) and isinstance(example, torch.Tensor):
+            for traced, size in zip(example.shape, result.shape, strict=False):
+                self._symbols.learn(traced, size)
+
+    def _refuse(self, node: fx.Node, name: str, reason: str, values: dict[fx.Node, Any]) -> Any:
+        self.is_whole = False
+        deferred = deferred_call(node, {source: self._for_torch(values[source]) for source in node.all_input_nodes})
+        examples, structure = pytree.tree_flatten(node.meta.get("val"))
+        types = list(map(self._type_of, examples))
+        call = None if _reads_storage(node) else as_opaque_call(deferred, examples, list(map(bool, types)))
+        operands = [*deferred.inputs.values(), *deferred.reports]
+        results = self.b.opaque(
+            name,
+            reason or "it reads memory by strides" * (call is None),
+            operands,
+            [each or _UNTYPED for each in types],
+            call,
+        )
+
+        def picked(index: int) -> Deferred:
+            return Deferred(
+                deferred.inputs, lambda *given: pytree.tree_leaves(deferred.compute(*given))[index], (results[index],)
+            )
+
+        return pytree.tree_unflatten([results[i] if known else picked(i) for i, known in enumerate(types)], structure)
+
+    def _for_torch(self, item: Any) -> Any:
+        if isinstance(item, Subgraph):
+            return item.module
+        return self.as_tensor(item) if isinstance(item, SymbolicSize | Condition) else item
+
+    def _type_of(self, example: Any) -> TensorType | None:
+        """A size that torch does not know either becomes a dim, which is found when the op has run."""
+        if not isinstance(example, torch.Tensor):
+            return TensorType(_NUMBER_TYPES[type(example)], ()) if type(example) in _NUMBER_TYPES else None
+        try:
+            dtype = DType.of(example.dtype)
+            if example.layout is not torch.strided:
+                return None
+            return TensorType(dtype, tuple(map(self._size_of, example.shape)))
+        except UnsupportedFormError:
+            return None
+
+    def _size_of(self, traced: Any) -> Any:
+        try:
+            return self._symbols.size_of(traced)
+        except UnsupportedFormError:
+            size = Dim(self.b.new_dim_name()).size - 1
+            self._symbols.learn(traced, size)
+            return size
+
+
+def _reads_storage(node: fx.Node) -> bool:
+    return op_name(node).rpartition(".")[0] in _READ_STORAGE
+
+
+def _check_form(node: fx.Node, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    for example in pytree.tree_leaves(node.meta.get("val")):
+        if isinstance(example, torch.Tensor):
+            DType.of(example.dtype)
+            if example.layout is not torch.strided:
+                raise UnsupportedFormError("sparse tensors are not supported")
+    if _reads_storage(node):
+        source = node.all_input_nodes[0].meta["val"]
+        is_static = all(isinstance(each, int) for each in (*source.shape, *source.stride(), source.storage_offset()))
+        if not is_static or not source.is_contiguous() or source.storage_offset():
+            raise UnsupportedFormError(
+                "it reads memory by strides, so its operand must be contiguous and of fixed shape"
+            )
+    schema = getattr(node.target, "_schema", None)
+    for position, parameter in enumerate(schema.arguments if schema and name not in _TAKE_NUMBERS_FROM_DATA else ()):
+        given = kwargs.get(parameter.name) if parameter.kwarg_only else args[position]
+        is_plain = not any(kind in str(parameter.type) for kind in ("Tensor", "number"))
+        if (
+            is_plain
+            and name != "aten._assert_scalar.default"
+            and any(isinstance(each, Value) for each in pytree.tree_leaves(given))
+        ):
+            raise UnsupportedFormError(f"its argument `{parameter.name}` comes from data, or from a computed float")
+
+
+def _check_against_torch(node: fx.Node, result: Any, example: Any) -> None:
+    if isinstance(example, tuple | list) and isinstance(result, tuple | list):
+        picked = [user.args[1] for user in node.users if user.target is operator.getitem and user.users]
+        if beyond := [index for index in picked if isinstance(index, int) and index >= len(result)]:
+            raise UnsupportedFormError(
+                f"its result {beyond[0]} is used, and only its first {len(result)} can be converted"
+            )
+        for part, expected in zip(result, example, strict=False):
+            _check_against_torch(node, part, expected)
+    elif isinstance(example, torch.Tensor) and isinstance(result, Value):
+        ranges = zip(map(bounds, result.shape), example.shape, strict=False)
+        fits = all(low <= size <= high for (low, high), size in ranges if isinstance(size, int))
+        if not fits or result.rank != example.dim() or result.dtype != DType.of(example.dtype):
+            raise UnsupportedFormError(f"it gives {result.type}, but in torch {example.dtype}{list(example.shape)}")
+
+
+def _full_arguments(node: fx.Node) -> Any:
+    """With the schema's defaults, and the result's dtype where torch would choose it."""
+    args, kwargs = list(node.args), dict(node.kwargs)
+    schema = getattr(node.target, "_schema", None)
+    for position, parameter in enumerate(schema.arguments if schema else ()):
+        if parameter.kwarg_only:
+            kwargs.setdefault(parameter.name, parameter.default_value)
+        elif position >= len(args):
+            args.append(kwargs.pop(parameter.name, parameter.default_value))
+    if kwargs.get("dtype", ...) is None or isinstance(kwargs.get("dtype"), int):
+        kwargs["dtype"] = getattr(node.meta.get("val"), "dtype", None)
+    return args, {name: value for name, value in kwargs.items() if name not in _PLACEMENT_ARGUMENTS}

@@ -1,0 +1,49 @@
+"""Some of a graph's nodes as a graph of their own, and the way back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from trtcore import ops
+from trtcore.builder.rewriter import Rewriter
+from trtcore.ir import Dim, DType, Graph, Node, Region, Value, dims_in, linear_form
+
+
+@dataclass(frozen=True)
+class Extract:
+    """The graph takes `inputs`, and then for each of `dims` a bool vector that is there only for its length."""
+
+    graph: Graph
+    inputs: list[Value]
+    dims: list[Dim]
+    outputs: list[Value]
+
+
+def is_source(node: Node) -> bool:
+    """Such a node is made anew wherever it is needed."""
+    return isinstance(node.op, ops.Constant | ops.Sizes | ops.Iota)
+
+
+def dims_used(nodes: Iterable[Node]) -> list[Dim]:
+    every = list(Region(nodes=list(nodes)).walk())
+    shapes = [size for node in every for value in (*node.operands, *node.results) for size in value.shape]
+    return dims_in(*shapes, *(size for node in every for size in node.op.symbolic_sizes))
+
+
+def with_sources(nodes: Sequence[Node]) -> list[Node]:
+    producers = dict.fromkeys(value.producer for node in nodes for value in node.reads())
+    return [*(each for each in producers if each is not None and is_source(each)), *nodes]
+
+
+def extract(nodes: Sequence[Node], outputs: list[Value]) -> Extract:
+    region = Region(nodes=with_sources(nodes), results=outputs)
+    inputs = region.parameters = region.captures()
+    readable = {form[1] for value in inputs for size in value.shape if (form := linear_form(size))}
+    needed = [*dims_in(*(size for value in inputs for size in value.shape)), *dims_used(region.nodes)]
+    dims = [dim for dim in dict.fromkeys(needed) if dim not in readable]
+    copier = Rewriter()
+    arguments = [copier.b.input(f"input_{index}", value.shape, value.dtype) for index, value in enumerate(inputs)]
+    for index, dim in enumerate(dims):
+        copier.b.input(f"size_{index}", (dim,), DType.BOOL)
+    return Extract(copier.b.finish(copier.inline(region, *arguments)), inputs, dims, outputs)

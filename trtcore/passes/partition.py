@@ -1,0 +1,185 @@
+"""Divides a graph into engines and what has to run outside them."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from trtcore import ops
+from trtcore.builder.rewriter import Replacement, Rewriter
+from trtcore.errors import UnsupportedOp
+from trtcore.ir import Dim, Graph, Node, Region, Value, resolve
+from trtcore.passes.dead_code import remove_dead_code
+from trtcore.passes.extraction import Extract, dims_used, extract, is_source, with_sources
+from trtcore.passes.legalise import legalise
+from trtcore.passes.pipeline import SIZE_FROM_DATA, copy_constants
+
+# NumPy does this much in about the time that a call of an engine takes.
+_LEAST_WORK = 4096
+
+
+@dataclass(frozen=True)
+class Part:
+    """`flops` is at the optimum sizes, and None outside an engine. `causes` says why a part is outside."""
+
+    in_engine: bool
+    op_counts: dict[str, int]
+    flops: int | None
+    causes: tuple[UnsupportedOp, ...] = ()
+
+    def __str__(self) -> str:
+        heading = f"engine, {self.flops:,} FLOPs" if self.in_engine else "outside TensorRT"
+        listed = ", ".join(f"{count} {name}" for name, count in self.op_counts.items())
+        return "\n".join([f"{heading}: {listed}", *map(str, self.causes)])
+
+
+@dataclass(frozen=True)
+class PartitionReport:
+    """The parts, in the order that they run."""
+
+    parts: tuple[Part, ...]
+
+    @property
+    def engine_count(self) -> int:
+        return sum(part.in_engine for part in self.parts)
+
+    @property
+    def is_whole(self) -> bool:
+        return [part.in_engine for part in self.parts] == [True]
+
+    def __str__(self) -> str:
+        return "\n".join(f"{number}. {part}" for number, part in enumerate(self.parts, 1))
+
+
+class Partition:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        nodes = [node for node in graph.nodes if not is_source(node)]
+        self._reasons = {node: reason for node in nodes if (reason := _obstacle(node)) is not None}
+        self._stages = self._staged(nodes)
+        if self._reasons:
+            for stage in (each for each in self._stages if each[0] not in self._reasons):
+                if reason := self._objection(stage):
+                    self._reasons |= dict.fromkeys(stage, "") | {stage[0]: reason}
+            runs = itertools.groupby(itertools.chain(*self._stages), self._reasons.__contains__)
+            self._stages = [list(run) for _, run in runs]
+
+    def report(self) -> PartitionReport:
+        return PartitionReport(tuple(map(self._part, self._stages)) or (Part(True, {}, 0),))
+
+    def assemble(self, prepare: Callable[[Graph], Graph]) -> tuple[Graph, list[Graph]]:
+        """The whole graph with a `segment` node for each engine, and each engine's graph as `prepare` made it."""
+        assembler = _Assembler(
+            {stage[0]: self._extract(stage) for stage in self._stages if stage[0] not in self._reasons}, prepare
+        )
+        sources = [node for node in self._graph.nodes if is_source(node) and not node.op.is_symbolic]
+        nodes = list(sources)
+        for stage in self._stages:
+            nodes += with_sources(stage) if stage[0] in self._reasons else [assembler.stand_in(stage[0])]
+        nodes += [node for node in self._graph.nodes if is_source(node)]
+        body = Region(self._graph.inputs, list(dict.fromkeys(nodes)), self._graph.outputs)
+        whole = assembler.run(Graph(body, self._graph.signature, self._graph.guards))
+        return copy_constants(remove_dead_code(whole)), assembler.engines
+
+    def _staged(self, nodes: Sequence[Node]) -> list[list[Node]]:
+        """Even stages are engines. A node joins the first stage of its kind that all its needs precede."""
+        ready: dict[Value | Dim, int] = {}
+        stages = defaultdict(list)
+        known = set(self._graph.interface.dim_sources)
+        for node in nodes:
+            dims = [dim for dim in dims_used(with_sources([node])) if dim not in known]
+            needs: list[Value | Dim] = [*node.reads(), *dims]
+            stage = max((ready.get(each, 0) for each in needs), default=0)
+            stage += stage % 2 != (node in self._reasons)
+            stages[stage].append(node)
+            ready |= dict.fromkeys(node.results, stage) | {dim: stage for dim in dims if dim not in ready}
+        return [stages[stage] for stage in sorted(stages)]
+
+    def _extract(self, stage: list[Node]) -> Extract:
+        inside = set(stage)
+        wanted = {
+            *self._graph.outputs,
+            *(each for node in self._graph.nodes if node not in inside for each in node.reads()),
+        }
+        return extract(stage, [result for node in stage for result in node.results if result in wanted])
+
+    def _objection(self, stage: list[Node]) -> str:
+        part = self._extract(stage)
+        interface = part.graph.interface
+        if not all(guard.holds(interface.optimum) for guard in interface.guards):
+            return "no size that TensorRT could tune for is known to fit it"
+        largest = {dim.name: int(dim.highest) for dim in interface.dim_sources}
+        costs = list(_costs(stage, largest))
+        elements = sum(resolve(value.type.element_count, largest) for node in stage for value in node.results)
+        is_cheap = not any(node.regions for node in stage) and not any(matrix for _, matrix in costs)
+        return (
+            "there is too little work here to pay for an engine"
+            if is_cheap and sum(flops for flops, _ in costs) + elements < _LEAST_WORK
+            else ""
+        )
+
+    def _part(self, stage: list[Node]) -> Part:
+        counts = dict(Counter(map(_name, stage)))
+        if stage[0] not in self._reasons:
+            optimum = {dim.name: dim.optimum for dim in dims_used(stage)}
+            return Part(True, counts, sum(flops for flops, _ in _costs(stage, optimum)))
+        places = defaultdict(list)
+        for node in filter(self._reasons.get, stage):
+            places[_name(node), self._reasons[node]].append(node.location.place)
+        causes = (
+            UnsupportedOp(*key, len(uses), tuple(filter(None, dict.fromkeys(uses)))) for key, uses in places.items()
+        )
+        return Part(False, counts, None, tuple(causes))
+
+
+def _name(node: Node) -> str:
+    return node.op.source_op if isinstance(node.op, ops.Opaque) else node.location.op or node.op.label
+
+
+def _costs(nodes: list[Node], dims: dict[str, int]) -> Iterator[tuple[int, int]]:
+    """A loop's body counts once."""
+    for node in Region(nodes=nodes).walk():
+        cost = node.op.cost(*([value.type for value in values] for values in (node.operands, node.results)))
+        yield resolve(cost.flops, dims), resolve(cost.matrix_flops, dims)
+
+
+def _obstacle(node: Node) -> str | None:
+    """Why TensorRT cannot run the node. It is empty for an op that only depends on a refused one."""
+    for inner in Region(nodes=[node]).walk():
+        if isinstance(inner.op, ops.Opaque | ops.NonZero):
+            return inner.op.reason if isinstance(inner.op, ops.Opaque) else SIZE_FROM_DATA
+    part = extract([node], list(node.results))
+    if any(dim.max is None for dim in part.graph.interface.dim_sources):
+        return "a size of it has no upper limit"
+    return next((each.op.reason for each in legalise(part.graph).body.walk() if isinstance(each.op, ops.Opaque)), None)
+
+
+class _Assembler(Rewriter):
+    def __init__(self, extracts: dict[Node, Extract], prepare: Callable[[Graph], Graph]) -> None:
+        super().__init__()
+        self.engines: list[Graph] = []
+        self._extracts = extracts
+        self._prepare = prepare
+
+    def stand_in(self, first: Node) -> Node:
+        part = self._extracts[first]
+        node = Node(ops.Segment(-1), tuple(part.inputs), first.location, (), tuple(part.outputs))
+        self._extracts[node] = part
+        return node
+
+    def replace(self, node: Node, operands: list[Value]) -> Replacement:
+        if not isinstance(node.op, ops.Segment):
+            return None
+        b, part = self.b, self._extracts[node]
+        final = self._prepare(part.graph)
+        self.engines.append(final)
+        operands = [*operands, *(b.full((dim.size,), False) for dim in part.dims)]
+
+        def run(*arguments: Value) -> list[Value]:
+            narrowed = (b.cast(each, wanted.dtype) for each, wanted in zip(arguments, final.inputs, strict=True))
+            results = self.inline(final.body, *narrowed)
+            return [b.cast(each, port.dtype) for each, port in zip(results, final.signature.outputs, strict=True)]
+
+        return b.emit_all(ops.Segment(len(self.engines) - 1), operands, [b.region([x.type for x in operands], run)])
