@@ -1,9 +1,12 @@
+import sys
 from types import SimpleNamespace
 
 import pytest
 
 import trtcore
 from trtcore.cli import main
+from trtcore.ir import Op
+from trtcore.sdk.plugins import plugins
 
 
 def pytest_collection_modifyitems(items):
@@ -31,3 +34,35 @@ def command(capsys):
         return SimpleNamespace(code=stop.value.code, out=printed.out, err=printed.err)
 
     return run
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Installs each keyword's text as the module of a plugin of that name."""
+    installed = []
+
+    def install_modules(**sources):
+        for name, source in sources.items():
+            (tmp_path / f"{name}.py").write_text(source)
+            record = tmp_path / f"{name}-1.0.dist-info"
+            record.mkdir()
+            (record / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
+            (record / "entry_points.txt").write_text(f"[trtcore]\n{name} = {name}\n")
+            installed.append(name)
+        monkeypatch.syspath_prepend(tmp_path)
+        plugins.cache_clear()
+
+    declared = dict(Op.declared)
+    yield install_modules
+    for name in installed:
+        sys.modules.pop(name, None)
+    for name in Op.declared.keys() - declared.keys():
+        del Op.declared[name]
+    plugins.cache_clear()
+
+
+@pytest.fixture(params=["reference", pytest.param("gpu", marks=pytest.mark.gpu)])
+def place(request):
+    """Where a test runs its model: `place.run(model)` is the function to call, on tensors of `place.device`."""
+    on_gpu = request.param == "gpu"
+    return SimpleNamespace(run=lambda model: model if on_gpu else model.reference, device="cuda" if on_gpu else "cpu")

@@ -32,7 +32,7 @@ def test_the_cases_reach_every_op_and_every_lowering():
         imported |= {type(node.op) for node in graph.body.walk()}
         prepared = prepare_for_lowering(graph, PRECISIONS.get(CASES[name].precision))
         final |= {type(node.op) for node in prepared.body.walk()}
-    assert imported == set(Op.declared.values()) - {ops.Opaque, ops.NonZero}
+    assert imported == set(Op.declared.values()) - {ops.Opaque, ops.NonZero, ops.Segment}
     assert final == set(LOWERINGS)
 
 
@@ -47,7 +47,12 @@ def test_the_cases_call_every_builder_method():
     for name, variant in VARIANTS:
         CASES[name].graph(variant, Recording())
     methods = {name for name, _ in inspect.getmembers(Builder, inspect.isfunction) if not name.startswith("_")}
-    assert methods - called == {"opaque", "nonzero", "new_dim_name"}  # which make what cannot be built
+    assert methods - called == {
+        "opaque",
+        "nonzero",
+        "new_dim_name",
+        "depends_on_data",
+    }  # which make what cannot be built
 
 
 def test_every_op_that_computes_has_a_cost():

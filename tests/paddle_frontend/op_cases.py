@@ -1,4 +1,4 @@
-"""Functions of Paddle ops. Each takes the inputs of `EXAMPLES` that it names."""
+"""Forms that only Paddle has, beyond the conformance cases. Each takes the inputs of `EXAMPLES` that it names."""
 
 import inspect
 import math
@@ -122,17 +122,11 @@ def proposals(image, pixel_offset, min_size):
     )
 
 
-PLAIN = "acos asin atan atanh asinh ceil cos cosh erf exp expm1 floor isinf isnan log1p reciprocal"
-PLAIN += " sin sinh tan abs sign square"
 COMPARISONS = "equal not_equal less_than less_equal greater_than greater_equal"
 PADDINGS = (0, [1, 0], [1, 2, 0, 1], "SAME", "VALID")
 MODES = [{"align_corners": True}, {"align_mode": 0}, {"align_mode": 1}]
 
 OP_CASES = {
-    "functions": lambda unit: (
-        [getattr(paddle, name)(unit) for name in PLAIN.split()]
-        + [f(unit + 2) for f in (paddle.log, paddle.sqrt, paddle.rsqrt, paddle.acosh)]
-    ),
     "rounding": lambda k, x: (paddle.round(k.astype("float32") / 2), paddle.round(x, 1)),
     "arithmetic": lambda x, y, v: (
         x + v,
@@ -156,7 +150,6 @@ OP_CASES = {
         paddle.scale(k, 3, 2, False),
         C.increment(x.sum(), 2.0),
     ),
-    "comparisons": lambda k, x: [getattr(paddle, name)(a, a[:1]) for name in COMPARISONS.split() for a in (k, x)],
     "logic": lambda on, x: (
         [getattr(paddle, f"logical_{kind}")(a, fresh(a)) for kind in ("and", "or", "xor") for a in (on, x.round())]
         + [paddle.logical_not(on)]
@@ -191,35 +184,15 @@ OP_CASES = {
         C.flatten_(fresh(cube), 0, 1),
         C.squeeze_(C.unsqueeze_(fresh(cube), [0, 2]), [0]),
     ),
-    "activations": lambda x: [
-        f(x * 3)
-        for f in (
-            F.relu,
-            F.relu6,
-            F.sigmoid,
-            F.tanh,
-            F.softsign,
-            F.silu,
-            F.swish,
-            F.hardswish,
-            F.mish,
-            F.gelu,
-            F.log_sigmoid,
-            F.tanhshrink,
-        )
-    ],
     "activation_settings": lambda x: (
-        F.leaky_relu(x, 0.3),
-        F.elu(x, 0.4),
-        F.celu(x, 0.6),
+        F.swish(x),
+        F.log_sigmoid(x),
+        F.tanhshrink(x),
         F.selu(x, 1.2, 1.5),
-        F.gelu(x, True),
         F.hardsigmoid(x, 0.2, 0.4),
-        F.hardsigmoid(x),
         F.hardtanh(x, -0.2, 0.7),
         F.softplus(x, 2, 1),
         paddle.stanh(x, 0.5, 2),
-        F.thresholded_relu(x, 0.3),
         F.thresholded_relu(x, 0.3, 2.0),
     ),
     "per_channel": lambda image, last: (
@@ -245,7 +218,21 @@ OP_CASES = {
         C.assign_value([2], paddle.pir.core.DataType.FLOAT32, [1.0, 2.0], paddle.CPUPlace()),
         C.full_batch_size_like(x, [3, 1], paddle.pir.core.DataType.FLOAT32, 2.0, 0, 1, paddle.CPUPlace()),
     ),
-    "casts": lambda x, k: ((x * 3).astype("int32"), x.astype("bool"), k.astype("float32"), x.astype("float16")),
+    "quantise": lambda k: [
+        C.quantize_linear(
+            k.astype("float32") * 0.75,
+            ints(63.5, dtype="float32"),
+            *[paddle.zeros([1])] * 3,
+            -1,
+            8,
+            -128,
+            127,
+            rounding,
+            True,
+            observes,
+        )[0]
+        for rounding, observes in ((1, False), (0, True))
+    ],
     "reshapes": lambda cube: (
         cube.reshape([0, -1]),
         cube.reshape([0, paddle.shape(cube)[1] * 2, 2]),
@@ -315,7 +302,8 @@ OP_CASES = {
         paddle.scatter(x.T, ints(2, 0, 2), y.T[:3], False),
         paddle.index_put(x, [ints(0, 0), ints(2, -2)], const(2)),
         paddle.index_put_(fresh(x), [on], const(1)),
-        paddle.where(on, x, y),
+        paddle.index_put(x, [ints(0, 0), ints(2, 2)], const(2), True),
+        x.put_along_axis(on.astype("int64"), y, 1, "mul", broadcast=False),
         x.masked_fill(on, 2.0),
     ),
     "reductions": lambda cube, j, on: (
@@ -339,7 +327,7 @@ OP_CASES = {
         *x.topk(2),
         *x.topk(1, 0, False),
         x.argsort(1, True),
-        x.sort(),
+        x.round().argsort(1, True, True),
     ),
     "p_norm": lambda cube: [
         C.p_norm(cube, order, axis, 1e-2, keep, flat)
@@ -442,7 +430,6 @@ OP_CASES = {
     ],
     "counted_loop": counted_loop,
     "data_loop": data_loop,
-    "cond": lambda x: paddle.static.nn.cond(x[0, 0] > 0, lambda: (x * 2, x.sum()), lambda: (x - 1, x.max())),
     "lstm": lambda cube: rnn("LSTM", 4, cube, layers=2, directions=2),
     "gru_with_lengths": lambda cube, lengths: rnn("GRU", 3, cube, lengths, directions=2),
     "plain_rnn": lambda cube: (*rnn("RNN_TANH", 1, cube), *rnn("RNN_RELU", 1, cube)),

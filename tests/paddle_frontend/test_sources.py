@@ -1,3 +1,4 @@
+import contextlib
 import re
 from pathlib import Path
 
@@ -8,8 +9,12 @@ import trtcore
 from tests.paddle_frontend.records import SHARED
 from tests.support import assert_same, labels, normal
 from trtcore import ConversionError, Dim, Input
+from trtcore.conformance.cases import ENTRIES
+from trtcore.sdk import NotExpressibleError
 from trtcore_paddle.op_table import op_table
+from trtcore_paddle.program import parse_program
 from trtcore_paddle.saved import read_program
+from trtcore_paddle.serialising import as_json
 
 paddle = pytest.importorskip("paddle")
 nn = paddle.nn
@@ -191,8 +196,12 @@ def test_what_would_be_wrong_is_refused(make, message):
 
 def test_every_registered_op_is_tested_against_paddle(tmp_path):
     from tests.paddle_frontend.op_cases import EVALUATED_CASES, OP_CASES, record_op_case
+    from trtcore_paddle.conformance import PaddleCaseWriter
 
-    used = set()
+    used = {"pd_op.dequantize_linear"}  # by the next test
+    for entry in ENTRIES.values():
+        with contextlib.suppress(NotExpressibleError):
+            used |= {each.name for each in parse_program(as_json(PaddleCaseWriter().write(entry.case)), "").walk()}
     for name in OP_CASES | EVALUATED_CASES:
         record_op_case(name, True, tmp_path)
         used |= {each.name for each in read_program(tmp_path / "inference.json").walk()}
@@ -200,6 +209,15 @@ def test_every_registered_op_is_tested_against_paddle(tmp_path):
         paddle.jit.save(SEQUENCE_LAYERS[name](), str(tmp_path / name), [paddle.static.InputSpec([None, None, 8])])
         used |= {each.name for each in read_program(tmp_path / f"{name}.json").walk()}
     assert {f"pd_op.{name}" for name in re.findall(r"`(\w+)`", op_table())} - used == set()
+
+
+@pytest.mark.parametrize(("scales", "axis"), [([3.0], -1), ([1.0, 2.0, 4.0], 1)])
+def test_dequantising_matches_paddle_s_eager_kernel(scales, axis):
+    layer, levels = paddle.nn.quant.format.LinearDequanter(scales, quant_axis=axis), np.float32([[-128, 5, 127]])
+    with paddle.pir_utils.IrGuard(), paddle.static.program_guard(program := paddle.static.Program()):
+        operands = paddle.static.data("x", [1, 3]), paddle.assign(np.float32(scales)), *[paddle.zeros([1])] * 3
+        paddle._pir_ops.fetch(paddle._C_ops.dequantize_linear(*operands, axis, 8, -128, 127, 0, True, False)[0], "y", 0)
+    np.testing.assert_allclose(trtcore.compile(program).reference(levels), layer(paddle.to_tensor(levels)), rtol=1e-6)
 
 
 def test_the_table_in_the_docs_is_the_registry_s():

@@ -1,4 +1,7 @@
-"""Functions of torch ops. Each takes the inputs of `examples` that it names, whose first axis is dynamic."""
+"""Forms that only torch has, beyond the conformance cases.
+
+Each takes the inputs of `examples` that it names, whose first axis is dynamic.
+"""
 
 import inspect
 import math
@@ -71,23 +74,11 @@ OP_CASES = {
         k**3,
         x / math.sqrt(2),
     ),
-    "division": lambda x, k: (k // 4, k % -4, k.fmod(4), k.div(-4, rounding_mode="trunc"), x // 0.3, x % 0.7),
     "sizes": lambda x: (
         x / x.shape[0],
         x * x.shape[0] ** -0.5,
         x.new_ones(x.numel() // 2 - x.shape[0] % 2),
         x[:, -x.shape[0] :],
-    ),
-    "functions": lambda x: (
-        x.exp(),
-        x.abs().log2(),
-        x.abs().log10(),
-        x.abs().rsqrt(),
-        x.erf(),
-        x.sign(),
-        x.round(),
-        x.sin(),
-        x.expm1(),
     ),
     "logic": lambda x, k, on: (
         x > k,
@@ -109,31 +100,10 @@ OP_CASES = {
         x.maximum(k),
         x.tril(),
     ),
-    "activations": lambda x: [
-        f(x * 4)
-        for f in (
-            F.relu,
-            F.relu6,
-            F.gelu,
-            F.silu,
-            F.elu,
-            F.selu,
-            F.celu,
-            F.mish,
-            F.hardswish,
-            F.softplus,
-            F.leaky_relu,
-            torch.sigmoid,
-        )
-    ],
     "activation_settings": lambda x: (
-        F.gelu(x, approximate="tanh"),
-        F.celu(x, 0.5),
         F.softplus(x, 2, 1),
         F.hardtanh(x, -0.2, 0.4),
-        F.prelu(x, ROW),
     ),
-    "casts": lambda x, small: (x.long(), x.bool(), x.half().float(), small.float() / 255, small * 3, x.to(torch.int8)),
     "factories": lambda x: (
         torch.arange(x.shape[0]),
         torch.arange(1, 2, 0.25),
@@ -141,21 +111,9 @@ OP_CASES = {
         x.new_full((2,), 3),
         torch.tensor([1, 2]),
     ),
-    "layout": lambda x, y: (
-        x.T,
-        x.reshape(-1, 2, 3),
-        x[:, None].expand(-1, 2, -1),
-        x.repeat(2, 2),
-        torch.stack([x, y], 1),
-        *x.split(4, 1),
-        x.flip(1),
-        x.roll(2, 1),
-    ),
     "indexing": lambda x, at, image: (
-        x.gather(1, at),
         x.scatter(1, at, x),
         x.scatter(1, at, 2.0),
-        F.embedding(at, WEIGHT.T),
         image[:, [0, 2], :, [1, -1]],
         x.index_select(1, at[0]),
     ),
@@ -182,26 +140,11 @@ OP_CASES = {
         *x.topk(2),
         *x.sort(),
     ),
-    "products": lambda x, line: (
+    "products": lambda x: (
         F.linear(x, WEIGHT, ROW[:4]),
         F.linear(x, ROW),
-        x @ ROW,
-        line @ line.mT,
         torch.addmm(ROW, x[:, :4], WEIGHT, beta=2, alpha=-1),
-        torch.einsum("bij,bkj->bik", line, line),
     ),
-    "softmax": lambda x, h: (x.softmax(1), x.log_softmax(0), h.softmax(1, dtype=torch.float32)),
-    "norms": lambda x, image: (
-        F.layer_norm(x, (6,), ROW),
-        F.rms_norm(x, (6,)),
-        F.group_norm(image, 2),
-        F.instance_norm(image),
-        F.batch_norm(x, ROW, ROW.abs()),
-    ),
-    "attention": lambda image: [
-        F.scaled_dot_product_attention(image, image, image, **each)
-        for each in ({}, {"is_causal": True, "scale": 0.1}, {"attn_mask": image[..., :7] > 0})
-    ],
     "pools": lambda image, line: (
         F.max_pool2d(image, 2, 2, 1, ceil_mode=True),
         F.avg_pool2d(image, 3, 2, 1, ceil_mode=True),
@@ -222,7 +165,6 @@ OP_CASES = {
 LAYERS = {
     "conv_same": (nn.Conv2d(4, 6, (2, 3), padding="same", dilation=(1, 2), groups=2), "image"),
     "conv_circular": (nn.Conv1d(4, 3, 3, 2, padding=2, padding_mode="circular"), "line"),
-    "conv_transpose": (nn.ConvTranspose2d(4, 2, 3, 2, 1, 1), "image"),
     "transformer_layer": (nn.TransformerEncoderLayer(9, 3, 16, batch_first=True), "line"),
 }
 NAMES = [*OP_CASES, *LAYERS]

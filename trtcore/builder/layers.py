@@ -90,6 +90,8 @@ class Layers(Reductions):
         return self.emit(ops.Softmax(normalise_axis(axis, x.rank)), x)
 
     def log_softmax(self, x: Value, axis: int = -1) -> Value:
+        if 0 in x.shape:
+            return x
         wide = self._widened(x)
         shifted = self.subtract(wide, self.reduce("max", wide, axis, keepdim=True))
         total = self.reduce("sum", self.unary("exp", shifted), axis, keepdim=True)

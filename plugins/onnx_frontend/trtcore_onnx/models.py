@@ -75,6 +75,8 @@ def _declared_input(info: onnx.ValueInfoProto) -> Input:
     tensor = info.type.tensor_type
     if not tensor.HasField("shape"):
         raise ConversionError(f"the input {info.name!r} must be a tensor of known rank")
+    if tensor.elem_type == onnx.TensorProto.DOUBLE:
+        raise ConversionError(f"the input {info.name!r} is float64, which TensorRT lacks; export the model in float32")
     shape = [
         size.dim_value
         if size.HasField("dim_value") and size.dim_value >= 0

@@ -27,12 +27,13 @@ from trtcore.sdk import (
     resolve,
 )
 from trtcore_torch.assumptions import AssumptionError, assumption_count
+from trtcore_torch.attributes import Attributes
 from trtcore_torch.importer import Imported, import_program, leaf_kind
 from trtcore_torch.locations import failing_line
-from trtcore_torch.size_one import check_size_one
 from trtcore_torch.sizes import size_for_torch_dim
 from trtcore_torch.substitutes import Substitutes
 from trtcore_torch.tensors import TORCH_DTYPES, from_numpy
+from trtcore_torch.trace_checks import check_no_memory, check_size_one
 
 # torch treats a size of 1 as fixed, also one computed from a dim, so a dim is traced at this size instead.
 _SIZE_TRACED_FOR_ONE = 8
@@ -52,6 +53,8 @@ def convert_module(module: torch.nn.Module, request: Request) -> Graph:
             return import_program(program, arguments, paths, positional, flat.traced_result(), layer_prefix="source")
 
     imported = _least_assuming(attempt)
+    if assigned := flat.assigned_attributes():
+        check_no_memory(flat, lambda: flat.examples(traced_dims), ", ".join(assigned[:3]))
     check_size_one(imported, flat, flat.examples, traced_dims)
     return imported.graph
 
@@ -93,16 +96,24 @@ class _FlatModule(torch.nn.Module):
         self._arguments = arguments
         self._by_position = by_position
         # torch.export undoes changes to a module's attributes, but not to what a closure holds.
-        trees: list[Tree] = []
-        self._note_result = trees.append
-        self.traced_result: Callable[[], Tree] = lambda: trees[0]
+        traces: list[tuple[Tree, list[str]]] = []
+        self._note_trace = traces.append
+        self.traced_result: Callable[[], Tree] = lambda: traces[-1][0]
+        self.assigned_attributes: Callable[[], list[str]] = lambda: traces[-1][1]
 
     def forward(self, tensors: list[torch.Tensor]) -> list[Any]:
         kwargs = self._arguments.tree.build(iter(tensors))
         args = [kwargs.pop(name) for name in self._by_position]
         leaves: list[Any] = []
-        with Substitutes() if torch.compiler.is_exporting() else contextlib.nullcontext():
-            self._note_result(Tree.of(self.source(*args, **kwargs), leaf_kind, leaves))
+        if not torch.compiler.is_exporting():
+            Tree.of(self.source(*args, **kwargs), leaf_kind, leaves)
+            return leaves
+        attributes = Attributes(self.source)
+        with Substitutes():
+            result = Tree.of(self.source(*args, **kwargs), leaf_kind, leaves)
+        leaves = attributes.write_assigned_buffers(leaves)
+        self._note_trace((result, attributes.changed()))
+        attributes.restore()
         return leaves
 
     def examples(self, dims: Mapping[str, int]) -> list[torch.Tensor]:
@@ -118,6 +129,8 @@ def _example(argument: TensorArgument, shape: list[int], device: torch.device) -
         values = np.random.default_rng(0).random(shape) if dtype.is_float else np.ones(shape)
         return torch.tensor(values, dtype=TORCH_DTYPES[dtype], device=device)
     example = argument.example
+    if getattr(example, "layout", torch.strided) is not torch.strided or getattr(example, "is_nested", False):
+        raise ConversionError(f"the input {argument.name!r} must be a dense tensor")
     tensor = from_numpy(example, device) if isinstance(example, np.ndarray) else example.detach().to(device)
     for axis, size in enumerate(shape):
         if size != tensor.shape[axis]:

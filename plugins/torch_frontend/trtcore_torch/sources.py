@@ -13,9 +13,10 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from trtcore.sdk import FileError, Graph, Request
+from trtcore_torch.attributes import unchanged
 from trtcore_torch.modules import convert_module, device_of
 from trtcore_torch.programs import as_exported, convert_program
-from trtcore_torch.tensors import from_numpy, run_unchanged, to_numpy
+from trtcore_torch.tensors import from_numpy, to_numpy
 
 
 def convert(request: Request) -> Graph:
@@ -38,7 +39,8 @@ def run(source: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     with torch.no_grad():
         moved = pytree.tree_map(placed, (tuple(args), dict(kwargs)))
         versions = [_version(each) for each in pytree.tree_leaves(moved)]
-        result = run_unchanged(source, lambda: source(*moved[0], **moved[1]))
+        with unchanged(source):
+            result = source(*moved[0], **moved[1])
         for given, used, version in zip(
             pytree.tree_leaves((tuple(args), dict(kwargs))), pytree.tree_leaves(moved), versions, strict=True
         ):

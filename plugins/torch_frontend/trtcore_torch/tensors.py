@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,20 +23,6 @@ def from_numpy(array: Array, device: torch.device) -> torch.Tensor:
     if array.dtype == DType.BFLOAT16.numpy:
         return from_numpy(array.view(np.int16), device).view(torch.bfloat16)
     return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device)
-
-
-def run_unchanged(module: torch.nn.Module, call: Callable[[], Any]) -> Any:
-    """The result of a call after which the module has the buffers and tensor attributes that it had before."""
-    tables = [table for each in module.modules() for table in (each._buffers, vars(each))]
-    held = [(table, name, item) for table in tables for name, item in table.items() if type(item) is torch.Tensor]
-    copies = {id(item): item.clone() for _, _, item in held}
-    for table, name, item in held:
-        table[name] = copies[id(item)]
-    try:
-        return call()
-    finally:
-        for table, name, item in held:
-            table[name] = item
 
 
 class TorchAdapter(TensorAdapter):

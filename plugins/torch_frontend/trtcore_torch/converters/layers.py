@@ -23,7 +23,7 @@ def matmul(b: Builder, x: Value, y: Value) -> Value:
     return b.matmul(x, y)
 
 
-@converters.register("aten.addmm.default", "aten.baddbmm.default")
+@converters.register("aten.addmm.default", "aten.baddbmm.default", "aten.addmv")
 def matmul_and_add(b: Builder, addend: Value, x: Value, y: Value, *, beta: float, alpha: float) -> Value:
     result = b.matmul(x, y) if alpha == 1 else b.multiply(b.matmul(x, y), alpha)
     if beta == 0:  # not even a NaN in the addend counts
@@ -160,6 +160,17 @@ def softmax_in_dtype(b: Builder, x: Value, axis: int, dtype: DType | None) -> Va
 def einsum(b: Builder, equation: str, operands: Sequence[Value], *, path: Sequence[int] | None) -> Value:
     result = b.einsum(equation, *operands)
     return b.cast(result, DType.BOOL) if all(each.dtype is DType.BOOL for each in operands) else result
+
+
+@converters.register("aten.bilinear")
+def bilinear(b: Builder, x: Value, y: Value, weight: Value, bias: Value | None) -> Value:
+    result = b.einsum("...i,oij,...j->...o", x, weight, y)
+    return result if bias is None else b.add(result, bias)
+
+
+@converters.register("aten.dist")
+def distance(b: Builder, x: Value, y: Value, order: float) -> Value:
+    return b.norm(b.subtract(x, y), order)
 
 
 @converters.register("aten._int_mm")

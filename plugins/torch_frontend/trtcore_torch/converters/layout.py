@@ -80,7 +80,7 @@ def reshape(b: Builder, x: Value, shape: Sequence[Size]) -> Value:
     return b.reshape(x, shape)
 
 
-@converters.register("aten.permute")
+@converters.register("aten.permute", "aten.permute_copy")
 def permute(b: Builder, x: Value, order: Sequence[int]) -> Value:
     return b.transpose(x, order)
 
@@ -211,7 +211,7 @@ def _addresses(b: Builder, x: Value, shape: Sequence[Size], strides: Sequence[Si
     return addresses
 
 
-@converters.register("aten.as_strided")
+@converters.register("aten.as_strided", "aten.as_strided_copy")
 def as_strided(b: Builder, x: Value, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None) -> Value:
     return b.gather(b.flatten(x), _addresses(b, x, shape, strides, offset))
 

@@ -9,7 +9,7 @@ from trtcore.sdk import Builder, DType, Operand, Size, UnsupportedFormError, Val
 from trtcore_torch.converters.layout import full, identity, reshape, squeeze
 from trtcore_torch.converters.registry import converters
 
-converters.register("aten.reshape", "aten._reshape_copy")(reshape)
+converters.register("aten.reshape", "aten._reshape_copy", "aten.view_copy.default")(reshape)
 converters.register("aten.contiguous")(identity)
 
 
@@ -73,7 +73,7 @@ def squeeze_some(b: Builder, x: Value, axis: int | None = None) -> Value:
     return squeeze(b, x, range(x.rank) if axis is None else [axis])
 
 
-@converters.register("aten.narrow.default")
+@converters.register("aten.narrow.default", "aten.narrow_copy")
 def narrow(b: Builder, x: Value, axis: int, start: Size | Value, length: Size | Value) -> Value:
     if isinstance(length, Value):
         raise UnsupportedFormError("its length comes from data")
@@ -82,7 +82,7 @@ def narrow(b: Builder, x: Value, axis: int, start: Size | Value, length: Size | 
     return b.narrow(b.slice(x, axis, start), axis, 0, length)
 
 
-@converters.register("aten.unbind.int")
+@converters.register("aten.unbind.int", "aten.unbind_copy.int")
 def unbind(b: Builder, x: Value, axis: int) -> list[Value]:
     return [b.select(x, axis, index) for index in range(_fixed(x.shape[axis]))]
 

@@ -1,4 +1,4 @@
-"""torch.export traces as if no dynamic size were 1, and records nothing about it. This tries the size itself."""
+"""Runs the module itself where its trace may be wrong without torch saying so."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from trtcore.sdk import Builder, ConversionError, Graph
+from trtcore_torch.attributes import Attributes, unchanged
 from trtcore_torch.importer import Imported
-from trtcore_torch.tensors import run_unchanged
 
 # The module and its trace run the same kernels, so they differ by rounding at most.
 _TOLERANCES = {torch.float16: 2e-2, torch.bfloat16: 1e-1}
@@ -22,6 +22,7 @@ def check_size_one(
     examples: Callable[[Mapping[str, int]], list[torch.Tensor]],
     traced_dims: Mapping[str, int],
 ) -> None:
+    """torch traces as if no dynamic size were 1, and records nothing about it."""
     if not imported.is_whole or any(
         map(Builder.depends_on_data, (size for y in imported.graph.outputs for size in y.shape))
     ):
@@ -36,6 +37,34 @@ def check_size_one(
                 f"where {' and '.join(ones)} is 1, the model {problem}; torch.export cannot follow code that treats a "
                 "size of 1 apart. Give the dim min=2, and compile a second model for size 1 if you need one"
             )
+
+
+def check_no_memory(module: torch.nn.Module, examples: Callable[[], list[torch.Tensor]], assigned: str) -> None:
+    """The module assigns attributes. That is harmless if, like a cache, they change no later result."""
+
+    def result_after(earlier: list[torch.Tensor] | None) -> list[torch.Tensor]:
+        with torch.no_grad(), torch.random.fork_rng([]), unchanged(module):
+            if earlier is not None:
+                attributes, state = Attributes(module), [(each, each.clone()) for each in module.buffers()]
+                module(earlier)
+                attributes.write_assigned_buffers([])
+                for buffer, contents in state:
+                    buffer.copy_(contents)
+            torch.default_generator.manual_seed(0)
+            return list(module(examples()))
+
+    if any(each.is_meta for each in module.parameters()):
+        return
+    others = [(each * 0.5 if each.is_floating_point() else each).flip(list(range(each.dim()))) for each in examples()]
+    try:
+        first, later = result_after(None), result_after(others)
+    except Exception as error:
+        raise ConversionError(f"the model assigns {assigned}, and fails when it is called again: {error}") from error
+    if [each.shape for each in first] != [each.shape for each in later] or not all(map(_is_close, first, later)):
+        raise ConversionError(
+            f"the model assigns {assigned}, and its results depend on earlier calls. Keep such state in a buffer of "
+            "fixed shape (register_buffer), or pass it in and out as tensors"
+        )
 
 
 def _corners(graph: Graph, traced: Mapping[str, int]) -> Iterator[tuple[list[str], dict[str, int]]]:
@@ -58,9 +87,9 @@ def _difference(
     was_fast = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
-        with torch.no_grad():
+        with torch.no_grad(), unchanged(module, bool(imported.graph.signature.state)):
             traced = [each.clone() if isinstance(each, torch.Tensor) else each for each in imported.run(inputs)]
-            expected = run_unchanged(module, lambda: module(inputs))
+            expected = module(inputs)
     finally:
         torch.backends.mha.set_fastpath_enabled(was_fast)
     shapes = [list(output.type.shape_at(dims)) for output in imported.graph.outputs[: len(traced)]]

@@ -1,0 +1,86 @@
+import collections
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+from node_cases import load_cases, outcomes
+
+import trtcore
+from trtcore.conformance import pytest_cases
+
+test_conformance = pytest_cases("onnx", unsupported=["nonzero/*"])
+
+BATCH = trtcore.Dim("batch", max=8)
+X = np.float32([[1, -2, 3], [4, 5, -6]])
+
+
+def model_of(body, opset=18, functions=""):
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>'
+    return onnx.parser.parse_model(f"{header} main (float[batch, 3] x) => (float[] y) {{ {body} }} {functions}")
+
+
+def test_onnx_s_own_node_tests_pass_or_are_refused():
+    found = outcomes(load_cases())
+    assert {name: why for name, (status, why) in found.items() if status == "wrong"} == {}
+    assert collections.Counter(status for status, _ in found.values())["passed"] >= 1500
+
+
+def test_a_file_with_external_weights_converts_and_verifies(tmp_path):
+    model = model_of("y = MatMul(x, w)")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(X.T, "w"))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
+    compiled = trtcore.compile(tmp_path / "m.onnx", [trtcore.Input((BATCH, 3))])
+    np.testing.assert_array_equal(compiled.reference(X), X @ X.T)
+    assert trtcore.verify(compiled, tmp_path / "m.onnx", [X]).ok
+    with pytest.raises(trtcore.ConversionError, match="external weights are not loaded"):
+        trtcore.convert(onnx.load(tmp_path / "m.onnx", load_external_data=False))
+
+
+def test_shapes_are_followed_through_the_comparisons_that_exporters_write():
+    body = """shape = Shape(x) open = Constant<value_ints = [-1]>() wanted = Concat<axis = 0>(open, shape)
+    is_open = Equal(wanted, open) one = Constant<value_int = 1>() sizes = Where(is_open, one, wanted)
+    y = Expand(x, sizes)"""
+    assert trtcore.compile(model_of(body), dynamic={"x": {0: BATCH}}).reference(X).tolist() == [X.tolist()]
+
+
+def test_a_model_s_own_functions_are_expanded():
+    function = """<domain: "local", opset_import: ["": 18]>
+    Leak <slope> (a) => (b) { b = LeakyRelu<alpha: float = @slope>(a) }"""
+    model = trtcore.compile(model_of("y = local.Leak<slope = 0.5>(x)", functions=function), [X])
+    np.testing.assert_array_equal(model.reference(X), np.maximum(X, X / 2))
+
+
+def test_old_softmax_spans_all_later_axes():
+    result = trtcore.compile(model_of("y = Softmax<axis = 0>(x)", 11), [X]).reference(X)
+    np.testing.assert_allclose(result, np.exp(X) / np.exp(X).sum(), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("model", "arguments", "message"),
+    [
+        (model_of("a = Det(x) b = Relu(a) y = local.Odd(b)"), [X], r"(?s)2 unsupported ops.*Det.*node 0.*Odd.*node 2"),
+        (model_of("y = Relu<tint = 1>(x)"), [X], "tint"),
+        (model_of("y = Relu(missing)"), [X], "nothing defines 'missing'"),
+        (model_of("y = Relu(x)", 99), [X], "newest opset"),
+        (model_of("s = Cast<to = 7>(x) y = Reshape(x, s)"), [X], r"initializers of the inputs \['x'\]"),
+        (model_of("y = Relu(x)"), [X.T], r"float32\['batch', 3\] in the model"),
+        (model_of("y = Relu(x)"), [], "no upper limit"),
+        (
+            model_of("y = local.Again(x)", functions='<domain: "local"> Again (a) => (b) { b = local.Again(a) }'),
+            [X],
+            "nested more than",
+        ),
+    ],
+)
+def test_what_cannot_be_converted_is_refused(model, arguments, message):
+    with pytest.raises(trtcore.ConversionError, match=message):
+        trtcore.compile(model, arguments)
+
+
+@pytest.mark.parametrize("contents", [None, b"", b"not a model", model_of("y = Relu(x)").SerializeToString()[:-20]])
+def test_a_bad_file_is_named(tmp_path, contents):
+    if contents is not None:
+        (tmp_path / "bad.onnx").write_bytes(contents)
+    with pytest.raises(trtcore.FileError, match=r"bad\.onnx"):
+        trtcore.convert(tmp_path / "bad.onnx")

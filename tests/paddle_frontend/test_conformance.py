@@ -1,0 +1,7 @@
+import pytest
+
+from trtcore.conformance import pytest_cases
+
+pytest.importorskip("paddle")
+
+test_conformance = pytest_cases("paddle", level="builds", unsupported=["nonzero/*", "select_by_mask/*"])

@@ -1,0 +1,100 @@
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import trtcore
+from tests.support import EXACT_FLOAT32, labels
+from tests.torch_frontend.models import Function
+
+ROWS = trtcore.Dim("rows", max=8)
+torch.manual_seed(0)
+
+
+class Between(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.first, self.function, self.last = nn.Linear(8, 8), function, nn.Linear(8, 2)
+
+    def forward(self, x):
+        return self.last(self.function(self.first(x)))
+
+
+def in_a_branch(x):
+    return torch.cond(x.sum() > 0, lambda x: x.abs().lgamma() * 2, lambda x: x.digamma().tanh(), (x,))
+
+
+# Each with the number of engines around it.
+MIDDLES = {
+    "no_converter": (lambda x: x.exp().lgamma(), 2),
+    "two_side_by_side": (lambda x: x.exp().lgamma() + x.erfinv().nan_to_num(), 2),
+    "complex_between": (lambda x: torch.fft.ifft(torch.fft.fft(x) * 1j).imag, 2),
+    "sizes_as_arguments": (lambda x: torch.fft.fft(x, x.shape[0] + 1, 0).abs()[1:] / x.shape[0], 2),
+    "mask": (lambda x: x[x[:, 0] > 0.3], 2),
+    "mask_of_nothing": (lambda x: x[x[:, 0] > 99], 2),
+    "size_without_limit": (lambda x: x.round().unique()[:, None].expand(-1, 8), 1),
+    "in_a_branch": (in_a_branch, 2),
+    "beyond_tensorrt": (lambda x: x.repeat(1, 500).sort(1).values[:, ::500], 2),
+    "too_little_between": (lambda x: (x.exp().lgamma() + 2).lgamma(), 2),
+}
+
+
+@pytest.mark.parametrize("name", MIDDLES)
+def test_what_tensorrt_cannot_run_goes_outside(place, name):
+    torch.manual_seed(0)
+    function, engine_count = MIDDLES[name]
+    module, settings = Between(function), {"args": (torch.randn(3, 8),), "dynamic": [{0: ROWS}]}
+    model = trtcore.compile(module, **settings, fallback=True, options=EXACT_FLOAT32)
+    assert len(model.plans) == model.partition.engine_count == labels(model.graph).count("segment") == engine_count
+    assert not model.partition.is_whole
+    for rows in (1, 8):
+        x = torch.randn(rows, 8)
+        assert_close(place.run(model)(x.to(place.device)), module(x).to(place.device), rtol=1e-4, atol=1e-4)
+    assert_close(place.run(model)(x.numpy()), module(x).detach().numpy(), rtol=1e-4, atol=1e-4)
+
+
+def test_the_dry_run_gives_the_same_report_and_saving_is_refused(tmp_path):
+    module, x = Between(MIDDLES["too_little_between"][0]), torch.randn(3, 8)
+    model, report = trtcore.compile(module, (x,), fallback=True, precision="fp16"), trtcore.partition(module, (x,))
+    assert report == model.partition
+    assert [part.in_engine for part in report.parts] == [True, False, True]
+    assert all(text in str(report) for text in ("aten.lgamma.default (2 uses)", "too little work", __file__))
+    assert trtcore.verify(model, module, (x,)).ok
+    with pytest.raises(trtcore.FileError, match=r"(?s)cannot be saved.*lgamma"):
+        model.save(tmp_path / "m.trtc")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_model_that_converts_whole_is_one_engine(tmp_path):
+    model = trtcore.compile(Function(torch.relu), (torch.ones(2),), fallback=True)
+    assert (model.partition.is_whole, labels(model.graph)) == (True, ["relu"])
+    model.save(tmp_path / "m.trtc")
+
+
+def test_results_share_no_memory_and_arguments_are_written_back(place):
+    def function(x, y):
+        return y.copy_(x.exp().lgamma()), x
+
+    x, y = torch.rand(2, device=place.device), torch.zeros(2, device=place.device)
+    results = place.run(trtcore.compile(Function(function), (x, y), fallback=True))(x, y)
+    assert_close((y, *results), (x.exp().lgamma(), y, x), rtol=1e-4, atol=1e-5)
+    assert results[1].data_ptr() != x.data_ptr()
+
+
+def test_a_result_that_the_ir_cannot_hold_is_still_refused():
+    with pytest.raises(trtcore.UnsupportedOpError, match="the type of this result"):
+        trtcore.compile(Function(torch.fft.fft), (torch.ones(2),), fallback=True)
+
+
+def test_torchvision_s_detection_ops(place):
+    ops = pytest.importorskip("torchvision.ops")
+
+    def detect(image, boxes, scores):
+        pooled = ops.roi_align(image, [boxes], 2, 0.5, aligned=True)
+        return pooled, pooled[ops.nms(boxes, scores, 0.3)]
+
+    torch.manual_seed(0)
+    args = torch.rand(1, 3, 9, 9), (torch.rand(6, 2, 2) * 16).sort(1).values.flatten(1), torch.rand(6)
+    model = trtcore.compile(Function(detect), args, fallback=True, options=EXACT_FLOAT32)
+    results = place.run(model)(*(each.to(place.device) for each in args))
+    assert_close(results, detect(*args), check_device=False, rtol=1e-4, atol=1e-5)
