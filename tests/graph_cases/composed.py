@@ -83,3 +83,13 @@ case(
     in_torch(lambda x: [*x.sort(dim=1, descending=True, stable=True), x.logsumexp(1)]),
     ints(1, 4, N, H, dtype="float32"),
 )
+
+SIZES = [((5, 9), True), ((5, 9), False), ((15, 9), True), ((20, 12), False)]
+case(
+    "resizes_of_one_tensor",
+    lambda b, x: [
+        b.resize(x, sizes, "linear", "align_corners" if corners else "half_pixel") for sizes, corners in SIZES
+    ],
+    in_torch(lambda x: [F.interpolate(x, sizes, mode="bilinear", align_corners=corners) for sizes, corners in SIZES]),
+    uniform(1, 2, N, 2, H, 6),
+)

@@ -22,6 +22,7 @@ class Executor:
     def __init__(self, loaded: LoadedPlan, stream: cuda.Stream) -> None:
         self._signature = loaded.signature
         self._gpu = loaded.gpu
+        self._fixed_scratch_size = loaded.fixed_scratch_size
         self._own_stream = stream
         self._last_use = cuda.Event(loaded.gpu)
         self._plan: BindingPlan | None = None
@@ -41,7 +42,9 @@ class Executor:
             self._last_use.wait()  # a context must not change while it runs
             for port, shape in zip(self._signature.inputs, plan.input_shapes, strict=True):
                 context.set_input_shape(port.name, shape)
-            scratch_size = context.update_device_memory_size_for_shapes()
+            scratch_size = self._fixed_scratch_size
+            if scratch_size is None:
+                scratch_size = context.update_device_memory_size_for_shapes()
             _raise_logged(errors, f"TensorRT refused the input shapes {[list(shape) for shape in plan.input_shapes]}")
             if self._held.memory is None or self.memory_size < plan.size + scratch_size:
                 self._held.memory = None

@@ -26,6 +26,10 @@ class LoadedPlan:
         with gpu, cuda.beside_captures():
             self._deserialise(plan.data)
             self._configure()
+        # For an engine that branches, TensorRT's figure for one shape can be absurd.
+        self.fixed_scratch_size: int | None = (
+            self._objects["engine"].device_memory_size_v2 if plan.branches_on_data else None
+        )
 
     def create_context(self) -> Any:
         with collect_errors() as errors:

@@ -36,7 +36,8 @@ def _is_native(op: ops.Resize, x: Value) -> bool:
             return False
         if op.mode == "nearest" and (factor is None or op.coordinates == "align_corners"):
             return False
-        if op.mode == "linear" and not provably_at_most(2, size):
+        # After a resize that skips rows, another of the same tensor finds zeros in them.
+        if op.mode == "linear" and not provably_at_most(size_max(length, 2), size):
             return False
     return True
 
