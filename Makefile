@@ -1,14 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+ONNX_BIN := .venv/onnx/bin
 
-.PHONY: demo test test-gpu lint
+.PHONY: demo test test-onnx test-gpu lint
 
 demo: $(READY)
 	$(BIN)/python examples/resnet50.py
 
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8
+
+# In an environment of its own, with the core as a wheel: as a third party has it.
+test-onnx:
+	$(PYTHON) -m venv .venv/onnx
+	rm -rf build plugins/onnx_frontend/build
+	$(ONNX_BIN)/python -m pip install --quiet '.[rtx]' './plugins/onnx_frontend[test]'
+	cd plugins/onnx_frontend && OMP_NUM_THREADS=1 "$(CURDIR)/$(ONNX_BIN)/pytest" -q
 
 test-gpu: $(READY)
 	PATH="$(CURDIR)/$(BIN):$$PATH" .ci/gpu

@@ -21,9 +21,10 @@ def test_published_programs_match_paddle(name, tmp_path, record_property):
     shutil.copytree(RECORDS / "programs" / name, tmp_path, dirs_exist_ok=True)
     if (gain := programs.PROGRAMS[name][2]) is not None:
         write_seeded_weights(tmp_path / "inference.json", gain)
-    error = programs.largest_error(programs.compiled(name, tmp_path, options=EXACT_FLOAT32), read_record(tmp_path)[2])
-    record_property("relative_error", error)
-    assert error < 1e-3
+    model = programs.compiled(name, tmp_path, options=EXACT_FLOAT32)
+    errors = {call[0][0].shape: programs.largest_error(model, [call]) for call in read_record(tmp_path)[2]}
+    record_property("relative_error", max(errors.values()))
+    assert all(error < 1e-3 for error in errors.values()), errors
 
 
 @pytest.mark.parametrize("precision", [None, "fp16"])

@@ -46,10 +46,12 @@ def from_config(config):
 
 
 def calibrated(config):
-    """With its initial statistics, the values shrink to nothing from layer to layer."""
+    """With its initial statistics the values shrink to nothing, and with centred ones rounding errors explode."""
     module = hf.AutoModel.from_config(config).train()
     for layer in module.modules():
-        layer.momentum = None
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = None
+            nn.init.constant_(layer.bias, 1.5)
     with torch.no_grad():
         module(torch.randn(16, 3, 64, 64))
     return module

@@ -17,7 +17,7 @@ from trtcore.runtime import CompiledModel, Plan
 from trtcore.runtime.tensors import adapter_for, find_adapter
 from trtcore.sdk import Input, Request
 from trtcore.sdk.plugins import frontend_for
-from trtcore.target import tensorrt_release
+from trtcore.target import load_tensorrt, tensorrt_release
 
 PRECISIONS = {"fp32": DType.FLOAT32, "fp16": DType.FLOAT16, "bf16": DType.BFLOAT16}
 
@@ -59,7 +59,8 @@ def compile(
     options = BuildOptions() if options is None else options
     if not isinstance(options, BuildOptions):
         raise ConversionError(f"options must be a trtcore.BuildOptions, not a {type(options).__name__}")
-    release, dtype = tensorrt_release(), PRECISIONS.get(precision or "")
+    load_tensorrt()  # fail before the import, if it is missing
+    dtype = PRECISIONS.get(precision or "")
     report = progress or (lambda step, done: None)
 
     report("Importing the model", None)
@@ -75,10 +76,16 @@ def compile(
     else:
         graph, engines = parts.assemble(functools.partial(finish, precision=dtype, tf32=options.tf32))
     report("Building the engine", None)
-    plans = [
-        Plan(build_plan(each, options, report), each.interface, release, _branches_on_data(each)) for each in engines
-    ]
-    return CompiledModel(plans, graph, options, dtype, summary)
+    return CompiledModel([_plan(each, options, report) for each in engines], graph, options, dtype, summary)
+
+
+def build_model(final: Graph, options: BuildOptions) -> CompiledModel:
+    """From a graph that is legal already, exactly as it is."""
+    return CompiledModel([_plan(final, options, None)], final, options, None)
+
+
+def _plan(graph: Graph, options: BuildOptions, progress: Progress | None) -> Plan:
+    return Plan(build_plan(graph, options, progress), graph.interface, tensorrt_release(), _branches_on_data(graph))
 
 
 def partition(

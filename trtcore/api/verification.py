@@ -10,11 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from trtcore.api.conversion import as_arguments, as_keywords, as_source
+from trtcore.api.comparison import OutputReport, compare
+from trtcore.api.conversion import as_arguments, as_keywords, as_source, convert
+from trtcore.api.diagnosis import Diagnosis, diagnose
 from trtcore.errors import ConversionError, InputError
-from trtcore.ir import Array, DType, Graph, evaluate_graph
+from trtcore.ir import Array, Dim, DType, Graph, Size, bounds, evaluate_graph, resolve
 from trtcore.runtime import CompiledModel, gpu_count
 from trtcore.runtime.tensors import adapter_for, find_adapter
+from trtcore.sdk import Input
 from trtcore.sdk.plugins import frontend_for
 
 _FLOAT32_TOLERANCE = 1e-3
@@ -23,26 +26,12 @@ _HALF_TOLERANCES = {DType.FLOAT16: 1e-2, DType.BFLOAT16: 5e-2}
 
 
 @dataclass(frozen=True)
-class OutputReport:
-    """Errors are infinite where the two cannot be compared; `problem` then says why."""
-
-    name: str
-    ok: bool
-    relative_error: float  # the L2 norm of the difference over that of the source's result
-    max_error: float
-    problem: str = ""
-
-    def __str__(self) -> str:
-        figures = f"relative L2 error {self.relative_error:.2e}, largest difference {self.max_error:.2e}"
-        return f"{self.name}: {'ok' if self.ok else 'DIFFERS'}, {self.problem or figures}"
-
-
-@dataclass(frozen=True)
 class VerifyReport:
     outputs: tuple[OutputReport, ...]
     ran_on: str  # "gpu" or "reference"
     tf32: bool  # whether float32 products could be rounded to TF32
     tolerance: float
+    diagnosis: Diagnosis | None = None
 
     @property
     def ok(self) -> bool:
@@ -55,7 +44,7 @@ class VerifyReport:
         runner = f"the engine on the GPU, TF32 {'on' if self.tf32 else 'off'}"
         runner = runner if self.ran_on == "gpu" else "the reference evaluator; the engine has not run"
         heading = f"{'Matches' if self.ok else 'Does NOT match'} the source within {self.tolerance:g} ({runner})"
-        return "\n  ".join([heading, *map(str, self.outputs)])
+        return "\n  ".join([heading, *map(str, self.outputs), *([str(self.diagnosis)] if self.diagnosis else [])])
 
 
 def verify(
@@ -66,11 +55,13 @@ def verify(
     kwargs: Mapping[str, Any] | None = None,
     tolerance: float | None = None,
     reference: bool = False,
+    locate: bool = False,
 ) -> VerifyReport:
     """Compare on one call: the engine if there is a GPU, else (or if `reference`) the evaluator.
 
     Integers and bools must be equal, and floats within a relative L2 error that by default suits the precision.
     No argument or state is changed; a model's state is taken as it was at conversion.
+    If they differ, `locate` finds the stage and the layer at fault, which can take a dozen builds.
     """
     if not isinstance(model, CompiledModel):
         raise ConversionError(f"verify takes a compiled model first, not a {type(model).__name__}")
@@ -102,22 +93,31 @@ def verify(
             return VerifyReport((mismatch,), "gpu" if on_gpu else "reference", tf32, tolerance)
     pairs = zip([*signature.result_ports, *(signature.inputs[i] for i in written)], actual, expected, strict=True)
     outputs = tuple(compare(port.name, got, wanted, tolerance) for port, got, wanted in pairs)
-    return VerifyReport(outputs, "gpu" if on_gpu else "reference", tf32, tolerance)
+    diagnosis = None
+    if locate and not all(output.ok for output in outputs):
+        arrays = [adapter_for(each, "an input").to_numpy(each) for each in arguments]
+        results = expected[: len(signature.result_ports)]
+        diagnosis = diagnose(model, _imported_again(model, source), arrays, results, tolerance, on_gpu)
+    return VerifyReport(outputs, "gpu" if on_gpu else "reference", tf32, tolerance, diagnosis)
 
 
-def compare(name: str, actual: Array, expected: Array, tolerance: float) -> OutputReport:
-    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-        problem = f"{actual.dtype}{list(actual.shape)}, but the source gives {expected.dtype}{list(expected.shape)}"
-        return OutputReport(name, False, math.inf, math.inf, problem)
-    got, wanted = actual.astype(np.float64), expected.astype(np.float64)
-    finite = np.isfinite(got) & np.isfinite(wanted)
-    if not np.array_equal(got[~finite], wanted[~finite], equal_nan=True):
-        return OutputReport(name, False, math.inf, math.inf, "NaN or infinity in other places than the source's")
-    difference = got[finite] - wanted[finite]
-    error, norm = float(np.linalg.norm(difference)), float(np.linalg.norm(wanted[finite]))
-    relative = error / norm if norm else error
-    ok = relative <= tolerance if DType.of(actual.dtype).is_float else np.array_equal(actual, expected)
-    return OutputReport(name, ok, relative, float(np.abs(difference).max(initial=0)))
+def _imported_again(model: CompiledModel, source: Any) -> Graph:
+    if model.partition is not None and not model.partition.is_whole:
+        raise ConversionError("`locate` needs a model that converts whole")
+    if isinstance(source, Graph):
+        return source
+    interface = model.interface
+    ranges = {dim.size: dim for dim in interface.dim_sources}
+
+    def as_dim(size: Size) -> int | Dim:
+        if isinstance(size, int) or size in ranges:
+            return size if isinstance(size, int) else ranges[size]
+        low, high = map(int, bounds(size))
+        return Dim(str(size), low, resolve(size, interface.optimum), high)
+
+    pairs = zip(interface.signature.argument_ports, interface.inputs, strict=False)
+    args, kwargs = interface.signature.unflatten(Input(map(as_dim, x.shape), port.dtype) for port, x in pairs)
+    return convert(source, args, kwargs=kwargs)
 
 
 def _flat_arrays(model: CompiledModel, result: Any) -> list[Array]:

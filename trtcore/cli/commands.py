@@ -129,6 +129,7 @@ def verify(
     source: Source,
     inputs: InputFiles = None,
     tolerance: Annotated[float | None, typer.Option(min=0, help="Relative L2 error. Default: by precision.")] = None,
+    locate: Annotated[bool, typer.Option("--locate", help="If they differ, find the stage and the layer.")] = False,
     reference: Reference = False,
     as_json: AsJson = False,
 ) -> None:
@@ -138,7 +139,9 @@ def verify(
     lines, checks = [], []
     for arrays in [read_inputs(interface, inputs)] if inputs else _random_calls(interface):
         args, kwargs = interface.signature.unflatten(arrays)
-        report = trtcore.verify(compiled, source, args, kwargs=kwargs, tolerance=tolerance, reference=reference)
+        report = trtcore.verify(
+            compiled, source, args, kwargs=kwargs, tolerance=tolerance, reference=reference, locate=locate
+        )
         shapes = [list(array.shape) for array in arrays]
         lines.append(f"At {', '.join(map(str, shapes))}: {report}")
         checks.append({"shapes": shapes, "ok": report.ok, **dataclasses.asdict(report)})

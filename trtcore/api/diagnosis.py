@@ -1,0 +1,119 @@
+"""Finds the first layer at which a compiled model departs, and the stage that is at fault."""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from trtcore.api.comparison import OutputReport, compare
+from trtcore.api.conversion import build_model
+from trtcore.builder.rewriter import Rewriter
+from trtcore.ir import Array, DType, Graph, Location, Node, Region, Value, evaluate_graph
+from trtcore.passes import prepare_for_lowering, remove_dead_code
+from trtcore.passes.extraction import is_source
+from trtcore.runtime import CompiledModel
+
+Cause = Literal["import", "rewriting", "precision", "tensorrt"]
+Runner = Callable[[Graph], list[Array]]
+_STAGES = {
+    "import": "The imported graph already differs from the source",
+    "rewriting": "trtcore's rewriting changes the result",
+    "precision": "The lower precision changes the result",
+    "tensorrt": "The engine differs from the graph that TensorRT was given",
+}
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """`location` is that of the first op whose result is beyond the tolerance, if one was found."""
+
+    cause: Cause
+    location: Location | None = None
+    difference: OutputReport | None = None
+
+    def __str__(self) -> str:
+        where = "" if self.location is None else f", first at {self.location} ({self.difference})"
+        return f"{_STAGES[self.cause]}{where}"
+
+
+def diagnose(
+    model: CompiledModel,
+    imported: Graph,
+    inputs: Sequence[Array],
+    expected: Sequence[Array],
+    tolerance: float,
+    on_gpu: bool,
+) -> Diagnosis | None:
+    """Each stage is held against the one before it. None if every stage is within the tolerance by itself."""
+
+    def fitted(graph: Graph) -> list[Array]:
+        """With the state, and with float64 narrowed if the graph has it so."""
+        pairs = zip([*inputs, *imported.signature.state], graph.signature.inputs, strict=True)
+        return [array.astype(port.dtype.numpy, copy=False) for array, port in pairs]
+
+    def evaluated(graph: Graph) -> list[Array]:
+        return evaluate_graph(graph, fitted(graph))
+
+    def prepared(precision: DType | None, graph: Graph) -> list[Array]:
+        return evaluated(prepare_for_lowering(graph, precision, tf32=model.options.tf32))
+
+    def on_an_engine(graph: Graph) -> list[Array]:
+        results: list[Array] = build_model(graph, model.options)(*fitted(graph))
+        return results
+
+    if _first_difference(evaluated(imported)[: len(expected)], expected, tolerance):
+        return Diagnosis("import")
+    stages: list[tuple[Cause, Graph, Runner]] = [("rewriting", imported, functools.partial(prepared, None))]
+    stages += [("precision", imported, functools.partial(prepared, model.precision))] if model.precision else []
+    stages += [("tensorrt", model.graph, on_an_engine)] if on_gpu else []
+    for cause, graph, run in stages:
+        if found := first_departure(graph, run, evaluated, tolerance):
+            return Diagnosis(cause, *found)
+    return None
+
+
+def first_departure(
+    graph: Graph, run: Runner, trusted: Runner, tolerance: float
+) -> tuple[Location, OutputReport] | None:
+    """Bisects over where the graph is cut off. Making every value an output would stop the very fusions at fault."""
+    graph = remove_dead_code(graph)
+    nodes = [node for node in graph.nodes if not is_source(node)]
+
+    @functools.cache
+    def difference(last: int) -> OutputReport | None:
+        part = _cut_after(graph, nodes[last])
+        return _first_difference(run(part), trusted(part), tolerance)
+
+    if not nodes or not difference(len(nodes) - 1):
+        return None
+    first = bisect.bisect_left(range(len(nodes) - 1), True, key=lambda last: difference(last) is not None)
+    found, node = difference(first), nodes[first]
+    assert found is not None
+    location = dataclasses.replace(node.location, op=node.location.op or node.op.label)
+    return location, dataclasses.replace(found, name=node.op.label)
+
+
+def _cut_after(graph: Graph, last: Node) -> Graph:
+    """Its outputs are all that the nodes up to `last` hand on to the rest."""
+    count = graph.nodes.index(last) + 1
+    wanted = {*graph.outputs, *(value for node in graph.nodes[count:] for value in node.reads())}
+    outputs: list[Value] = [
+        y for node in graph.nodes[:count] if not is_source(node) for y in node.results if y in wanted
+    ]
+    copier = Rewriter()
+    arguments = [
+        copier.b.input(port.name, x.shape, x.dtype)
+        for port, x in zip(graph.signature.inputs, graph.inputs, strict=True)
+    ]
+    return remove_dead_code(
+        copier.b.finish(copier.inline(Region(graph.inputs, graph.nodes[:count], outputs), *arguments))
+    )
+
+
+def _first_difference(actual: Sequence[Array], expected: Sequence[Array], tolerance: float) -> OutputReport | None:
+    reports = (compare("a result", *pair, tolerance) for pair in zip(actual, expected, strict=True))
+    return next((report for report in reports if not report.ok), None)
