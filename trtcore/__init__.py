@@ -21,7 +21,9 @@ from trtcore.errors import (
 
 if TYPE_CHECKING:
     from trtcore.api.conversion import compile, convert, evaluate, partition
+    from trtcore.api.estimation import estimate
     from trtcore.api.verification import VerifyReport, verify
+    from trtcore.cost import CostReport
     from trtcore.ir import Dim, Graph
     from trtcore.lowering import BuildOptions
     from trtcore.passes import PartitionReport
@@ -37,6 +39,8 @@ _HOMES = {
     "evaluate": "api.conversion",
     "partition": "api.conversion",
     "PartitionReport": "passes",
+    "estimate": "api.estimation",
+    "CostReport": "cost",
     "VerifyReport": "api.verification",
     "verify": "api.verification",
     "Dim": "ir",
@@ -53,6 +57,7 @@ __all__ = [
     "BuildOptions",
     "CompiledModel",
     "ConversionError",
+    "CostReport",
     "Dim",
     "ExecutionError",
     "FileError",
@@ -69,6 +74,7 @@ __all__ = [
     "VerifyReport",
     "compile",
     "convert",
+    "estimate",
     "evaluate",
     "gpu_count",
     "load",

@@ -32,7 +32,7 @@ def test_the_cases_reach_every_op_and_every_lowering():
         imported |= {type(node.op) for node in graph.body.walk()}
         prepared = prepare_for_lowering(graph, PRECISIONS.get(CASES[name].precision))
         final |= {type(node.op) for node in prepared.body.walk()}
-    assert imported == set(Op.declared.values()) - {ops.Opaque, ops.NonZero, ops.Segment}
+    assert imported == set(Op.declared.values()) - {ops.Opaque, ops.NonZero, ops.Segment, ops.MissingWeight}
     assert final == set(LOWERINGS)
 
 

@@ -8,7 +8,7 @@ import trtcore
 from tests.core.random_graphs import graphs
 from trtcore import passes
 from trtcore.ir import DType, check_graph
-from trtcore.passes.extensions import decompose_composites
+from trtcore.passes.composites import decompose_composites
 from trtcore.passes.pipeline import copy_constants
 from trtcore.passes.retyping import narrow_float64, widen_bytes
 from trtcore.passes.stems import deepen_stems

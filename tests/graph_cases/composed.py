@@ -48,7 +48,7 @@ case(
 
 
 def quantised(b, x):
-    step = b.constant(b.known_contents(b.divide(np.float32([1, 2, 4]), 8)))
+    step = b.weight("step", b.known_contents(b.divide(np.float32([1, 2, 4]), 8)))
     levels = b.quantize(x, step, 9, axis=1, dtype="uint8")
     return levels, b.dequantize(levels, step, 9, axis=1)
 

@@ -241,3 +241,8 @@ def test_breadth():
         "sigmoid_cross_entropy_with_logits",
         "cross_entropy_with_softmax",
     }  # for training
+
+
+def test_resnet_50_costs_what_it_costs_in_torch():
+    report = trtcore.estimate(paddle.vision.models.resnet50().eval(), [trtcore.Input((1, 3, 224, 224))])
+    assert (report.matrix_flops, report.parameters) == (8_178_368_512, 25_557_032)

@@ -23,3 +23,7 @@ def test_adding_an_op(install, sections, imported):
     assert labels(graph) == [imported, "add"]
     torch.testing.assert_close(torch.from_numpy(trtcore.evaluate(graph, x)[0]), module(x))
     assert trtcore.verify(trtcore.compile(graph), module, (x,)).ok
+
+
+def test_the_cost_example():
+    assert run_example(examples("docs/cost.md")[0])["report"].macs == 8 * 512 * 2048

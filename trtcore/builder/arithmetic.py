@@ -91,7 +91,7 @@ class Arithmetic(Core):
         return self._compare("equal", a, b)
 
     def not_equal(self, a: Operand, b: Operand) -> Value:
-        return self.logical_not(self.equal(a, b))
+        return self._compare("not_equal", a, b)
 
     def less(self, a: Operand, b: Operand) -> Value:
         return self._compare("less", a, b)
@@ -100,7 +100,7 @@ class Arithmetic(Core):
         return self._compare("greater", a, b)
 
     def less_equal(self, a: Operand, b: Operand) -> Value:
-        return self.logical_or(self.less(a, b), self.equal(a, b))  # "not greater" would be true for NaN
+        return self._compare("less_equal", a, b)
 
     def greater_equal(self, a: Operand, b: Operand) -> Value:
         return self.less_equal(b, a)

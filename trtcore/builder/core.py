@@ -145,6 +145,13 @@ class Core:
         array.flags.writeable = False
         return self.emit(ops.Constant(array))
 
+    def weight(self, name: str, contents: Array | TensorType, *, is_parameter: bool = True) -> Value:
+        """A constant that the source stores. With only a type, the graph can be costed but not built."""
+        with self.at(Location(ops.PARAMETER if is_parameter else "buffer", name)):
+            if isinstance(contents, TensorType):
+                return self.emit(ops.MissingWeight("weight", "it has no values", (contents,)))
+            return self.constant(contents)
+
     def sizes(self, sizes: Iterable[Size]) -> Value:
         """A shape tensor: an int64 vector, which is a constant if every size is known."""
         sizes = tuple(sizes)

@@ -10,7 +10,7 @@ from trtcore import ops
 from trtcore.builder.core import Operand, normalise_axes, normalise_axis
 from trtcore.builder.indexing import Indexing
 from trtcore.errors import GraphError
-from trtcore.ir import DType, Size, Value, product, size_max
+from trtcore.ir import DType, Size, Value
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -67,12 +67,14 @@ class Reductions(Indexing):
         result = self.squeeze(self.add(self.unary("log1p", self.add(others, ties)), peak), () if keepdim else reduced)
         return self.cast(result, x.dtype) if x.dtype.is_half else result
 
+    def moments(self, x: Value, axes: Axes = None, correction: int = 0, keepdim: bool = False) -> list[Value]:
+        """The variance and the mean."""
+        reduced = normalise_axes(axes, x.rank)
+        results = self.emit_all(ops.Moments(reduced, correction), [self.as_float(x)])
+        return [each if keepdim else self.squeeze(each, reduced) for each in results]
+
     def variance(self, x: Value, axes: Axes = None, correction: int = 0, keepdim: bool = False) -> Value:
-        wide = self._widened(x)
-        deviation = self.subtract(wide, self.reduce("mean", wide, axes, keepdim=True))
-        count = size_max(product(x.shape[axis] for axis in normalise_axes(axes, x.rank)) - correction, 0)
-        variance = self.divide(self.reduce("sum", self.multiply(deviation, deviation), axes, keepdim), count)
-        return self.cast(variance, x.dtype) if x.dtype.is_half else variance
+        return self.moments(x, axes, correction, keepdim)[0]
 
     def norm(self, x: Value, order: float = 2, axes: Axes = None, keepdim: bool = False) -> Value:
         """NumPy's vector norm, of any order."""

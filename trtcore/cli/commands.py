@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import enum
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,15 +11,15 @@ import numpy as np
 import typer
 
 import trtcore
-from trtcore.api.conversion import PRECISIONS
+from trtcore.cli.arguments import InputSpecs, Precision, Source, check_output
 from trtcore.cli.arrays import random_inputs, read_inputs, write_outputs
 from trtcore.cli.doctor import examine
 from trtcore.cli.extending import conformance, plugins
+from trtcore.cli.inspection import inspect
 from trtcore.cli.printing import AsJson, print_report
 from trtcore.cli.progress import progress_bar
 from trtcore.cli.shapes import parse_inputs
 from trtcore.ir import Array, Interface
-from trtcore.runtime.files import check_writable
 
 app = typer.Typer(
     help="Convert models to TensorRT engines. Exits with 1 for a refused input, and 2 for wrong usage.",
@@ -30,9 +29,6 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Precision = enum.StrEnum("Precision", list(PRECISIONS))  # type: ignore[misc]
-_SOURCE_HELP = "A model file. Loading a .pt2 can run code, as torch.export.load does: use only files you trust."
-Source = Annotated[Path, typer.Argument(help=_SOURCE_HELP)]
 Model = Annotated[Path, typer.Argument(help="A model saved by `trtcore convert`.")]
 InputFiles = Annotated[
     list[str] | None,
@@ -58,10 +54,7 @@ def options(
 def convert(
     source: Source,
     output: Annotated[Path, typer.Option("--output", "-o", help="The file to save the model to.")],
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option("--input", "-i", help="NAME:SHAPE[:DTYPE], as in x:1..8..32x3x224x224:float32; repeatable."),
-    ] = None,
+    inputs: InputSpecs = None,
     min_shapes: Annotated[str | None, typer.Option("--minShapes", help="As in trtexec: x:1x3x224x224,y:1x4.")] = None,
     opt_shapes: Annotated[str | None, typer.Option("--optShapes", help="The shapes to tune for.")] = None,
     max_shapes: Annotated[str | None, typer.Option("--maxShapes", help="The largest shapes.")] = None,
@@ -74,7 +67,7 @@ def convert(
     specs = parse_inputs(
         inputs or [], {"--minShapes": min_shapes, "--optShapes": opt_shapes, "--maxShapes": max_shapes}
     )
-    _check_output(output, source)
+    check_output(output, source)
     started = time.perf_counter()
     with progress_bar() as progress:
         settings = trtcore.BuildOptions(tf32=tf32)
@@ -99,7 +92,7 @@ def run(
 ) -> None:
     """Run a saved model once."""
     if output is not None:
-        _check_output(output, model)
+        check_output(output, model)
     compiled = trtcore.load(model)
     interface = compiled.interface
     if not reference and not trtcore.gpu_count():
@@ -160,14 +153,9 @@ def doctor(as_json: AsJson = False) -> None:
     raise typer.Exit(0 if ok else 1)
 
 
+app.command()(inspect)
 app.command()(plugins)
 app.command()(conformance)
-
-
-def _check_output(output: Path, read: Path) -> None:
-    if output.exists() and read.exists() and output.samefile(read):
-        raise trtcore.FileError(f"the output would overwrite {read}; name another file")
-    check_writable(output)
 
 
 def _random_calls(interface: Interface) -> list[list[Array]]:

@@ -7,13 +7,24 @@ from trtcore.ops.indexing import Gather, GatherElements, GatherND, NonZero, Scat
 from trtcore.ops.layout import Broadcast, Concat, Pad, Padding, Reshape, Slice, Transpose
 from trtcore.ops.normalisation import BatchNorm, GroupNorm, LayerNorm, Normalisation, RmsNorm, Softmax
 from trtcore.ops.products import Attention, Linear, MatMul
-from trtcore.ops.reductions import ArgExtreme, CumulativeSum, Reduce, TopK
+from trtcore.ops.reductions import ArgExtreme, CumulativeSum, Moments, Reduce, TopK
 from trtcore.ops.resampling import AdaptivePool, Resize
-from trtcore.ops.sources import Constant, Iota, Opaque, Sizes, constant_of, refuse_opaque_nodes
+from trtcore.ops.sources import (
+    PARAMETER,
+    Constant,
+    Iota,
+    MissingWeight,
+    Opaque,
+    Sizes,
+    constant_of,
+    is_parameter,
+    refuse_opaque_nodes,
+)
 from trtcore.ops.windows import Conv, ConvTranspose, Pool
 
 __all__ = [
     "ACTIVATIONS",
+    "PARAMETER",
     "Activation",
     "AdaptivePool",
     "ArgExtreme",
@@ -38,6 +49,8 @@ __all__ = [
     "Linear",
     "Loop",
     "MatMul",
+    "MissingWeight",
+    "Moments",
     "NonZero",
     "Normalisation",
     "Opaque",
@@ -59,5 +72,6 @@ __all__ = [
     "Unary",
     "Where",
     "constant_of",
+    "is_parameter",
     "refuse_opaque_nodes",
 ]

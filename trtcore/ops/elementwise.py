@@ -80,7 +80,9 @@ _ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {
     "minimum": np.minimum,
     "maximum": np.maximum,
 }
-_COMPARISONS: dict[str, np.ufunc] = {"equal": np.equal, "less": np.less, "greater": np.greater}
+_COMPARISONS: dict[str, np.ufunc] = {
+    name: getattr(np, name) for name in ("equal", "not_equal", "less", "less_equal", "greater")
+}
 _LOGIC: dict[str, np.ufunc] = {"and": np.logical_and, "or": np.logical_or, "xor": np.logical_xor}
 _BINARY: dict[str, Callable[[Array, Array], Array]] = {**_ARITHMETIC, **_COMPARISONS, **_LOGIC}
 
@@ -127,7 +129,7 @@ class Binary(Elementwise):
         need(self.kind in _BINARY, f"the kind must be one of {', '.join(_BINARY)}")
         if self.kind in _LOGIC:
             need(a.dtype is b.dtype is DType.BOOL, "the operands must be bool")
-        elif self.kind == "equal":
+        elif self.kind in ("equal", "not_equal"):
             need_same_dtype(a, b)
         else:
             need_numbers(a, b)

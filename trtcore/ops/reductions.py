@@ -51,6 +51,26 @@ class Reduce(_OnePass):
 
 
 @dataclass(frozen=True)
+class Moments(Op):
+    """The variance, over `correction` fewer elements than there are, and the mean. Reduced axes stay, with size 1."""
+
+    name = "moments"
+    axes: tuple[int, ...]
+    correction: int
+
+    def infer(self, guards: Guards, x: TensorType) -> list[TensorType]:
+        return [Reduce("mean", self.axes).infer(guards, x) if self.axes else x] * 2
+
+    def evaluate(self, x: Array) -> list[Array]:
+        count, wide = np.prod([x.shape[axis] for axis in self.axes]), x.astype(np.float64)
+        mean = wide.sum(self.axes, keepdims=True) / count
+        return [np.square(wide - mean).sum(self.axes, keepdims=True) / max(count - self.correction, 0), mean]
+
+    def cost(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Cost:
+        return Cost(flops=3 * operands[0].element_count)
+
+
+@dataclass(frozen=True)
 class ArgExtreme(_OnePass):
     """`argmin` or `argmax`: the first such position, NaN counting as the extreme. The axis stays, with size 1."""
 

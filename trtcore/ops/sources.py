@@ -83,6 +83,21 @@ class Opaque(Op):
         raise UnsupportedFormError(f"the cost of {self.source_op} is unknown: {self.reason}")
 
 
+@dataclass(frozen=True)
+class MissingWeight(Opaque):
+    """A weight of which only the type is known. The graph can be costed, and not run."""
+
+    name = "missing_weight"
+
+
+PARAMETER = "parameter"  # the op in the location of a weight that the source learnt
+
+
+def is_parameter(value: Value) -> bool:
+    node = value.producer
+    return node is not None and isinstance(node.op, Constant | MissingWeight) and node.location.op == PARAMETER
+
+
 def constant_of(value: Value) -> Array | None:
     """The value's contents if it is a constant."""
     return value.producer.op.value if value.producer and isinstance(value.producer.op, Constant) else None

@@ -1,15 +1,9 @@
-"""What plugins add to the pipeline: their passes, and the decompositions of their ops."""
+"""The passes that plugins add."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from trtcore.builder import Builder
-from trtcore.builder.rewriter import Rewriter, as_list
-from trtcore.errors import GraphError, PluginError, UnsupportedFormError
-from trtcore.ir import Graph, Op, Region, Value, check_graph
-from trtcore.ir.graph import infer_types
-from trtcore.sdk import CompositeOp
+from trtcore.errors import GraphError, PluginError
+from trtcore.ir import Graph, check_graph
 from trtcore.sdk.plugins import plugins
 
 
@@ -35,27 +29,3 @@ def _checked(new: object, old: Graph) -> Graph:
     if not set(old.guards) <= set(new.guards):
         raise GraphError("it dropped a guard")
     return new
-
-
-def decompose_composites(graph: Graph) -> Graph:
-    if not any(isinstance(node.op, CompositeOp) for node in graph.body.walk()):
-        return graph
-    return Rewriter(_DecomposingBuilder()).run(graph)
-
-
-class _DecomposingBuilder(Builder):
-    """Also decomposes the composites that a decomposition makes."""
-
-    def emit_all(self, op: Op, operands: Sequence[Value], regions: Sequence[Region] = ()) -> list[Value]:
-        if not isinstance(op, CompositeOp):
-            return super().emit_all(op, operands, regions)
-        types = infer_types(op, operands, regions, self.guards)
-        try:
-            results = as_list(op.decompose(self, *operands))
-            for result, wanted in zip(results, types, strict=True):
-                self.guards.same_type(result.type, wanted, "its results must have the types that `infer` gives")
-        except (UnsupportedFormError, PluginError):
-            raise
-        except Exception as error:
-            raise PluginError(f"the op {op.name} cannot be decomposed: {type(error).__name__}: {error}") from error
-        return results

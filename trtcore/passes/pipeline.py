@@ -7,9 +7,10 @@ from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import DType, Graph, Node, Value
 from trtcore.passes.batch_norm import fold_batch_norms
+from trtcore.passes.composites import decompose_composites
 from trtcore.passes.dead_code import remove_dead_code
 from trtcore.passes.deduplication import deduplicate
-from trtcore.passes.extensions import decompose_composites, run_plugin_passes
+from trtcore.passes.extensions import run_plugin_passes
 from trtcore.passes.folding import fold_constants
 from trtcore.passes.legalise import legalise
 from trtcore.passes.precision import set_precision
@@ -26,7 +27,7 @@ def prepare_for_lowering(graph: Graph, precision: DType | None = None, *, tf32: 
 
 
 def extend(graph: Graph) -> Graph:
-    """Simplified, changed by plugins' passes, and without plugins' ops."""
+    """Simplified, changed by plugins' passes, and without composite ops."""
     graph = simplify(graph)
     extended = decompose_composites(run_plugin_passes(graph))
     return graph if extended is graph else simplify(extended)

@@ -68,8 +68,8 @@ class Importer:
 
     def _weight(self, tensor: onnx.TensorProto) -> Any:
         try:
-            dtype_of(tensor.data_type)
-            return self._b.constant(numpy_helper.to_array(tensor))
+            is_float = dtype_of(tensor.data_type).is_float
+            return self._b.weight(tensor.name, numpy_helper.to_array(tensor), is_parameter=is_float)
         except (UnsupportedFormError, *_MALFORMED) as error:
             return _Absent(f"the weight {tensor.name!r} cannot be read: {error}")
 

@@ -61,7 +61,7 @@ def import_program(
     given: dict[int, Any] = {each.results[0].id: inputs[each.attributes["name"]] for each in program.inputs}
     for parameter in program.named("builtin.parameter"):
         name = parameter.attributes["name"]
-        given[parameter.results[0].id] = b.constant(weights[name]) if name in weights else None
+        given[parameter.results[0].id] = b.weight(name, weights[name]) if name in weights else None
     _, scope = importer.run_block(program, given)
     for port in (*program.inputs, *program.named("builtin.parameter")):
         if scope[port.results[0].id] is not given[port.results[0].id]:

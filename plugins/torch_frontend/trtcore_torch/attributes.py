@@ -17,7 +17,7 @@ class Attributes:
 
     def __init__(self, module: torch.nn.Module) -> None:
         self._held: list[tuple[str, Any, Any]] = []  # a path, a table or a container, and its copy
-        self._buffers = [(each._buffers, dict(each._buffers)) for each in module.modules()]
+        self._buffers: list[tuple[Any, Any]] = [(each._buffers, dict(each._buffers)) for each in module.modules()]
         for path, each in module.named_modules():
             self._held += [(path, table, dict(table)) for table in (vars(each), each._buffers)]
             for name, item in vars(each).items():

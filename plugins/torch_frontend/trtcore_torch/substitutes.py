@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+_INDICES = (torch.int32, torch.int64)
 _RECURRENT = {"lstm": torch.lstm, "gru": torch.gru, "tanh": torch.rnn_tanh, "relu": torch.rnn_relu}
 
 
@@ -84,8 +85,20 @@ def _fake_quantize_channels(
     return _fake_quantize(input.movedim(axis, -1), scale, zero_point, quant_min, quant_max).movedim(-1, axis)
 
 
+def _index(x: Any, index: Any) -> Any:
+    """torch 2.11 cannot trace a 0-d tensor as an index, but can trace the number in it."""
+    items = index if isinstance(index, tuple) else (index,)
+    tensors = [each for each in items if isinstance(each, Tensor | list)]
+    if not tensors or not all(
+        isinstance(each, Tensor) and not each.dim() and each.dtype in _INDICES for each in tensors
+    ):
+        return NotImplemented
+    return x[tuple(each.item() if isinstance(each, Tensor) else each for each in items)]
+
+
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     **{function: functools.partial(_whole_layer, kind) for kind, function in _RECURRENT.items()},
+    Tensor.__getitem__: _index,
     torch.nn.functional.max_pool1d: _max_pool1d,
     torch.fake_quantize_per_tensor_affine: _fake_quantize,
     torch.fake_quantize_per_channel_affine: _fake_quantize_channels,

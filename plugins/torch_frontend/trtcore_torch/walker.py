@@ -49,6 +49,7 @@ class Walker:
         self.is_whole = True  # no node was refused
         self._layer_prefix = layer_prefix
         self._symbols = Symbols()
+        self._weights: dict[int, Value] = {}
 
     def walk(self, module: fx.GraphModule, arguments: Sequence[Any]) -> list[Any]:
         """The flat results. An argument that is a real tensor is a weight."""
@@ -78,10 +79,16 @@ class Walker:
             return None
         try:
             is_plain = type(weight) in (torch.Tensor, torch.nn.Parameter) and weight.layout is torch.strided
-            if not is_plain or weight.is_meta:
-                raise UnsupportedFormError("weights must be plain dense tensors that hold their values")
-            DType.of(weight.dtype)
-            return self.b.constant(to_numpy(weight))
+            if not is_plain:
+                raise UnsupportedFormError("weights must be plain dense tensors")
+            tensor = TensorType(DType.of(weight.dtype), tuple(weight.shape))
+            if id(weight) not in self._weights:  # tied weights are one
+                self.is_whole &= not weight.is_meta
+                contents = tensor if weight.is_meta else to_numpy(weight)
+                self._weights[id(weight)] = self.b.weight(
+                    node.name, contents, is_parameter=isinstance(weight, torch.nn.Parameter)
+                )
+            return self._weights[id(weight)]
         except UnsupportedFormError as refusal:
             self.is_whole = False
             stored = Deferred(

@@ -31,6 +31,13 @@ def choice_of_constant_bools(b: Builder, op: ops.Where, condition: Value, x: Val
     return b.logical_or(b.logical_and(condition, x), b.logical_and(b.logical_not(condition), y))
 
 
+@rules.on(ops.Binary)
+def missing_comparisons(b: Builder, op: ops.Binary, x: Value, y: Value) -> Replacement:
+    if op.kind == "less_equal":
+        return b.logical_or(b.less(x, y), b.equal(x, y))  # "not greater" would be true for NaN
+    return b.logical_not(b.equal(x, y)) if op.kind == "not_equal" else None
+
+
 @rules.on(ops.Unary)
 def missing_functions(b: Builder, op: ops.Unary, x: Value) -> Replacement:
     if op.kind == "trunc":

@@ -50,16 +50,16 @@ for _kind in ("min", "max"):
     converters.register(f"aten.{_kind}.dim")(functools.partial(_extreme_and_position, _kind))
 
 
-@converters.register("aten.var.correction")
-def variance(b: Builder, x: Value, axes: Axes, *, correction: float | None, keepdim: bool) -> Value:
-    if correction is not None and correction != int(correction):
-        raise UnsupportedFormError("the correction must be a whole number")
-    return b.variance(x, _axes(x, axes), 1 if correction is None else int(correction), keepdim)
-
-
 @converters.register("aten.var_mean.correction")
 def variance_and_mean(b: Builder, x: Value, axes: Axes, *, correction: float | None, keepdim: bool) -> list[Value]:
-    return [variance(b, x, axes, correction=correction, keepdim=keepdim), _reduce("mean", b, x, axes, keepdim)]
+    if correction is not None and correction != int(correction):
+        raise UnsupportedFormError("the correction must be a whole number")
+    return b.moments(x, _axes(x, axes), 1 if correction is None else int(correction), keepdim)
+
+
+@converters.register("aten.var.correction")
+def variance(b: Builder, x: Value, axes: Axes, *, correction: float | None, keepdim: bool) -> Value:
+    return variance_and_mean(b, x, axes, correction=correction, keepdim=keepdim)[0]
 
 
 @converters.register("aten.linalg_vector_norm")

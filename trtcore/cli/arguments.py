@@ -1,0 +1,27 @@
+"""The arguments that several commands take."""
+
+from __future__ import annotations
+
+import enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import trtcore
+from trtcore.api.conversion import PRECISIONS
+from trtcore.runtime.files import check_writable
+
+Precision = enum.StrEnum("Precision", list(PRECISIONS))  # type: ignore[misc]
+_SOURCE_HELP = "A model file. Loading a .pt2 can run code, as torch.export.load does: use only files you trust."
+Source = Annotated[Path, typer.Argument(help=_SOURCE_HELP)]
+InputSpecs = Annotated[
+    list[str] | None,
+    typer.Option("--input", "-i", help="NAME:SHAPE[:DTYPE], as in x:1..8..32x3x224x224:float32; repeatable."),
+]
+
+
+def check_output(output: Path, read: Path) -> None:
+    if output.exists() and read.exists() and output.samefile(read):
+        raise trtcore.FileError(f"the output would overwrite {read}; name another file")
+    check_writable(output)
