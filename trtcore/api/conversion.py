@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from trtcore import ops
+from trtcore.api.calibration import flat_batches
 from trtcore.errors import ConversionError
 from trtcore.ir import Array, DType, Graph, evaluate_graph
 from trtcore.lowering import BuildOptions, Progress, build_plan, check_profile
 from trtcore.passes import Partition, PartitionReport, extend, finish, prepare_for_lowering, refuse_unbuildable
+from trtcore.passes.precision import is_pinned
 from trtcore.runtime import CompiledModel, Plan
 from trtcore.runtime.tensors import adapter_for, find_adapter
 from trtcore.sdk import Input, Request
@@ -44,6 +46,7 @@ def compile(
     kwargs: Mapping[str, Any] | None = None,
     dynamic: Any = None,
     precision: str | None = None,
+    calibration: Iterable[Any] | None = None,
     fallback: bool = False,
     options: BuildOptions | None = None,
     progress: Progress | None = None,
@@ -51,6 +54,7 @@ def compile(
     """Build a TensorRT engine from a model or a Graph. This needs no GPU.
 
     `precision` is "fp32", "fp16", "bf16", or None for the model's own types; inputs and outputs keep theirs.
+    With `calibration`, an iterable of calls, whatever would overflow half precision on them stays in float32.
     With `fallback`, what TensorRT cannot run goes outside it; `model.partition` says what.
     `progress` is called with the name of each step, and the part of it that is done if that is known.
     """
@@ -61,20 +65,30 @@ def compile(
         raise ConversionError(f"options must be a trtcore.BuildOptions, not a {type(options).__name__}")
     load_tensorrt()  # fail before the import, if it is missing
     dtype = PRECISIONS.get(precision or "")
+    if (calibration is not None or options.keep_fp32) and not (dtype and dtype.is_half):
+        raise ConversionError('calibration and keep_fp32 are for the precisions "fp16" and "bf16"')
     report = progress or (lambda step, done: None)
 
     report("Importing the model", None)
     graph = convert(source, args, kwargs=kwargs, dynamic=dynamic)
+    for pin in options.keep_fp32:
+        if not any(is_pinned(node, pin) for node in graph.body.walk()):
+            raise ConversionError(f"keep_fp32 names {pin!r}, which is no op or layer of the model")
     parts = _partition(graph) if fallback else None
     summary = None if parts is None else parts.report()
     report("Optimising the graph", None)
     if parts is None or (summary and summary.is_whole):
         refuse_unbuildable(graph)
         check_profile(graph.interface)
-        graph = prepare_for_lowering(graph, dtype, tf32=options.tf32)
+        batches = None if calibration is None else flat_batches(graph.interface, calibration)
+        graph = prepare_for_lowering(graph, dtype, tf32=options.tf32, pins=options.keep_fp32, calibration=batches)
         engines = [graph]
+    elif calibration is not None:
+        raise ConversionError("calibration needs a model that converts whole; pin layers with keep_fp32 instead")
     else:
-        graph, engines = parts.assemble(functools.partial(finish, precision=dtype, tf32=options.tf32))
+        graph, engines = parts.assemble(
+            functools.partial(finish, precision=dtype, tf32=options.tf32, pins=options.keep_fp32)
+        )
     report("Building the engine", None)
     return CompiledModel([_plan(each, options, report) for each in engines], graph, options, dtype, summary)
 

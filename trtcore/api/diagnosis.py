@@ -59,7 +59,7 @@ def diagnose(
         return evaluate_graph(graph, fitted(graph))
 
     def prepared(precision: DType | None, graph: Graph) -> list[Array]:
-        return evaluated(prepare_for_lowering(graph, precision, tf32=model.options.tf32))
+        return evaluated(prepare_for_lowering(graph, precision, tf32=model.options.tf32, pins=model.options.keep_fp32))
 
     def on_an_engine(graph: Graph) -> list[Array]:
         results: list[Array] = build_model(graph, model.options)(*fitted(graph))
@@ -68,7 +68,9 @@ def diagnose(
     if _first_difference(evaluated(imported)[: len(expected)], expected, tolerance):
         return Diagnosis("import")
     stages: list[tuple[Cause, Graph, Runner]] = [("rewriting", imported, functools.partial(prepared, None))]
-    stages += [("precision", imported, functools.partial(prepared, model.precision))] if model.precision else []
+    # Calibration is not repeated here, so the model's own graph says whether precision is at fault.
+    if model.precision and _first_difference(evaluated(model.graph), evaluated(imported), tolerance):
+        stages.append(("precision", imported, functools.partial(prepared, model.precision)))
     stages += [("tensorrt", model.graph, on_an_engine)] if on_gpu else []
     for cause, graph, run in stages:
         if found := first_departure(graph, run, evaluated, tolerance):

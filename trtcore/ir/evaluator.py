@@ -16,6 +16,7 @@ from trtcore.ir.op import Op
 from trtcore.ir.types import TensorType
 
 RegionFunction = Callable[..., list[Array]]
+Observer = Callable[[Node, Sequence[Array], Sequence[Array]], None]  # a node, its operands and its results
 
 
 class BoundDims(dict[str, int]):
@@ -41,7 +42,7 @@ class BoundDims(dict[str, int]):
                         raise InputError(f"the model cannot take these values: it needs {guard}")
 
 
-def evaluate_graph(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
+def evaluate_graph(graph: Graph, arrays: Sequence[Array], observe: Observer | None = None) -> list[Array]:
     """The graph's outputs, in the signature's dtypes and in memory of their own. State may be left out."""
     signature = graph.signature
     arrays = [*arrays, *signature.state] if len(arrays) == len(signature.argument_ports) else arrays
@@ -54,7 +55,7 @@ def evaluate_graph(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
         inputs = [
             array.astype(value.dtype.numpy, copy=False) for array, value in zip(arrays, graph.inputs, strict=True)
         ]
-    outputs = _run_region(graph.body, {}, dims, *inputs)
+    outputs = _run_region(graph.body, {}, dims, observe, *inputs)
     return [
         np.array(array, port.dtype.numpy, order="C") for array, port in zip(outputs, signature.outputs, strict=True)
     ]
@@ -72,21 +73,25 @@ def evaluate_op(
         return [np.asarray(array).astype(to.dtype.numpy, copy=False) for array, to in zip(results, types, strict=True)]
 
 
-def _run_region(region: Region, outer: Mapping[Value, Array], dims: BoundDims, *arguments: Array) -> list[Array]:
+def _run_region(
+    region: Region, outer: Mapping[Value, Array], dims: BoundDims, observe: Observer | None, *arguments: Array
+) -> list[Array]:
     arrays = {**outer, **dict(zip(region.parameters, arguments, strict=True))}
     last_reader: dict[Value, Node | None] = {value: node for node in region.nodes for value in node.reads()}
     last_reader.update(dict.fromkeys(region.results))
     for node in region.nodes:
-        arrays.update(zip(node.results, evaluate_node(node, arrays, dims), strict=True))
+        arrays.update(zip(node.results, evaluate_node(node, arrays, dims, observe), strict=True))
         for value in node.reads():
             if last_reader[value] is node:
                 arrays.pop(value, None)
     return [arrays[value] for value in region.results]
 
 
-def evaluate_node(node: Node, arrays: Mapping[Value, Array], dims: BoundDims) -> list[Array]:
+def evaluate_node(
+    node: Node, arrays: Mapping[Value, Array], dims: BoundDims, observe: Observer | None = None
+) -> list[Array]:
     regions = [
-        functools.partial(_run_region, region, {value: arrays[value] for value in region.captures()}, dims)
+        functools.partial(_run_region, region, {value: arrays[value] for value in region.captures()}, dims, observe)
         for region in node.regions
     ]
     types = [result.type for result in node.results]
@@ -95,4 +100,6 @@ def evaluate_node(node: Node, arrays: Mapping[Value, Array], dims: BoundDims) ->
     except (IndexError, ZeroDivisionError) as error:
         raise InputError(f"{node}: {error}") from None
     dims.check(node, [array.shape for array in results])
+    if observe is not None:
+        observe(node, [arrays[value] for value in node.operands], results)
     return results

@@ -12,6 +12,7 @@ class BuildOptions:
     """The rarer settings of `compile`. They are saved with the model; docs/api.md explains each."""
 
     tf32: bool = True
+    keep_fp32: tuple[str, ...] = ()
     optimization_level: int = 3
     workspace_bytes: int | None = None
     cuda_graphs: bool = True
@@ -19,6 +20,9 @@ class BuildOptions:
     max_cuda_graph_bytes: int = 2 << 30
 
     def __post_init__(self) -> None:
+        if not isinstance(self.keep_fp32, tuple | list) or not all(isinstance(pin, str) for pin in self.keep_fp32):
+            raise ConversionError(f"BuildOptions.keep_fp32 must be a list of names, not {self.keep_fp32!r}")
+        object.__setattr__(self, "keep_fp32", tuple(self.keep_fp32))
         for name in ("tf32", "cuda_graphs"):
             if not isinstance(getattr(self, name), bool):
                 raise ConversionError(f"BuildOptions.{name} must be True or False, not {getattr(self, name)!r}")

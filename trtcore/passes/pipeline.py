@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.errors import UnsupportedFormError
@@ -14,16 +16,24 @@ from trtcore.passes.extensions import run_plugin_passes
 from trtcore.passes.folding import fold_constants
 from trtcore.passes.legalise import legalise
 from trtcore.passes.precision import set_precision
+from trtcore.passes.ranges import Batches
 from trtcore.passes.retyping import narrow_float64
 from trtcore.passes.stems import deepen_stems
 
 SIZE_FROM_DATA = "the size of its result depends on the data, which TensorRT-RTX cannot build"
 
 
-def prepare_for_lowering(graph: Graph, precision: DType | None = None, *, tf32: bool = True) -> Graph:
+def prepare_for_lowering(
+    graph: Graph,
+    precision: DType | None = None,
+    *,
+    tf32: bool = True,
+    pins: Sequence[str] = (),
+    calibration: Batches | None = None,
+) -> Graph:
     """The final graph: optimised, legal for TensorRT, and sharing no memory with the source."""
     refuse_unbuildable(graph)
-    return finish(extend(graph), precision, tf32=tf32)
+    return finish(extend(graph), precision, tf32=tf32, pins=pins, calibration=calibration)
 
 
 def extend(graph: Graph) -> Graph:
@@ -33,11 +43,13 @@ def extend(graph: Graph) -> Graph:
     return graph if extended is graph else simplify(extended)
 
 
-def finish(graph: Graph, precision: DType | None, *, tf32: bool) -> Graph:
+def finish(
+    graph: Graph, precision: DType | None, *, tf32: bool, pins: Sequence[str] = (), calibration: Batches | None = None
+) -> Graph:
     refuse_unbuildable(graph)
     graph = remove_dead_code(fold_batch_norms(narrow_float64(graph)))
     if precision is not None:
-        graph = simplify(set_precision(graph, precision))
+        graph = simplify(set_precision(graph, precision, pins, calibration))
     graph = remove_dead_code(deepen_stems(graph))
     graph = remove_dead_code(deduplicate(legalise(graph, tf32=tf32)))
     ops.refuse_opaque_nodes(graph)

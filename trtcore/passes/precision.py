@@ -6,27 +6,47 @@ its operands, so a float32 value stays float32 until a product, a normalisation 
 
 from __future__ import annotations
 
+import fnmatch
+from collections.abc import Sequence
+
 import numpy as np
 
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
+from trtcore.cost.report import module_paths
 from trtcore.ir import Array, DType, Graph, Node, Value
+from trtcore.passes.ranges import Batches, measure_ranges
 from trtcore.passes.retyping import widen_halves
 
 _GROWING = {"power", "exp", "expm1", "sinh", "cosh", "reciprocal", "sum", "mean", "prod", "cumulative_sum"}
+_HEADROOM = 4  # for inputs beyond the calibration data
 _SMALLEST_NORMAL_FLOAT16 = 2.0**-14
 
 
-def set_precision(graph: Graph, dtype: DType) -> Graph:
-    """Compute the inside in `dtype`. Inputs and outputs keep their types."""
+def set_precision(graph: Graph, dtype: DType, pins: Sequence[str] = (), calibration: Batches | None = None) -> Graph:
+    """Compute the inside in `dtype`, but for what is pinned or would overflow. Inputs and outputs keep their types."""
     graph = widen_halves(graph, keep=dtype)
-    return _HalfPrecision(dtype).run(graph) if dtype.is_half else graph
+    if not dtype.is_half:
+        return graph
+    ranges = {} if calibration is None else measure_ranges(graph, calibration)
+    too_large = {value for value, largest in ranges.items() if largest * _HEADROOM > dtype.limits[1]}
+    pinned = {node for node in graph.body.walk() if any(is_pinned(node, pin) for pin in pins)}
+    return _HalfPrecision(dtype, pinned, too_large).run(graph)
+
+
+def is_pinned(node: Node, pin: str) -> bool:
+    """A pin is an op's name in the IR or in the source, or a layer's, which takes in all inside it."""
+    place = node.location
+    names = (node.op.label, place.op, place.op.rpartition(".")[0], *module_paths(place.layer))
+    return bool(node.operands) and any(fnmatch.fnmatchcase(name, pin) for name in names if name)
 
 
 class _HalfPrecision(Rewriter):
-    def __init__(self, half: DType) -> None:
+    def __init__(self, half: DType, pinned: set[Node], too_large: set[Value]) -> None:
         super().__init__()
         self._half = half
+        self._pinned = pinned
+        self._too_large = too_large
         # Constants, and rearrangements of constants, are narrowed only by an op that runs in half anyway.
         self._fitting: set[Value] = set()
         self._unfitting: set[Value] = set()
@@ -39,6 +59,10 @@ class _HalfPrecision(Rewriter):
         if isinstance(node.op, ops.Cast):
             return self.b.cast(operands[0], node.op.dtype)
         floats = [new for new, old in zip(operands, node.operands, strict=True) if old.dtype is DType.FLOAT32]
+        if not node.regions and (
+            node in self._pinned or not self._too_large.isdisjoint((*node.operands, *node.results))
+        ):
+            return self._in_float32(node, operands)
         if node.regions or not floats:
             return None
         if isinstance(node.op, ops.Attention):
@@ -52,6 +76,14 @@ class _HalfPrecision(Rewriter):
                 self._unfitting.update(results)
         is_bounded = isinstance(node.op, ops.Normalisation) and not isinstance(node.op, ops.BatchNorm)
         return self.b.cast(results[0], self._half) if is_bounded and self._fitting.issuperset(floats[1:]) else results
+
+    def _in_float32(self, node: Node, operands: list[Value]) -> list[Value]:
+        results = self.copy(node, [self.b.cast(x, DType.FLOAT32) if x.dtype.is_half else x for x in operands])
+        # What the source itself has in half goes back to it, to fit the ops that read it.
+        return [
+            self.b.cast(new, old.dtype) if old.dtype.is_half else new
+            for new, old in zip(results, node.results, strict=True)
+        ]
 
     def _working_type(self, node: Node, floats: list[Value]) -> DType:
         is_square = node.op.label == "multiply" and floats[0] is floats[1]

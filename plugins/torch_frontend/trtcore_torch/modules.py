@@ -30,6 +30,7 @@ from trtcore_torch.assumptions import AssumptionError, assumption_count
 from trtcore_torch.attributes import Attributes
 from trtcore_torch.importer import Imported, import_program, leaf_kind
 from trtcore_torch.locations import failing_line
+from trtcore_torch.quantised import as_exportable
 from trtcore_torch.sizes import size_for_torch_dim
 from trtcore_torch.substitutes import Substitutes
 from trtcore_torch.tensors import TORCH_DTYPES, from_numpy
@@ -42,7 +43,7 @@ _SIZE_TRACED_FOR_ONE = 8
 def convert_module(module: torch.nn.Module, request: Request) -> Graph:
     positional = positional_names(module.forward, request)
     arguments = bind_arguments(request, positional, is_tensor, size_for_torch_dim)
-    flat = _FlatModule(module, arguments, positional[: len(request.args)])
+    flat = _FlatModule(as_exportable(module), arguments, positional[: len(request.args)])
     traced_dims = _dims_to_trace(arguments.tensors)
     paths = [("tensors", index) for index in range(len(arguments.tensors))]
 

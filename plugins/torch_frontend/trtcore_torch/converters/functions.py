@@ -6,7 +6,9 @@ import functools
 import math
 from typing import Any
 
-from trtcore.sdk import Builder, DType, Operand, UnsupportedFormError, Value
+import numpy as np
+
+from trtcore.sdk import Builder, DType, Operand, UnsupportedFormError, Value, constant_of
 from trtcore_torch.converters.elementwise import in_float32, promoted
 from trtcore_torch.converters.registry import converters
 
@@ -129,6 +131,11 @@ def quantize_channels(
 ) -> Value:
     if isinstance(low, Value) or isinstance(high, Value):
         raise UnsupportedFormError("the range of its levels comes from tensors")
+    if constant_of(x) is not None:
+        # The largest weight lies on a half, where dividing and torch's multiplying can round apart.
+        inverse = b.unary("reciprocal", step) if isinstance(step, Value) else 1 / np.asarray(step).item()
+        scaled = b.multiply(x if axis is None else b.move_axis(x, axis, -1), inverse)
+        x, step = b.unary("round", scaled if axis is None else b.move_axis(scaled, -1, axis)), 1.0
     return b.quantize(x, step, zero_point, axis=axis, dtype=dtype, limits=(low, high))
 
 
