@@ -15,6 +15,7 @@ from trtcore.sdk import ConversionError
 from trtcore_torch.converters import converters
 from trtcore_torch.locations import op_name
 
+_LAYOUT_QUESTIONS = ("aten.sym_storage_offset.default", "aten.sym_stride.int")
 # They may return their operand or a view of it without saying so, which matters once something is written.
 _HIDDEN_VIEWS = {"aten.type_as", "aten.einsum", "aten.dropout", "aten.tile", "aten.conj_physical"}
 
@@ -22,6 +23,20 @@ _HIDDEN_VIEWS = {"aten.type_as", "aten.einsum", "aten.dropout", "aten.tile", "at
 def converter_names(name: str) -> list[str]:
     """A converter is registered for one overload, or for all of an op's."""
     return [each for each in (name, name.rpartition(".")[0]) if each in converters]
+
+
+def calls_in(graph: fx.Graph) -> list[fx.Node]:
+    """Without torch's assertions about memory layout, which the IR does not have."""
+    about_layout: set[fx.Node] = set()
+    for node in graph.nodes:
+        if op_name(node) in _LAYOUT_QUESTIONS or not about_layout.isdisjoint(node.all_input_nodes):
+            about_layout.add(node)
+    is_only_asserted = all(
+        node.op != "output" and not isinstance(node.meta.get("val"), torch.Tensor) for node in about_layout
+    )
+    return [
+        node for node in graph.nodes if node.op == "call_function" and not (is_only_asserted and node in about_layout)
+    ]
 
 
 def decomposed(program: ExportedProgram) -> ExportedProgram:
@@ -50,7 +65,7 @@ def decomposed(program: ExportedProgram) -> ExportedProgram:
 def _calls(program: ExportedProgram) -> Iterator[fx.Node]:
     for module in program.graph_module.modules():
         if isinstance(module, fx.GraphModule):
-            yield from (node for node in module.graph.nodes if node.op == "call_function")
+            yield from calls_in(module.graph)
 
 
 @functools.cache

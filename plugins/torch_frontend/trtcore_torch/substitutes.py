@@ -7,8 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+
+from trtcore_torch.converters.windows import pool_settings
 
 _INDICES = (torch.int32, torch.int64)
 _RECURRENT = {"lstm": torch.lstm, "gru": torch.gru, "tanh": torch.rnn_tanh, "relu": torch.rnn_relu}
@@ -55,20 +58,53 @@ def _whole_layer(kind: str, *args: Any) -> Any:
     return tuple(_recurrent(x, states, list(weights), kind, biased, layers, both_ways, batch_first))
 
 
-def _max_pool1d(
-    input: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    dilation: Any = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Any:
-    if return_indices:
+@torch.library.custom_op("trtcore::pool", mutates_args=())
+def _pool(x: Tensor, kind: str, geometry: list[int], ceil_mode: bool, counts_padding: bool) -> Tensor:
+    """`geometry` has the window, the strides, the padding and the dilations, one after another."""
+    window, strides, padding, dilations = pool_settings(geometry)
+    rest = (dilations, ceil_mode) if kind == "max" else (ceil_mode, counts_padding)
+    result: Tensor = getattr(F, f"{kind}_pool{len(window)}d")(x, window, strides, padding, *rest)
+    return result.contiguous()
+
+
+@_pool.register_fake
+def _pool_type(x: Tensor, kind: str, geometry: list[int], ceil_mode: bool, counts_padding: bool) -> Tensor:
+    count, sizes = len(geometry) // 4, []
+    for length, size, stride, amount, gap in zip(x.shape[-count:], *pool_settings(geometry), strict=True):
+        room = length + 2 * amount - gap * (size - 1) - 1
+        last = (
+            torch.sym_min((room + stride - 1) // stride, (length + amount - 1) // stride)
+            if ceil_mode
+            else room // stride
+        )
+        sizes.append(last + 1)
+    return x.new_empty(*x.shape[:-count], *sizes)
+
+
+def _pool_of_dynamic_size(kind: str, count: int, input: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """torch fixes the length for one axis, and torch 2.11 each size's remainder by the stride."""
+    extras = (
+        ("dilation", "ceil_mode", "return_indices")
+        if kind == "max"
+        else ("ceil_mode", "count_include_pad", "divisor_override")
+    )
+    given = dict(zip(("kernel_size", "stride", "padding", *extras), args, strict=False)) | kwargs
+    settings = (
+        given["kernel_size"],
+        given.get("stride") or given["kernel_size"],
+        given.get("padding", 0),
+        given.get("dilation", 1),
+    )
+    listed = [list(each) if isinstance(each, tuple | list) else [each] for each in settings]
+    geometry = [number for each in listed for number in (each * count if len(each) == 1 else each)]
+    is_plain = (
+        all(type(each) is int for each in geometry)
+        and not given.get("return_indices")
+        and not given.get("divisor_override")
+    )
+    if not is_plain or len(geometry) != 4 * count or all(type(size) is int for size in input.shape[-count:]):
         return NotImplemented
-    settings = zip((1, 1, 0, 1), (kernel_size, stride or kernel_size, padding, dilation), strict=True)
-    window, strides, amounts, gaps = ([first, each if isinstance(each, int) else each[0]] for first, each in settings)
-    return torch.max_pool2d(input.unsqueeze(-2), window, strides, amounts, gaps, ceil_mode).squeeze(-2)
+    return _pool(input, kind, geometry, given.get("ceil_mode", False), given.get("count_include_pad", True))
 
 
 def _fake_quantize(input: Tensor, scale: Any, zero_point: Any, quant_min: int, quant_max: int) -> Tensor:
@@ -99,7 +135,11 @@ def _index(x: Any, index: Any) -> Any:
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     **{function: functools.partial(_whole_layer, kind) for kind, function in _RECURRENT.items()},
     Tensor.__getitem__: _index,
-    torch.nn.functional.max_pool1d: _max_pool1d,
+    **{
+        getattr(F, f"{kind}_pool{count}d"): functools.partial(_pool_of_dynamic_size, kind, count)
+        for kind in ("max", "avg")
+        for count in (1, 2, 3)
+    },
     torch.fake_quantize_per_tensor_affine: _fake_quantize,
     torch.fake_quantize_per_channel_affine: _fake_quantize_channels,
 }

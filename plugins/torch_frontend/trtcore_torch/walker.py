@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 
 from trtcore.sdk import Builder, Dim, DType, GraphError, SymbolicSize, TensorType, UnsupportedFormError, Value, bounds
 from trtcore_torch.converters import converters
-from trtcore_torch.decomposing import converter_names
+from trtcore_torch.decomposing import calls_in, converter_names
 from trtcore_torch.fallback import Deferred, as_opaque_call, deferred_call
 from trtcore_torch.locations import location_of, op_name
 from trtcore_torch.sizes import Condition, Symbols
@@ -57,13 +57,12 @@ class Walker:
         for node, argument in zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True):
             values[node] = self._weight(node, argument) if isinstance(argument, torch.Tensor) else argument
             self._learn_sizes(values[node], node.meta.get("val"))
-        for node in module.graph.nodes:
-            if node.op == "get_attr":
-                item = operator.attrgetter(str(node.target))(module)
-                values[node] = Subgraph(item, self) if isinstance(item, fx.GraphModule) else self._weight(node, item)
-            elif node.op == "call_function":
-                with self.b.at(location_of(node, self._layer_prefix)):
-                    values[node] = self._call(node, values)
+        for node in (each for each in module.graph.nodes if each.op == "get_attr"):
+            item = operator.attrgetter(str(node.target))(module)
+            values[node] = Subgraph(item, self) if isinstance(item, fx.GraphModule) else self._weight(node, item)
+        for node in calls_in(module.graph):
+            with self.b.at(location_of(node, self._layer_prefix)):
+                values[node] = self._call(node, values)
         returned = pytree.tree_leaves(module.graph.output_node().args[0])
         return [values[each] if isinstance(each, fx.Node) else each for each in returned]
 

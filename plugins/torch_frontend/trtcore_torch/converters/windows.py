@@ -125,6 +125,19 @@ def _average_pool(
     return mean if divisor is None else b.multiply(mean, b.cast(b.divide(product(window), divisor), x.dtype))
 
 
+def pool_settings(geometry: Ints) -> list[Ints]:
+    count = len(geometry) // 4
+    return [geometry[start : start + count] for start in range(0, len(geometry), count)]
+
+
+@converters.register("trtcore.pool")
+def pool(b: Builder, x: Value, kind: str, geometry: Ints, ceil_mode: bool, counts_padding: bool) -> Value:
+    window, strides, padding, dilations = pool_settings(geometry)
+    if kind == "max":
+        return _max_pool(len(window), b, x, window, strides, padding, dilations, ceil_mode)
+    return _average_pool(len(window), b, x, window, strides, padding, ceil_mode, counts_padding)
+
+
 def _adaptive_average_pool(b: Builder, x: Value, sizes: Sequence[Size]) -> Value:
     return b.adaptive_average_pool(x, sizes)
 
