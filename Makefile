@@ -25,7 +25,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	PYTHONPATH=plugins/onnx_frontend $(BIN)/lint-imports
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
