@@ -2,6 +2,9 @@ import functools
 
 import numpy as np
 import pytest
+
+pytest.importorskip("hypothesis")
+
 from hypothesis import HealthCheck, given, settings
 
 import trtcore

@@ -34,3 +34,5 @@ if __name__ == "__main__":
     conformance.run("paddle", level="imports", record=RECORDS / "conformance")
     for program in programs.PROGRAMS if SHARED.is_dir() else ():
         record_program(program)
+    for cases in SHARED.parent.glob("cases/torch_cases.py"):  # the GPU host lacks that folder too
+        shutil.copy(cases, RECORDS)

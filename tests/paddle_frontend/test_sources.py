@@ -213,7 +213,10 @@ def test_every_registered_op_is_tested_against_paddle(tmp_path):
 
 @pytest.mark.parametrize(("scales", "axis"), [([3.0], -1), ([1.0, 2.0, 4.0], 1)])
 def test_dequantising_matches_paddle_s_eager_kernel(scales, axis):
-    layer, levels = paddle.nn.quant.format.LinearDequanter(scales, quant_axis=axis), np.float32([[-128, 5, 127]])
+    layer, levels = (
+        paddle.nn.quant.format.LinearDequanter(scales, [0.0] * len(scales), axis),
+        np.float32([[-128, 5, 127]]),
+    )
     with paddle.pir_utils.IrGuard(), paddle.static.program_guard(program := paddle.static.Program()):
         operands = paddle.static.data("x", [1, 3]), paddle.assign(np.float32(scales)), *[paddle.zeros([1])] * 3
         paddle._pir_ops.fetch(paddle._C_ops.dequantize_linear(*operands, axis, 8, -128, 127, 0, True, False)[0], "y", 0)

@@ -65,4 +65,6 @@ def _execute(paddle: Any, program: Any, feed: Mapping[str, Any]) -> list[Any]:
             if each.num_operands() and each.num_results() and all(r.use_empty() for r in each.results())
         ]
         outputs = [each.operand_source(0) for each in fetches] or [each.result(0) for each in unread]
-        return list(map(to_numpy, paddle.static.Executor(paddle.CPUPlace()).run(program, dict(feed), outputs)))
+        # Paddle's own conversion fails on sequence marks that earlier programs leave in the scope.
+        results = paddle.static.Executor(paddle.CPUPlace()).run(program, dict(feed), outputs, return_numpy=False)
+        return [to_numpy(each).copy() for each in results]
