@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 import time
@@ -119,7 +120,9 @@ def test_ten_thousand_nodes_take_under_a_second():
             x = b.add(b.activation("relu", x), x)
         return x
 
-    graph, started = graph_of(chain, x=(ROWS, 8)), time.process_time()
+    graph = graph_of(chain, x=(ROWS, 8))
+    gc.collect()  # or the time may include a sweep of all that earlier tests left
+    started = time.process_time()
     report = trtcore.estimate(graph)
     assert (report.flops, report.peak_memory) == (10_000 * 8 * ROWS.optimum, 4 * 4 * 8 * ROWS.optimum)
     assert time.process_time() - started < 1

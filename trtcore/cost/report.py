@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -59,6 +59,7 @@ class CostReport:
         self.dims = graph.interface.optimum | dict(dims or {})
         self._concrete = functools.cache(self._concrete_type)
         self._fixed: set[Value] = set()
+        self._sizes: dict[Value, int] = {}
         self._shares = _parameter_shares(graph)
         self.uncosted: list[Node] = []  # refused ops, and those of a size with no limit
         self.ops: list[OpCost[int]] = list(self._costs(graph.body, 1, False))
@@ -81,7 +82,10 @@ class CostReport:
     def symbolic(self) -> Totals[Size]:
         """The totals as expressions over the dims."""
         runs: dict[Node, Size] = dict(_symbolic_runs(self.graph.body, 1))
-        return Totals.sum(self._totals(each.node, each.node.op, lambda x: x, runs[each.node]) for each in self.ops)
+        return Totals.sum(
+            self._totals(node, node.op, [x.type for x in (*node.operands, *node.results)], _symbolic_bytes, runs[node])
+            for node in (each.node for each in self.ops)
+        )
 
     @functools.cached_property
     def peak_memory(self) -> int:
@@ -100,8 +104,10 @@ class CostReport:
         return self._grouped(lambda each: module_paths(each.node.location.layer))
 
     def bytes_of(self, value: Value) -> int:
-        tensor = self._concrete(value.type)
-        return 0 if tensor is None else resolve(tensor.element_count, {}) * tensor.dtype.itemsize
+        if value not in self._sizes:
+            tensor = self._concrete(value.type)
+            self._sizes[value] = 0 if tensor is None else resolve(tensor.element_count, {}) * tensor.dtype.itemsize
+        return self._sizes[value]
 
     def __repr__(self) -> str:
         return f"<CostReport {self.flops:,} FLOPs, {self.bytes_moved:,} bytes moved, {self.parameters:,} parameters>"
@@ -123,17 +129,18 @@ class CostReport:
 
     def _costs(self, region: Region, runs: int, is_per_trip: bool) -> Iterator[OpCost[int]]:
         for node in traffic.live_nodes(region):
-            is_folded = not node.regions and not node.op.is_symbolic and self._fixed.issuperset(node.operands)
+            sizes = node.op.symbolic_sizes
+            is_folded = not node.regions and not sizes and self._fixed.issuperset(node.operands)
             self._fixed.update(node.results if is_folded else ())
             if traffic.is_weight(node):
                 continue
             known = [self._concrete(value.type) for value in (*node.operands, *node.results)]
-            needs = dims_in(*node.op.symbolic_sizes)
+            needs = dims_in(*sizes) if sizes else []
             if isinstance(node.op, ops.Opaque) or not all(known) or any(dim.name not in self.dims for dim in needs):
                 self.uncosted.append(node)
                 continue
-            op = node.op.at(self.dims)
-            totals = self._totals(node, op, self._concrete, runs)
+            op = node.op.at(self.dims) if sizes else node.op
+            totals = self._totals(node, op, known, self.bytes_of, runs)
             yield OpCost(node, totals, runs, is_per_trip, is_folded)
             if isinstance(op, ops.If):
                 branches = [list(self._costs(inner, runs, is_per_trip)) for inner in node.regions]
@@ -143,12 +150,10 @@ class CostReport:
                 for inner in node.regions:
                     yield from self._costs(inner, runs * (1 if trips is None else trips), is_per_trip or trips is None)
 
-    def _totals(self, node: Node, op: Op, type_of: Callable[[TensorType], Any], runs: Any) -> Totals[Any]:
-        operands, results = ([type_of(value.type) for value in values] for values in (node.operands, node.results))
-        cost, is_folded = op.cost(operands, results), self._fixed.issuperset(node.results)
-        moved = (
-            0 if is_folded else traffic.bytes_moved(node, lambda x: type_of(x.type).element_count * x.dtype.itemsize)
-        )
+    def _totals(self, node: Node, op: Op, types: Sequence[Any], size_of: traffic.SizeOf, runs: Any) -> Totals[Any]:
+        """`types` has those of the operands, then of the results."""
+        cost = op.cost(types[: len(node.operands)], types[len(node.operands) :])
+        moved = 0 if self._fixed.issuperset(node.results) else traffic.bytes_moved(node, size_of)
         return Totals(
             cost.flops * runs, cost.macs * runs, cost.matrix_flops * runs, moved * runs, self._shares.get(node, 0)
         )
@@ -158,6 +163,10 @@ def module_paths(layer: str) -> list[str]:
     """The modules that hold a layer, from the outermost, and the layer itself."""
     ends = [place for place, letter in enumerate(layer) if letter in "./"]
     return list(dict.fromkeys(["", *(layer[:end] for end in ends), layer]))
+
+
+def _symbolic_bytes(value: Value) -> Size:
+    return value.type.element_count * value.dtype.itemsize
 
 
 def _symbolic_runs(region: Region, runs: Size) -> Iterator[tuple[Node, Size]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -40,7 +41,7 @@ class DType(enum.StrEnum):
     def numpy(self) -> np.dtype[Any]:
         return np.dtype(ml_dtypes.bfloat16 if self is DType.BFLOAT16 else self.value)
 
-    @property
+    @functools.cached_property
     def itemsize(self) -> int:
         return self.numpy.itemsize
 
