@@ -93,3 +93,11 @@ case(
     in_torch(lambda x: [F.interpolate(x, sizes, mode="bilinear", align_corners=corners) for sizes, corners in SIZES]),
     uniform(1, 2, N, 2, H, 6),
 )
+
+for pair in ((True, True), (True, False), (False, True), (False, False)):
+    case(
+        f"choice_of_{pair[0]}_or_{pair[1]}",
+        lambda b, x, pair=pair: b.logical_and(b.unary("isinf", x), b.where(b.less(x, 0), *pair)),
+        lambda x, pair=pair: np.isinf(x) & np.where(x < 0, *pair),
+        fixed([-1, np.inf, 2, -np.inf]),
+    )

@@ -23,7 +23,7 @@ def model_of(body, opset=18, functions=""):
 def test_onnx_s_own_node_tests_pass_or_are_refused():
     found = outcomes(load_cases())
     assert {name: why for name, (status, why) in found.items() if status == "wrong"} == {}
-    assert collections.Counter(status for status, _ in found.values())["passed"] >= 1500
+    assert collections.Counter(status for status, _ in found.values())["passed"] >= 1612
 
 
 def test_a_file_with_external_weights_converts_and_verifies(tmp_path):

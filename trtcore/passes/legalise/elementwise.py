@@ -25,10 +25,12 @@ def cast_to_bool(b: Builder, op: ops.Cast, x: Value) -> Replacement:
 
 @rules.on(ops.Where)
 def choice_of_constant_bools(b: Builder, op: ops.Where, condition: Value, x: Value, y: Value) -> Replacement:
-    """TensorRT fails to build some of these."""
-    if x.dtype is not DType.BOOL or any(ops.constant_of(each) is None for each in (x, y)):
+    """TensorRT fails to build some choices between a single true and a single false."""
+    if_true, if_false = (scalar_of(each) if each.dtype is DType.BOOL else None for each in (x, y))
+    if if_true is None or if_false is None:
         return None
-    return b.logical_or(b.logical_and(condition, x), b.logical_and(b.logical_not(condition), y))
+    chosen = x if if_true == if_false else condition if if_true else b.logical_not(condition)
+    return b.broadcast_to(chosen, op.infer(b.guards, condition.type, x.type, y.type).shape)
 
 
 @rules.on(ops.Binary)
