@@ -1,3 +1,4 @@
+import os
 import sys
 from types import SimpleNamespace
 
@@ -7,6 +8,18 @@ import trtcore
 from trtcore.cli import main
 from trtcore.ir import Op
 from trtcore.sdk.plugins import plugins
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """The folder of an empty cache. All other tests run with none."""
+    monkeypatch.delenv("TRTCORE_CACHE_BYTES")
+    monkeypatch.setenv("TRTCORE_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def pytest_configure():
+    os.environ["TRTCORE_CACHE_BYTES"] = "0"
 
 
 def pytest_collection_modifyitems(items):

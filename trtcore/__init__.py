@@ -22,12 +22,16 @@ from trtcore.errors import (
 if TYPE_CHECKING:
     from trtcore.api.conversion import compile, convert, evaluate, partition
     from trtcore.api.estimation import estimate
+    from trtcore.api.files import load_graph, save_graph
+    from trtcore.api.handoff import export_engine, export_triton
+    from trtcore.api.refitting import refit
     from trtcore.api.verification import VerifyReport, verify
     from trtcore.cost import CostReport
     from trtcore.ir import Dim, Graph
     from trtcore.lowering import BuildOptions
     from trtcore.passes import PartitionReport
     from trtcore.runtime import CompiledModel, gpu_count, load
+    from trtcore.runtime.scales import Scales
     from trtcore.sdk import Input
 
 __version__ = "0.1.0"
@@ -50,6 +54,12 @@ _HOMES = {
     "gpu_count": "runtime",
     "load": "runtime",
     "Input": "sdk",
+    "refit": "api.refitting",
+    "save_graph": "api.files",
+    "load_graph": "api.files",
+    "export_engine": "api.handoff",
+    "export_triton": "api.handoff",
+    "Scales": "runtime.scales",
 }
 
 __all__ = [
@@ -69,6 +79,7 @@ __all__ = [
     "NoGpuError",
     "PartitionReport",
     "PluginError",
+    "Scales",
     "TrtcoreError",
     "UnsupportedOpError",
     "VerifyReport",
@@ -76,9 +87,14 @@ __all__ = [
     "convert",
     "estimate",
     "evaluate",
+    "export_engine",
+    "export_triton",
     "gpu_count",
     "load",
+    "load_graph",
     "partition",
+    "refit",
+    "save_graph",
     "verify",
 ]
 

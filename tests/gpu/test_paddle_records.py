@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.paddle_frontend import programs
-from tests.paddle_frontend.records import RECORDS, check_op_record, read_record, write_seeded_weights
+from tests.paddle_frontend.records import RECORDS, check_op_record, check_ptq_record, read_record, write_seeded_weights
 from tests.support import EXACT_FLOAT32
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not RECORDS.is_dir(), reason="needs Paddle's recorded results")]
@@ -44,3 +44,7 @@ def test_the_detector_finds_the_text_regions_that_paddle_finds(precision, record
 @pytest.mark.parametrize("name", recorded("ops"))
 def test_ops_match_paddle(name):
     check_op_record(RECORDS / "ops" / name, lambda model: model)
+
+
+def test_a_ptq_model_matches_paddle():
+    check_ptq_record(RECORDS / "quantised", lambda model: model)

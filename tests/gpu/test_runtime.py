@@ -219,7 +219,7 @@ def test_a_dropped_model_frees_its_buffers(monkeypatch):
     try:
         for _ in range(3):
             model(x)
-        assert live() == 2
+        assert live() == 3  # the shared executor, the captured one, and the stage for host memory
         del model
         assert live() == 0
     finally:

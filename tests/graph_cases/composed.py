@@ -1,10 +1,13 @@
 """What the builder composes from other ops."""
 
+import itertools
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 
 from tests.graph_cases.case import H, M, N, case, fixed, floats, in_torch, ints, uniform, weights
+from trtcore import Dim
 
 EQUATIONS = ("bij,bkj->bki", "...j,...j", "bij,bij->")
 case(
@@ -101,3 +104,100 @@ for pair in ((True, True), (True, False), (False, True), (False, False)):
         lambda x, pair=pair: np.isinf(x) & np.where(x < 0, *pair),
         fixed([-1, np.inf, 2, -np.inf]),
     )
+
+AXIS_SETS = [axes for count in (1, 2, 3) for axes in itertools.combinations(range(3), count)]
+for first, second in itertools.product(AXIS_SETS[:-1], AXIS_SETS):
+    case(
+        f"sum_over_{second}_after_sum_over_{first}",
+        lambda b, x, y, first=first, second=second: b.reduce(
+            "sum", b.multiply(b.subtract(x, b.reduce("sum", x, first, keepdim=True)), y), second
+        ),
+        lambda x, y, first=first, second=second: ((x - x.sum(first, keepdims=True)) * y).sum(second),
+        uniform(1, 2, 4, 2, 2),
+        uniform(1, 2, 4, 2, 2),
+    )
+
+for name, shape in {"small": (4, 2), "odd": (3, 5, 7), "dynamic": (N, M)}.items():
+    case(
+        f"cross_entropies_{name}",
+        lambda b, x, y: b.reduce("sum", b.multiply(b.log_softmax(x, 1), y)),
+        in_torch(lambda x, y: (x.log_softmax(1) * y).sum()),
+        floats(*shape),
+        uniform(0, 1, *shape),
+    )
+    case(
+        f"mean_and_peak_of_softmax_{name}",
+        lambda b, x, y: [b.reduce(kind, b.multiply(b.softmax(x, 1), y)) for kind in ("mean", "max")],
+        in_torch(lambda x, y: [(x.softmax(1) * y).mean(), (x.softmax(1) * y).max()]),
+        floats(*shape),
+        uniform(0, 1, *shape),
+    )
+
+SIDE = Dim("side", min=2, opt=6, max=10)
+for name, groups in {"depthwise": 48, "dense": 1}.items():
+    kernel = weights(48, 48 // groups, 5, 5)
+    case(
+        f"one_pixel_first_{name}",
+        lambda b, x, kernel=kernel, groups=groups: b.conv(
+            b.conv(b.conv(x, weights(48, 8, 1, 1)), kernel, strides=2, padding=2, groups=groups), weights(8, 48, 1, 1)
+        ),
+        in_torch(
+            lambda x, kernel=kernel, groups=groups: F.conv2d(
+                F.conv2d(F.conv2d(x, torch.tensor(weights(48, 8, 1, 1))), torch.tensor(kernel), None, 2, 2, 1, groups),
+                torch.tensor(weights(8, 48, 1, 1)),
+            )
+        ),
+        floats(N, 8, SIDE, SIDE),
+    )
+
+W_MARKED, KERNEL_MARKED = weights(32, 64), weights(32, 32, 3, 3)
+
+
+def on_levels(x, step, zero_point=0, low=-128, high=127):
+    return (np.clip(np.rint(x / step) + zero_point, low, high) - zero_point) * step
+
+
+def int8_weights(weight):
+    """With a step of its own for each output, which is the next fp16 number."""
+    exact = np.abs(weight).max(tuple(range(1, weight.ndim)), keepdims=True) / np.float32(127)
+    half = exact.astype(np.float16)
+    return on_levels(weight, np.where(half < exact, np.nextafter(half, np.float16(1)), half).astype(np.float32))
+
+
+case(
+    "marks",
+    lambda b, x: [
+        b.mark_int8(x, dynamic_range=127 / 64),
+        b.mark_int8(x, dynamic_range=255 / 64, signed=False),
+        b.mark_int8(x, step=1 / 32, zero_point=-100),
+        b.mark_int8(x, step=np.float32([1, 2, 4]) / 64, axis=1),
+        b.mark_int8(x, step=np.float32([1, 2, 4]) / 64, zero_point=np.array([0, 9, 255]), signed=False, axis=-1),
+    ],
+    lambda x: [
+        on_levels(x, 1 / 64),
+        on_levels(x, 1 / 64, 0, 0, 255),
+        on_levels(x, 1 / 32, -100),
+        on_levels(x, np.float32([1, 2, 4]) / 64),
+        on_levels(x, np.float32([1, 2, 4]) / 64, np.float32([0, 9, 255]), 0, 255),
+    ],
+    floats(N, 3, scale=2),
+)
+case(
+    "marked_linear",
+    lambda b, x: b.linear(b.mark_int8(x, step=1 / 32), W_MARKED, W_MARKED[:, 0]),
+    lambda x: on_levels(x, 1 / 32) @ int8_weights(W_MARKED).T + W_MARKED[:, 0],
+    floats(N, 5, 64),
+)
+
+
+def marked_residual(b, x):
+    x = b.mark_int8(x, step=1 / 32)
+    return b.activation("relu", b.add(b.conv(x, KERNEL_MARKED, padding=1), x))
+
+
+def marked_residual_in_torch(x):
+    x = torch.tensor(on_levels(x.numpy(), 1 / 32))
+    return (F.conv2d(x, torch.tensor(int8_weights(KERNEL_MARKED)), padding=1) + x).relu()
+
+
+case("marked_residual", marked_residual, in_torch(marked_residual_in_torch), floats(N, 32, 8, 8))

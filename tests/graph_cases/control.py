@@ -191,3 +191,24 @@ case(
     lambda x: [np.rot90(x, 3), np.stack([np.rot90(x, turns) for turns in range(3)])],
     floats(300, 300),
 )
+
+
+def guarded(b, x, index, divisor):
+    """Each branch would fail, or never end, on the inputs that take the other."""
+
+    def inside():
+        (left,) = b.loop(lambda left: [b.subtract(left, 1)], [b.subtract(8, index)], condition=lambda left: left)
+        return [b.add(b.gather(x, index, 1), b.add(left, b.floor_divide(7, divisor)))]
+
+    return b.conditional(b.less(index, 2), inside, lambda: [b.select(x, 1, 0)])
+
+
+for index, divisor in ((1, 2), (99, 0)):
+    case(
+        f"branch_that_guards_index_{index}",
+        guarded,
+        lambda x, index, divisor: x[:, index] + np.float32(7 // divisor) if index < 2 else x[:, 0],
+        floats(N, M),
+        fixed(index, "int64"),
+        fixed(divisor, "int64"),
+    )

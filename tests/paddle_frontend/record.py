@@ -4,6 +4,7 @@ import shutil
 
 from tests.paddle_frontend import programs
 from tests.paddle_frontend.op_cases import OP_CASES, record_op_case
+from tests.paddle_frontend.ptq import record_ptq_model
 from tests.paddle_frontend.records import RECORDS, SHARED, as_list, write_record
 from trtcore import conformance
 from trtcore_paddle.running import run_in_paddle
@@ -31,6 +32,7 @@ if __name__ == "__main__":
     for case in OP_CASES:
         for variant in ("static", "dynamic"):
             record_op_case(case, variant == "dynamic", new_folder(f"ops/{case}-{variant}"))
+    record_ptq_model(new_folder("quantised"))
     conformance.run("paddle", level="imports", record=RECORDS / "conformance")
     for program in programs.PROGRAMS if SHARED.is_dir() else ():
         record_program(program)

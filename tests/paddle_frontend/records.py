@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import trtcore
-from tests.support import EXACT_FLOAT32, assert_same
+from tests.support import EXACT_FLOAT32, assert_same, labels
 from trtcore_paddle.saved import read_program
 from trtcore_paddle.weights import DTYPE_CODES, stored_parameters
 
@@ -47,6 +47,16 @@ def check_op_record(folder, run):
     for arrays, expected in calls:
         for actual, wanted in zip(as_list(run(model)(*arrays)), expected, strict=True):
             assert_same(actual, wanted)
+
+
+def check_ptq_record(folder, run):
+    """No result is more than one step of the last layer's input off, and nearly all are exact."""
+    notes, _, [(arrays, (expected,))] = read_record(folder)
+    model = trtcore.compile(folder / "inference.json", options=EXACT_FLOAT32)
+    assert "quantize_dequantize" in labels(model.graph)
+    difference = np.abs(run(model)(*arrays) - expected)
+    assert difference.max() <= notes["step"]
+    assert (difference > 1e-4).mean() < 0.05
 
 
 def errors_of(results, expected):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import trtcore
-from tests.paddle_frontend.records import SHARED
+from tests.paddle_frontend.records import SHARED, check_ptq_record
 from tests.support import assert_same, labels, normal
 from trtcore import ConversionError, Dim, Input
 from trtcore.conformance.cases import ENTRIES
@@ -249,3 +249,10 @@ def test_breadth():
 def test_resnet_50_costs_what_it_costs_in_torch():
     report = trtcore.estimate(paddle.vision.models.resnet50().eval(), [trtcore.Input((1, 3, 224, 224))])
     assert (report.matrix_flops, report.parameters) == (8_178_368_512, 25_557_032)
+
+
+def test_a_ptq_model_keeps_its_arithmetic(tmp_path):
+    from tests.paddle_frontend.ptq import record_ptq_model  # it imports Paddle
+
+    record_ptq_model(tmp_path)
+    check_ptq_record(tmp_path, lambda model: model.reference)

@@ -6,8 +6,10 @@ import trtcore
 from tests.plugin_support import HOOK
 from tests.support import EXACT_FLOAT32
 from tests.torch_frontend.models import Function
+from trtcore import ops
 from trtcore.api.conversion import build_model
 from trtcore.api.diagnosis import first_departure
+from trtcore.lowering import LOWERINGS
 
 ROWS = trtcore.Dim("rows", max=8)
 SPOILING_PASS = f"""{HOOK}def trtcore_passes(): return [lambda graph: Spoiler().run(graph)]
@@ -54,6 +56,9 @@ def test_an_overflow_is_put_down_to_precision(deep):
     module[17].forward = lambda x: x + module[17].linear(x * 99) / 1e7
     found = diagnosis(module, x, precision="fp16")
     assert (found.cause, found.location.layer) == ("precision", "17.linear")
+    assert found.keep_fp32 == ("17.linear",)
+    options = trtcore.BuildOptions(tf32=False, keep_fp32=found.keep_fp32)
+    assert trtcore.verify(trtcore.compile(module, (x,), precision="fp16", options=options), module, (x,)).ok
 
 
 def test_a_wrong_converter_is_put_down_to_the_import(install):
@@ -71,3 +76,16 @@ def test_every_cut_of_a_final_graph_builds_and_agrees(deep, place):
 
     location, _ = first_departure(graph, run, lambda part: trtcore.evaluate(part, x), 1e-3)
     assert location.layer == "2.linear"
+
+
+@pytest.mark.gpu
+def test_an_engine_that_differs_from_its_graph_is_put_down_to_tensorrt(deep, monkeypatch):
+    def spoilt(net, op, x):
+        return activation(net, ops.Activation("relu") if net.node.location.layer == "31" else op, x)
+
+    activation = LOWERINGS[ops.Activation]
+    monkeypatch.setitem(LOWERINGS, ops.Activation, spoilt)
+    module, x = deep
+    model = trtcore.compile(module, (x,))
+    found = trtcore.verify(model, module, (x,), locate=True).diagnosis
+    assert (found.cause, found.location.layer) == ("tensorrt", "31")

@@ -1,20 +1,60 @@
-"""Reads the user's calibration data."""
+"""From the user's calibration data to scales."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from trtcore.errors import ConversionError, InputError
-from trtcore.ir import Array, Interface
+from trtcore.ir import Array, Graph, Interface
+from trtcore.lowering import BuildOptions
+from trtcore.passes.pipeline import Precision, prepare_for_lowering
+from trtcore.passes.quantise import quantised_values
+from trtcore.passes.ranges import value_names
+from trtcore.runtime import CompiledModel, cuda
+from trtcore.runtime.building import plan_for
+from trtcore.runtime.scales import Scales
 from trtcore.runtime.tensors import CallTensors, find_adapter
+
+CALIBRATED = ("int8", "fp8")  # the precisions that round activations
+
+
+def scales_for(graph: Graph, calibration: Any, precision: Precision | None, options: BuildOptions) -> Scales:
+    """Measured, on the GPU if there is one; or else the given ones, once they are seen to belong to this graph."""
+    quantised = quantised_values(graph) if precision in CALIBRATED else []
+    if isinstance(calibration, str | os.PathLike):
+        calibration = Scales.load(calibration)
+    if not isinstance(calibration, Scales):
+        return Scales.of(
+            graph,
+            flat_batches(graph.interface, calibration),
+            quantised,
+            lambda histogram: histogram.cut_off(options.calibration_method, options.calibration_percentile),
+            _on_the_gpu if cuda.gpu_count() else None,
+        )
+    names = value_names(graph)
+    if strangers := calibration.largest.keys() ^ set(names.values()):
+        raise ConversionError(f"the scales belong to another model: only one of the two has {min(strangers)!r}")
+    for name in (names[value] for value in quantised):
+        if calibration.largest[name] and name not in calibration.cut_offs:
+            raise ConversionError(
+                f"the scales have no cut-off for {name!r}; calibrate with the precision {precision!r}"
+            )
+    return calibration
+
+
+def _on_the_gpu(probe: Graph) -> CompiledModel:
+    options = BuildOptions(cuda_graphs=False, cache=False)
+    final = prepare_for_lowering(probe)
+    return CompiledModel([plan_for(final, options)], final, options, None)
 
 
 def flat_batches(interface: Interface, calibration: Any) -> Iterator[list[Array]]:
     """Each item is a tuple of arguments, a dict of keywords, or one tensor."""
-    if not isinstance(calibration, Iterable) or isinstance(calibration, str | Mapping) or find_adapter(calibration):
+    if not isinstance(calibration, Iterable) or isinstance(calibration, Mapping) or find_adapter(calibration):
         raise ConversionError(
             f"calibration must be a list or other iterable of calls, not a {type(calibration).__name__}"
         )

@@ -9,19 +9,27 @@ from pathlib import Path
 from typing import Any
 
 from trtcore import ops
-from trtcore.api.calibration import flat_batches
+from trtcore.api.calibration import CALIBRATED
+from trtcore.api.files import is_saved, load_graph
+from trtcore.api.memory import warn_if_too_large
+from trtcore.api.preparation import Preparation, check_specialised_shapes
 from trtcore.errors import ConversionError
-from trtcore.ir import Array, DType, Graph, evaluate_graph
-from trtcore.lowering import BuildOptions, Progress, build_plan, check_profile
-from trtcore.passes import Partition, PartitionReport, extend, finish, prepare_for_lowering, refuse_unbuildable
+from trtcore.ir import Array, Dim, DType, Graph, Size, bounds, evaluate_graph, resolve
+from trtcore.lowering import BuildOptions, Progress, check_profile
+from trtcore.ops.quantisation import LEVELS
+from trtcore.passes import Partition, PartitionReport, extend, finish, refuse_unbuildable
+from trtcore.passes.pipeline import Precision
 from trtcore.passes.precision import is_pinned
 from trtcore.runtime import CompiledModel, Plan
-from trtcore.runtime.tensors import adapter_for, find_adapter
+from trtcore.runtime.building import plan_for
+from trtcore.runtime.scales import Scales
+from trtcore.runtime.tensors import find_adapter, on_host
 from trtcore.sdk import Input, Request
 from trtcore.sdk.plugins import frontend_for
-from trtcore.target import load_tensorrt, tensorrt_release
+from trtcore.target import load_tensorrt
 
-PRECISIONS = {"fp32": DType.FLOAT32, "fp16": DType.FLOAT16, "bf16": DType.BFLOAT16}
+PRECISIONS: dict[str, Precision] = {"fp32": DType.FLOAT32, "fp16": DType.FLOAT16, "bf16": DType.BFLOAT16}
+PRECISIONS |= {name: name for name in LEVELS}
 
 
 def convert(
@@ -31,11 +39,11 @@ def convert(
 
     `args` and `kwargs` hold examples or `Input`s. `dynamic` maps an argument's name or position to `{axis: Dim}`.
     """
+    source = as_source(source)
     if isinstance(source, Graph):
         if len(as_arguments(args)) or kwargs or dynamic:
             raise ConversionError("a Graph has its inputs already; give it no examples and no `dynamic`")
         return source
-    source = as_source(source)
     return frontend_for(source).convert(Request(source, as_arguments(args), as_keywords(kwargs), dynamic))
 
 
@@ -46,27 +54,22 @@ def compile(
     kwargs: Mapping[str, Any] | None = None,
     dynamic: Any = None,
     precision: str | None = None,
-    calibration: Iterable[Any] | None = None,
+    calibration: Iterable[Any] | Scales | str | os.PathLike[str] | None = None,
     fallback: bool = False,
     options: BuildOptions | None = None,
     progress: Progress | None = None,
 ) -> CompiledModel:
     """Build a TensorRT engine from a model or a Graph. This needs no GPU.
 
-    `precision` is "fp32", "fp16", "bf16", or None for the model's own types; inputs and outputs keep theirs.
-    With `calibration`, an iterable of calls, whatever would overflow half precision on them stays in float32.
+    `precision` is "fp32", "fp16", "bf16", "int8", "fp8", "int4", or None for the model's own types; inputs and
+    outputs keep theirs. `calibration` is an iterable of calls, or the `scales` of an earlier model, or their file.
+    "int8" and "fp8" need it, and whatever would overflow half precision on it stays in float32.
     With `fallback`, what TensorRT cannot run goes outside it; `model.partition` says what.
     `progress` is called with the name of each step, and the part of it that is done if that is known.
     """
-    if precision is not None and not (isinstance(precision, str) and precision in PRECISIONS):
-        raise ConversionError(f"precision must be None or one of {', '.join(map(repr, PRECISIONS))}, not {precision!r}")
     options = BuildOptions() if options is None else options
-    if not isinstance(options, BuildOptions):
-        raise ConversionError(f"options must be a trtcore.BuildOptions, not a {type(options).__name__}")
+    inside = _checked_precision(precision, calibration, options)
     load_tensorrt()  # fail before the import, if it is missing
-    dtype = PRECISIONS.get(precision or "")
-    if (calibration is not None or options.keep_fp32) and not (dtype and dtype.is_half):
-        raise ConversionError('calibration and keep_fp32 are for the precisions "fp16" and "bf16"')
     report = progress or (lambda step, done: None)
 
     report("Importing the model", None)
@@ -74,47 +77,68 @@ def compile(
     for pin in options.keep_fp32:
         if not any(is_pinned(node, pin) for node in graph.body.walk()):
             raise ConversionError(f"keep_fp32 names {pin!r}, which is no op or layer of the model")
-    parts = _partition(graph) if fallback else None
-    summary = None if parts is None else parts.report()
+    check_specialised_shapes(graph.interface, options)
     report("Optimising the graph", None)
-    if parts is None or (summary and summary.is_whole):
-        refuse_unbuildable(graph)
-        check_profile(graph.interface)
-        batches = None if calibration is None else flat_batches(graph.interface, calibration)
-        graph = prepare_for_lowering(graph, dtype, tf32=options.tf32, pins=options.keep_fp32, calibration=batches)
-        engines = [graph]
-    elif calibration is not None:
-        raise ConversionError("calibration needs a model that converts whole; pin layers with keep_fp32 instead")
-    else:
+    graph = _extended(graph, fallback)
+    parts = Partition(graph) if fallback else None
+    summary = None if parts is None else parts.report()
+    if parts is not None and summary is not None and not summary.is_whole:
+        if calibration is not None or options.tune or options.specialise or options.refittable:
+            raise ConversionError(
+                f"calibration, tune, specialise and refittable need a model that converts whole:\n{summary}"
+            )
         graph, engines = parts.assemble(
-            functools.partial(finish, precision=dtype, tf32=options.tf32, pins=options.keep_fp32)
+            functools.partial(finish, precision=inside, tf32=options.tf32, pins=options.keep_fp32)
         )
-    report("Building the engine", None)
-    return CompiledModel([_plan(each, options, report) for each in engines], graph, options, dtype, summary)
+        return CompiledModel([_plan(each, options, report) for each in engines], graph, options, inside, summary)
+
+    preparation = Preparation(graph, inside, calibration, options)
+    final = preparation.final(report)
+    plan = _plan(final, options, report)
+    statics = [_plan(preparation.final(report, dims), options, report) for dims in options.specialise]
+    return CompiledModel([plan], final, options, inside, summary, statics=statics, scales=preparation.scales)
+
+
+def _checked_precision(precision: Any, calibration: Any, options: Any) -> Precision | None:
+    if precision is not None and not (isinstance(precision, str) and precision in PRECISIONS):
+        raise ConversionError(f"precision must be None or one of {', '.join(map(repr, PRECISIONS))}, not {precision!r}")
+    if not isinstance(options, BuildOptions):
+        raise ConversionError(f"options must be a trtcore.BuildOptions, not a {type(options).__name__}")
+    if (calibration is not None or options.keep_fp32) and precision in (None, "fp32"):
+        raise ConversionError('calibration and keep_fp32 are for the precisions below "fp32"')
+    if calibration is None and precision in CALIBRATED:
+        raise ConversionError(f"the precision {precision!r} needs calibration=: some calls with typical inputs")
+    return PRECISIONS.get(precision or "")
 
 
 def build_model(final: Graph, options: BuildOptions) -> CompiledModel:
     """From a graph that is legal already, exactly as it is."""
-    return CompiledModel([_plan(final, options, None)], final, options, None)
+    return CompiledModel([plan_for(final, options)], final, options, None)
 
 
-def _plan(graph: Graph, options: BuildOptions, progress: Progress | None) -> Plan:
-    return Plan(build_plan(graph, options, progress), graph.interface, tensorrt_release(), _branches_on_data(graph))
+def _plan(final: Graph, options: BuildOptions, report: Progress) -> Plan:
+    warn_if_too_large(final)
+    report("Building the engine", None)
+    return plan_for(final, options, report)
 
 
 def partition(
     source: Any, args: Sequence[Any] = (), *, kwargs: Mapping[str, Any] | None = None, dynamic: Any = None
 ) -> PartitionReport:
     """The report that `compile(..., fallback=True)` would give, without building."""
-    return _partition(convert(source, args, kwargs=kwargs, dynamic=dynamic)).report()
+    return Partition(_extended(convert(source, args, kwargs=kwargs, dynamic=dynamic), True)).report()
 
 
-def _partition(graph: Graph) -> Partition:
-    ops.refuse_opaque_nodes(graph, can_fall_back=True)
+def _extended(graph: Graph, fallback: bool) -> Graph:
+    """What cannot be built is refused before the first pass, so that one error lists it all."""
+    if fallback:
+        ops.refuse_opaque_nodes(graph, can_fall_back=True)
+    else:
+        refuse_unbuildable(graph)
     check_profile(graph.interface)
     graph = extend(graph)
-    ops.refuse_opaque_nodes(graph, can_fall_back=True)
-    return Partition(graph)
+    ops.refuse_opaque_nodes(graph, can_fall_back=fallback)
+    return graph
 
 
 def evaluate(graph: Graph, *arrays: Any) -> list[Array]:
@@ -125,11 +149,33 @@ def evaluate(graph: Graph, *arrays: Any) -> list[Array]:
     if not isinstance(graph, Graph):
         raise ConversionError(f"evaluate takes a Graph from trtcore.convert, not a {type(graph).__name__}")
     ops.refuse_opaque_nodes(graph)
-    return evaluate_graph(graph, [adapter_for(each, f"input {i}").to_numpy(each) for i, each in enumerate(arrays)])
+    return evaluate_graph(graph, [on_host(each, f"input {i}") for i, each in enumerate(arrays)])
+
+
+def imported_like(model: CompiledModel, source: Any) -> Graph:
+    """The source, imported with the model's own inputs and ranges."""
+    source = as_source(source)
+    if isinstance(source, Graph):
+        return source
+    interface = model.interface
+    ranges = {dim.size: dim for dim in interface.dim_sources}
+
+    def as_dim(size: Size) -> int | Dim:
+        if isinstance(size, int) or size in ranges:
+            return size if isinstance(size, int) else ranges[size]
+        low, high = map(int, bounds(size))
+        return Dim(str(size), low, resolve(size, interface.optimum), high)
+
+    pairs = zip(interface.signature.argument_ports, interface.inputs, strict=False)
+    args, kwargs = interface.signature.unflatten(Input(map(as_dim, x.shape), port.dtype) for port, x in pairs)
+    return convert(source, args, kwargs=kwargs)
 
 
 def as_source(source: Any) -> Any:
-    return Path(source) if isinstance(source, str | os.PathLike) else source
+    """A path as a Path; or, if it is one of trtcore's own files, the graph in it."""
+    if not isinstance(source, str | os.PathLike):
+        return source
+    return load_graph(source) if is_saved(Path(source)) else Path(source)
 
 
 def as_arguments(args: Any) -> tuple[Any, ...]:
@@ -145,8 +191,3 @@ def as_keywords(kwargs: Any) -> dict[str, Any]:
     if kwargs is not None and not isinstance(kwargs, Mapping):
         raise ConversionError(f"kwargs must be a dict, not a {type(kwargs).__name__}")
     return dict(kwargs or {})
-
-
-def _branches_on_data(graph: Graph) -> bool:
-    found = (node.op for node in graph.body.walk())
-    return any(isinstance(op, ops.If) or (isinstance(op, ops.Loop) and op.trips is None) for op in found)

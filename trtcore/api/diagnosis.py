@@ -11,10 +11,12 @@ from typing import Literal
 
 from trtcore.api.comparison import OutputReport, compare
 from trtcore.api.conversion import build_model
+from trtcore.api.pinning import few_pins
 from trtcore.builder.rewriter import Rewriter
-from trtcore.ir import Array, DType, Graph, Location, Node, Region, Value, evaluate_graph
+from trtcore.ir import Array, Graph, Location, Node, Region, Value, evaluate_graph
 from trtcore.passes import prepare_for_lowering, remove_dead_code
 from trtcore.passes.extraction import is_source
+from trtcore.passes.pipeline import Precision
 from trtcore.runtime import CompiledModel
 
 Cause = Literal["import", "rewriting", "precision", "tensorrt"]
@@ -29,15 +31,20 @@ _STAGES = {
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`location` is that of the first op whose result is beyond the tolerance, if one was found."""
+    """`location` is that of the first op whose result is beyond the tolerance, if one was found.
+
+    Where precision is the cause, `keep_fp32` has pins for `BuildOptions` that bring this call within it, if any do.
+    """
 
     cause: Cause
     location: Location | None = None
     difference: OutputReport | None = None
+    keep_fp32: tuple[str, ...] | None = None
 
     def __str__(self) -> str:
         where = "" if self.location is None else f", first at {self.location} ({self.difference})"
-        return f"{_STAGES[self.cause]}{where}"
+        remedy = f"; keep_fp32={list(self.keep_fp32)} brings it within the tolerance" if self.keep_fp32 else ""
+        return f"{_STAGES[self.cause]}{where}{remedy}"
 
 
 def diagnose(
@@ -58,23 +65,27 @@ def diagnose(
     def evaluated(graph: Graph) -> list[Array]:
         return evaluate_graph(graph, fitted(graph))
 
-    def prepared(precision: DType | None, graph: Graph) -> list[Array]:
-        return evaluated(prepare_for_lowering(graph, precision, tf32=model.options.tf32, pins=model.options.keep_fp32))
+    def prepared(precision: Precision | None, graph: Graph, more_pins: Sequence[str] = ()) -> list[Array]:
+        pins, scales = (*model.options.keep_fp32, *more_pins), model.scales
+        return evaluated(prepare_for_lowering(graph, precision, tf32=model.options.tf32, pins=pins, calibration=scales))
+
+    def suffice(pins: list[str]) -> bool:
+        return not _first_difference(prepared(model.precision, imported, pins)[: len(expected)], expected, tolerance)
 
     def on_an_engine(graph: Graph) -> list[Array]:
-        results: list[Array] = build_model(graph, model.options)(*fitted(graph))
+        results: list[Array] = build_model(graph, dataclasses.replace(model.options, cache=False))(*fitted(graph))
         return results
 
     if _first_difference(evaluated(imported)[: len(expected)], expected, tolerance):
         return Diagnosis("import")
     stages: list[tuple[Cause, Graph, Runner]] = [("rewriting", imported, functools.partial(prepared, None))]
-    # Calibration is not repeated here, so the model's own graph says whether precision is at fault.
     if model.precision and _first_difference(evaluated(model.graph), evaluated(imported), tolerance):
         stages.append(("precision", imported, functools.partial(prepared, model.precision)))
     stages += [("tensorrt", model.graph, on_an_engine)] if on_gpu else []
     for cause, graph, run in stages:
         if found := first_departure(graph, run, evaluated, tolerance):
-            return Diagnosis(cause, *found)
+            pins = few_pins(imported, suffice) if cause == "precision" else None
+            return Diagnosis(cause, *found, None if pins is None else (*model.options.keep_fp32, *pins))
     return None
 
 

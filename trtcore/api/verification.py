@@ -8,21 +8,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from trtcore.api.comparison import OutputReport, compare
-from trtcore.api.conversion import as_arguments, as_keywords, as_source, convert
+from trtcore.api.conversion import as_arguments, as_keywords, as_source, imported_like
 from trtcore.api.diagnosis import Diagnosis, diagnose
 from trtcore.errors import ConversionError, InputError
-from trtcore.ir import Array, Dim, DType, Graph, Size, bounds, evaluate_graph, resolve
+from trtcore.ir import Array, DType, Graph, evaluate_graph
 from trtcore.runtime import CompiledModel, gpu_count
-from trtcore.runtime.tensors import adapter_for, find_adapter
-from trtcore.sdk import Input
+from trtcore.runtime.tensors import adapter_for, on_host, result_arrays
 from trtcore.sdk.plugins import frontend_for
 
 _FLOAT32_TOLERANCE = 1e-3
 _TF32_TOLERANCE = 5e-3
 _HALF_TOLERANCES = {DType.FLOAT16: 1e-2, DType.BFLOAT16: 5e-2}
+_QUANTISED_TOLERANCES = {"int8": 0.1, "fp8": 0.15, "int4": 0.25}
 
 
 @dataclass(frozen=True)
@@ -68,6 +66,7 @@ def verify(
     if tolerance is not None and not tolerance >= 0:
         raise ConversionError(f"the tolerance must be 0 or more, not {tolerance}")
     args, kwargs, signature = as_arguments(args), as_keywords(kwargs), model.interface.signature
+    source = as_source(source)
     on_gpu = not reference and gpu_count() > 0
     tf32 = on_gpu and model.options.tf32
     tolerance = _default_tolerance(model, tf32) if tolerance is None else tolerance
@@ -77,17 +76,17 @@ def verify(
     def observed(run: Callable[[Any, Any], Any]) -> list[Array]:
         """The results, then what became of copies of the arguments that are changed in place."""
         leaves = [adapter_for(x, "an input").copy(x) if i in written else x for i, x in enumerate(arguments)]
-        results = _flat_arrays(model, run(*(signature.unflatten(leaves) if written else (args, kwargs))))
-        return results + [adapter_for(leaves[i], "an input").to_numpy(leaves[i]) for i in written]
+        results = result_arrays(model.interface, run(*(signature.unflatten(leaves) if written else (args, kwargs))))
+        return results + [on_host(leaves[i]) for i in written]
 
     actual = observed(lambda args, kwargs: (fresh if on_gpu else fresh.reference)(*args, **kwargs))
     if isinstance(source, Graph):
-        flat = evaluate_graph(source, [adapter_for(each, "an input").to_numpy(each) for each in arguments])
+        flat = evaluate_graph(source, list(map(on_host, arguments)))
         count = len(signature.result_ports)
         expected = flat[:count] + [flat[count + signature.updates.index(index)] for index in written]
     else:
         try:
-            expected = observed(functools.partial(frontend_for(as_source(source)).run, as_source(source)))
+            expected = observed(functools.partial(frontend_for(source).run, source))
         except InputError as error:
             mismatch = OutputReport("result", False, math.inf, math.inf, f"the source's has another structure: {error}")
             return VerifyReport((mismatch,), "gpu" if on_gpu else "reference", tf32, tolerance)
@@ -95,40 +94,18 @@ def verify(
     outputs = tuple(compare(port.name, got, wanted, tolerance) for port, got, wanted in pairs)
     diagnosis = None
     if locate and not all(output.ok for output in outputs):
-        arrays = [adapter_for(each, "an input").to_numpy(each) for each in arguments]
+        if model.partition is not None and not model.partition.is_whole:
+            raise ConversionError("`locate` needs a model that converts whole")
+        arrays = list(map(on_host, arguments))
         results = expected[: len(signature.result_ports)]
-        diagnosis = diagnose(model, _imported_again(model, source), arrays, results, tolerance, on_gpu)
+        diagnosis = diagnose(model, imported_like(model, source), arrays, results, tolerance, on_gpu)
     return VerifyReport(outputs, "gpu" if on_gpu else "reference", tf32, tolerance, diagnosis)
-
-
-def _imported_again(model: CompiledModel, source: Any) -> Graph:
-    if model.partition is not None and not model.partition.is_whole:
-        raise ConversionError("`locate` needs a model that converts whole")
-    if isinstance(source, Graph):
-        return source
-    interface = model.interface
-    ranges = {dim.size: dim for dim in interface.dim_sources}
-
-    def as_dim(size: Size) -> int | Dim:
-        if isinstance(size, int) or size in ranges:
-            return size if isinstance(size, int) else ranges[size]
-        low, high = map(int, bounds(size))
-        return Dim(str(size), low, resolve(size, interface.optimum), high)
-
-    pairs = zip(interface.signature.argument_ports, interface.inputs, strict=False)
-    args, kwargs = interface.signature.unflatten(Input(map(as_dim, x.shape), port.dtype) for port, x in pairs)
-    return convert(source, args, kwargs=kwargs)
-
-
-def _flat_arrays(model: CompiledModel, result: Any) -> list[Array]:
-    leaves: list[Any] = []
-    model.interface.signature.result.flatten(result, "the result", leaves)
-    return [adapter.to_numpy(leaf) if (adapter := find_adapter(leaf)) else np.asarray(leaf) for leaf in leaves]
 
 
 def _default_tolerance(model: CompiledModel, tf32: bool) -> float:
     interface = model.interface
     dtypes = {model.precision, *(tensor.dtype for tensor in (*interface.inputs, *interface.outputs))}
+    halves = (tolerance for dtype, tolerance in _HALF_TOLERANCES.items() if dtype in dtypes)
     return max(
-        [_TF32_TOLERANCE if tf32 else _FLOAT32_TOLERANCE, *(_HALF_TOLERANCES.get(each, 0) for each in dtypes if each)]
+        _TF32_TOLERANCE if tf32 else _FLOAT32_TOLERANCE, _QUANTISED_TOLERANCES.get(model.precision or "", 0), *halves
     )

@@ -13,8 +13,16 @@ from trtcore.api.conversion import PRECISIONS
 from trtcore.runtime.files import check_writable
 
 Precision = enum.StrEnum("Precision", list(PRECISIONS))  # type: ignore[misc]
-_SOURCE_HELP = "A model file. Loading a .pt2 can run code, as torch.export.load does: use only files you trust."
+_SOURCE_HELP = (
+    "A model file, or a graph or model that trtcore saved. Loading a .pt2 can run code, as torch.export.load does: "
+    "use only files you trust."
+)
 Source = Annotated[Path, typer.Argument(help=_SOURCE_HELP)]
+Model = Annotated[Path, typer.Argument(help="A model saved by `trtcore convert`.")]
+InputFiles = Annotated[
+    list[str] | None,
+    typer.Option("--input", "-i", help="NAME=FILE.npy, FILE.npy or FILE.npz; repeatable. Default: random values."),
+]
 InputSpecs = Annotated[
     list[str] | None,
     typer.Option("--input", "-i", help="NAME:SHAPE[:DTYPE], as in x:1..8..32x3x224x224:float32; repeatable."),

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from trtcore.api.samples import random_arrays
 from trtcore.errors import FileError, InputError
 from trtcore.ir import Array, DType, Interface
 from trtcore.runtime.files import replacing
@@ -45,13 +46,7 @@ def _load(path: Path) -> Array | dict[str, Array]:
 
 
 def random_inputs(interface: Interface, dims: Mapping[str, int]) -> list[Array]:
-    """Seeded: normal floats, and integers of 0 or 1, which suit both token ids and masks."""
-    generator = np.random.default_rng(0)
-    arrays = []
-    for port, shape in zip(interface.signature.argument_ports, interface.input_shapes(dims), strict=False):
-        values = generator.standard_normal(shape) if port.dtype.is_float else generator.integers(0, 2, shape)
-        arrays.append(np.asarray(values).astype(port.dtype.numpy))
-    return arrays
+    return random_arrays(interface, dims)[: len(interface.signature.argument_ports)]
 
 
 def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
-import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
 
 import trtcore
-from trtcore.cli.arguments import InputSpecs, Precision, Source, check_output
+from trtcore.cli.arguments import InputFiles, Model, Source, check_output
 from trtcore.cli.arrays import random_inputs, read_inputs, write_outputs
+from trtcore.cli.converting import convert, export
 from trtcore.cli.doctor import examine
 from trtcore.cli.extending import conformance, plugins
 from trtcore.cli.inspection import inspect
 from trtcore.cli.printing import AsJson, print_report
-from trtcore.cli.progress import progress_bar
-from trtcore.cli.shapes import parse_inputs
+from trtcore.cli.timing import bench, measure
 from trtcore.ir import Array, Interface
+from trtcore.runtime.saved_model import holds_a_graph
+from trtcore.runtime.tensors import result_arrays
 
 app = typer.Typer(
     help="Convert models to TensorRT engines. Exits with 1 for a refused input, and 2 for wrong usage.",
@@ -29,11 +30,6 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Model = Annotated[Path, typer.Argument(help="A model saved by `trtcore convert`.")]
-InputFiles = Annotated[
-    list[str] | None,
-    typer.Option("--input", "-i", help="NAME=FILE.npy, FILE.npy or FILE.npz; repeatable. Default: random values."),
-]
 Reference = Annotated[bool, typer.Option("--reference", help="Use the NumPy evaluator, which needs no GPU.")]
 
 
@@ -50,36 +46,7 @@ def options(
     pass
 
 
-@app.command()
-def convert(
-    source: Source,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The file to save the model to.")],
-    inputs: InputSpecs = None,
-    min_shapes: Annotated[str | None, typer.Option("--minShapes", help="As in trtexec: x:1x3x224x224,y:1x4.")] = None,
-    opt_shapes: Annotated[str | None, typer.Option("--optShapes", help="The shapes to tune for.")] = None,
-    max_shapes: Annotated[str | None, typer.Option("--maxShapes", help="The largest shapes.")] = None,
-    precision: Annotated[Precision | None, typer.Option(help="Default: the model's own types.")] = None,
-    tf32: Annotated[bool, typer.Option(help="Let float32 products round to TF32.")] = True,
-    lean: Annotated[bool, typer.Option("--lean", help="Leave out the graph: smaller, but no --reference.")] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Build an engine from a model file and save it. This needs no GPU."""
-    specs = parse_inputs(
-        inputs or [], {"--minShapes": min_shapes, "--optShapes": opt_shapes, "--maxShapes": max_shapes}
-    )
-    check_output(output, source)
-    started = time.perf_counter()
-    with progress_bar() as progress:
-        settings = trtcore.BuildOptions(tf32=tf32)
-        model = trtcore.compile(source, kwargs=specs, precision=precision, options=settings, progress=progress)
-        progress("Saving", None)
-        model.save(output, lean=lean)
-    seconds, size = time.perf_counter() - started, output.stat().st_size
-    dims = list(model.interface.dim_sources)
-    lines = [f"Saved {output} ({size / 1e6:.1f} MB) in {seconds:.1f} s", f"  {model.interface}"]
-    lines += [f"  {dim.name}: {dim.describe_range()}, tuned for {dim.optimum}" for dim in dims]
-    ranges = {dim.name: {"min": dim.lowest, "opt": dim.optimum, "max": dim.highest} for dim in dims}
-    print_report(as_json, lines, {"file": str(output), "bytes": size, "seconds": seconds, "dims": ranges})
+app.command()(convert)
 
 
 @app.command()
@@ -90,20 +57,20 @@ def run(
     reference: Reference = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run a saved model once."""
+    """Run a saved model once; with --reference, also a saved graph."""
     if output is not None:
         check_output(output, model)
-    compiled = trtcore.load(model)
-    interface = compiled.interface
+    loaded = trtcore.load_graph(model) if reference and holds_a_graph(model) else trtcore.load(model)
+    interface = loaded.interface
     if not reference and not trtcore.gpu_count():
         raise trtcore.NoGpuError("there is no CUDA GPU to run the engine on; --reference runs the model on the CPU")
     arrays = read_inputs(interface, inputs) if inputs else random_inputs(interface, interface.optimum)
-    args, kwargs = interface.signature.unflatten(arrays)
-    leaves: list[Any] = []
-    interface.signature.result.flatten(
-        (compiled.reference if reference else compiled)(*args, **kwargs), "result", leaves
-    )
-    outputs = {port.name: np.asarray(leaf) for port, leaf in zip(interface.signature.result_ports, leaves, strict=True)}
+    if isinstance(loaded, trtcore.Graph):
+        results = trtcore.evaluate(loaded, *arrays)
+    else:
+        args, kwargs = interface.signature.unflatten(arrays)
+        results = result_arrays(interface, (loaded.reference if reference else loaded)(*args, **kwargs))
+    outputs = {port.name: result for port, result in zip(interface.signature.result_ports, results, strict=False)}
     if output is not None:
         write_outputs(output, outputs)
     lines = [f"Ran on the {'reference evaluator' if reference else 'GPU'}{'' if inputs else ', with random inputs'}"]
@@ -154,6 +121,9 @@ def doctor(as_json: AsJson = False) -> None:
 
 
 app.command()(inspect)
+app.command()(bench)
+app.command()(measure)
+app.command()(export)
 app.command()(plugins)
 app.command()(conformance)
 

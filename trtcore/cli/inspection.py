@@ -13,7 +13,7 @@ from trtcore.cli.arguments import InputSpecs, Precision, Source, check_output
 from trtcore.cli.figures import amount, duration
 from trtcore.cli.page import render_page
 from trtcore.cli.printing import AsJson, print_report
-from trtcore.cli.profiles import read_profile
+from trtcore.cli.profiles import read_device, read_profile
 from trtcore.cli.shapes import parse_inputs
 from trtcore.cost import DEVICES, CostReport, Latency, Totals, predict_latency
 from trtcore.errors import UnsupportedOp
@@ -26,22 +26,28 @@ _ROWS_SHOWN = 15
 def inspect(
     source: Source,
     inputs: InputSpecs = None,
-    device: Annotated[str, typer.Option(help=f"For the predicted latency: {', '.join(DEVICES)}.")] = "H100",
+    device: Annotated[
+        str, typer.Option(help=f"For the predicted latency: {', '.join(DEVICES)}, or a file of `measure`.")
+    ] = "H100",
     precision: Annotated[Precision | None, typer.Option(help="For the predicted latency.")] = None,
     html: Annotated[Path | None, typer.Option(help="Also write the report to this file, as one web page.")] = None,
     profile: Annotated[
-        Path | None, typer.Option(help="Layer times to show in the page, from trtexec --exportProfile.")
+        Path | None,
+        typer.Option(help="Layer times to show in the page, from `bench --profile` or trtexec --exportProfile."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a model's inputs, unsupported ops and cost, without building it."""
-    if device not in DEVICES or (profile and not html):
-        raise typer.BadParameter(f"--device must be one of {', '.join(DEVICES)}, and --profile needs --html")
+    if (device not in DEVICES and not Path(device).is_file()) or (profile and not html):
+        raise typer.BadParameter(f"--device must be one of {', '.join(DEVICES)} or a file, and --profile needs --html")
     if html is not None:
         for read in filter(None, (source, profile)):
             check_output(html, read)
     report = CostReport(trtcore.convert(source, kwargs=parse_inputs(inputs or [], {})))
-    latency, unsupported = predict_latency(report, device, precision), _unsupported(report.graph)
+    latency, unsupported = (
+        predict_latency(report, DEVICES.get(device) or read_device(Path(device)), precision),
+        _unsupported(report.graph),
+    )
     if html is not None:
         page = render_page(
             source.name, report, latency, unsupported, read_profile(profile, latency) if profile else None

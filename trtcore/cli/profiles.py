@@ -1,13 +1,15 @@
-"""Measured layer times, matched to the predicted kernels by the layer names that trtcore gives TensorRT."""
+"""What was measured on a GPU: the device itself, and layer times, which are matched to kernels by their names."""
 
 from __future__ import annotations
 
+import dataclasses
 import json
+import math
 import re
 from collections import defaultdict
 from pathlib import Path
 
-from trtcore.cost import Kernel, Latency
+from trtcore.cost import Device, Kernel, Latency
 from trtcore.errors import FileError
 
 _LAYER = re.compile(r"\s*(.*?) \[\d+\]")
@@ -33,3 +35,15 @@ def read_profile(path: Path, latency: Latency) -> dict[Kernel | None, float]:
         named = (kernels.get(each.lstrip("+. ")) for each in _LAYER.findall(name.removeprefix("{ForeignNode[")))
         measured[next(filter(None, named), None)] += seconds
     return dict(measured)
+
+
+def read_device(path: Path) -> Device:
+    try:
+        device = Device(**json.loads(path.read_bytes()))
+        if all(0 < figure < math.inf for figure in dataclasses.astuple(device)[1:]):
+            return dataclasses.replace(device, name=str(device.name))
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror or error}") from error
+    except (ValueError, TypeError, RecursionError):
+        pass
+    raise FileError(f"{path} does not describe a GPU; write one with `trtcore measure -o`")

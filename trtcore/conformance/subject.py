@@ -17,7 +17,7 @@ from trtcore.conformance.trials import Trial, WrongError, stopped_by
 from trtcore.errors import ConversionError
 from trtcore.ir import Graph, Tree
 from trtcore.ops import refuse_opaque_nodes
-from trtcore.runtime.tensors import adapter_for, find_adapter
+from trtcore.runtime.tensors import find_adapter, on_host
 from trtcore.sdk import Case, CaseWriter, Frontend, Input, NotExpressibleError
 from trtcore.sdk.plugins import frontend_named, plugins
 
@@ -76,4 +76,4 @@ class Subject:
 
 
 def _as_array(tensor: Any) -> Any:
-    return adapter_for(tensor, "a result").to_numpy(tensor)
+    return on_host(tensor, "a result")

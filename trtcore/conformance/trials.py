@@ -7,8 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from trtcore.api.conversion import compile, evaluate
 from trtcore.conformance.catalogue import Call
 from trtcore.conformance.comparison import difference
@@ -16,6 +14,7 @@ from trtcore.conformance.outcomes import Level, Outcome, Status
 from trtcore.errors import BuildError, ConversionError, InputError, UnsupportedOpError
 from trtcore.ir import Graph
 from trtcore.lowering import BuildOptions
+from trtcore.runtime.tensors import result_arrays
 from trtcore.sdk import NotExpressibleError
 
 
@@ -52,7 +51,7 @@ def run_trial(trial: Trial, outcome: Outcome, highest: Level) -> Outcome:
             _compare(trial, "the evaluator", lambda *inputs: evaluate(graph, *inputs))
         if highest.includes(Level.BUILDS):
             outcome = dataclasses.replace(outcome, level=Level.BUILDS)
-            model = compile(graph, options=BuildOptions(tf32=False))
+            model = compile(graph, options=BuildOptions(tf32=False, cache=False))
             _compare(trial, "the final graph", _flat(graph, model.reference))
         if highest.includes(Level.RUNS):
             outcome = dataclasses.replace(outcome, level=Level.RUNS)
@@ -65,9 +64,7 @@ def run_trial(trial: Trial, outcome: Outcome, highest: Level) -> Outcome:
 def _flat(graph: Graph, model: Callable[..., Any]) -> Callable[..., list[Any]]:
     def call(*inputs: Any) -> list[Any]:
         args, kwargs = graph.signature.unflatten(inputs)
-        leaves: list[Any] = []
-        graph.signature.result.flatten(model(*args, **kwargs), "the result", leaves)
-        return list(map(np.asarray, leaves))
+        return result_arrays(graph.interface, model(*args, **kwargs))
 
     return call
 

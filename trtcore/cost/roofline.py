@@ -29,6 +29,11 @@ class Device:
     terabytes_per_second: float
     gigabytes: float
 
+    @property
+    def flops_per_byte(self) -> float:
+        """The intensity at which arithmetic takes as long as memory traffic."""
+        return self.half_tflops / self.terabytes_per_second
+
 
 DEVICES = {
     name: Device(name, **figures)

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from trtcore.errors import GraphError
-from trtcore.ir.dims import dims_in, provably_equal
 from trtcore.ir.graph import Graph, Node, Region, Value, infer_types
 from trtcore.ir.guards import Guards
 from trtcore.ir.types import TensorType
@@ -13,7 +10,7 @@ from trtcore.ir.types import TensorType
 
 def check_graph(graph: Graph) -> None:
     """Raise a GraphError unless the graph is in SSA form, well typed, and has every guard that its ops need."""
-    _check_interface(graph)
+    graph.interface.check()
     guards = Guards()
     for guard in graph.guards:
         guards.keep(guard)
@@ -21,26 +18,6 @@ def check_graph(graph: Graph) -> None:
     _check_region(graph.body, set(), set(), guards)
     if missing := guards.unproved[known:]:
         raise GraphError(f"the graph lacks the guard {missing[0]}")
-
-
-def _check_interface(graph: Graph) -> None:
-    signature = graph.signature
-    for side, values, ports, tree, others in (
-        ("inputs", graph.inputs, signature.inputs, signature.arguments, signature.state),
-        ("outputs", graph.outputs, signature.outputs, signature.result, signature.updates),
-    ):
-        if not len(values) == len(ports) == len(list(tree.leaf_paths())) + len(others):
-            raise GraphError(f"the signature does not describe the graph's {len(values)} {side}")
-    for index, update in zip(signature.updates, graph.outputs[len(signature.result_ports) :], strict=True):
-        if not 0 <= index < len(graph.inputs) or not _same_type(graph.inputs[index].type, update.type):
-            raise GraphError(f"an input that is changed in place must keep its type, and not become {update.type}")
-    dims = dims_in(*(size for value in graph.inputs for size in value.shape))
-    for name, count in Counter(dim.name for dim in dims).items():
-        if count > 1:
-            raise GraphError(f"the dim {name!r} is declared with {count} different ranges")
-    for dim in dims:
-        if dim not in graph.interface.dim_sources:
-            raise GraphError(f"the dim {dim.name!r} cannot be read from any one input axis")
 
 
 def _check_region(region: Region, visible: set[Value], defined: set[Value], guards: Guards) -> None:
@@ -70,9 +47,5 @@ def _check_region(region: Region, visible: set[Value], defined: set[Value], guar
 def _check_types(node: Node, guards: Guards) -> None:
     inferred = infer_types(node.op, node.operands, node.regions, guards)
     stated = [result.type for result in node.results]
-    if len(inferred) != len(stated) or not all(map(_same_type, inferred, stated)):
+    if len(inferred) != len(stated) or not all(map(TensorType.provably_equals, inferred, stated)):
         raise GraphError(f"{node} gives {', '.join(map(str, inferred))}, not {', '.join(map(str, stated))}")
-
-
-def _same_type(a: TensorType, b: TensorType) -> bool:
-    return (a.dtype, a.rank) == (b.dtype, b.rank) and all(map(provably_equal, a.shape, b.shape))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from trtcore.errors import InputError
+from trtcore.errors import GraphError, InputError
 from trtcore.ir.dims import Dim, dims_in, linear_form, resolve
 from trtcore.ir.guards import Guard
 from trtcore.ir.signature import Signature
@@ -48,6 +49,26 @@ class Interface:
     @property
     def optimum(self) -> dict[str, int]:
         return {dim.name: dim.optimum for dim in self.dim_sources}
+
+    def check(self) -> None:
+        """Raise a GraphError unless the signature describes the tensors, and the inputs give every dim."""
+        signature = self.signature
+        for side, tensors, ports, tree, others in (
+            ("inputs", self.inputs, signature.inputs, signature.arguments, signature.state),
+            ("outputs", self.outputs, signature.outputs, signature.result, signature.updates),
+        ):
+            if not len(tensors) == len(ports) == len(list(tree.leaf_paths())) + len(others):
+                raise GraphError(f"the signature does not describe the graph's {len(tensors)} {side}")
+        for index, update in zip(signature.updates, self.outputs[len(signature.result_ports) :], strict=True):
+            if not 0 <= index < len(self.inputs) or not self.inputs[index].provably_equals(update):
+                raise GraphError(f"an input that is changed in place must keep its type, and not become {update}")
+        dims = dims_in(*(size for tensor in self.inputs for size in tensor.shape))
+        for name, count in Counter(dim.name for dim in dims).items():
+            if count > 1:
+                raise GraphError(f"the dim {name!r} is declared with {count} different ranges")
+        for dim in dims:
+            if dim not in self.dim_sources:
+                raise GraphError(f"the dim {dim.name!r} cannot be read from any one input axis")
 
     def check_dtypes(self, dtypes: Sequence[str]) -> None:
         for port, dtype in zip(self.signature.inputs, dtypes, strict=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -67,7 +68,16 @@ class Signature:
             arguments, tuple(positional), result, tuple(ports[:count]), tuple(ports[count:]), tuple(updates), initial
         )
 
+    @functools.cached_property
+    def _plain_count(self) -> int | None:
+        """The number of arguments, if they are just tensors in the order of their positions."""
+        names, trees = self.arguments.keys, self.arguments.children
+        is_plain = names == self.positional[: len(names)] and all(tree.kind == "tensor" for tree in trees)
+        return len(names) if is_plain else None
+
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        if not kwargs and len(args) == self._plain_count:
+            return list(args)
         given = name_arguments(self.positional, args, kwargs)
         expected = self.arguments.keys
         if given.keys() != set(expected):

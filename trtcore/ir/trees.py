@@ -45,6 +45,10 @@ class Tree:
             "dict" if isinstance(item, Mapping) else "list" if isinstance(item, list) else "tuple", keys, children
         )
 
+    @property
+    def has_numbers(self) -> bool:
+        return self.kind == "number" or any(child.has_numbers for child in self.children)
+
     def leaf_paths(self) -> Iterator[tuple[str | int, ...]]:
         if self.kind in ("tensor", "number"):
             yield ()

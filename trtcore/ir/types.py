@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from trtcore.ir.dims import Shape, Size, product, resolve
+from trtcore.ir.dims import Shape, Size, product, provably_equal, resolve
 from trtcore.ir.dtypes import DType
 
 
@@ -31,6 +31,11 @@ class TensorType:
 
     def with_dtype(self, dtype: DType) -> TensorType:
         return TensorType(dtype, self.shape)
+
+    def provably_equals(self, other: TensorType) -> bool:
+        return (self.dtype, self.rank) == (other.dtype, other.rank) and all(
+            map(provably_equal, self.shape, other.shape)
+        )
 
     def shape_at(self, dims: Mapping[str, int]) -> tuple[int, ...]:
         return tuple(resolve(size, dims) for size in self.shape)

@@ -16,18 +16,26 @@ Progress: TypeAlias = Callable[[str, float | None], None]
 _CULPRITS_SHOWN = 5
 
 
-def build_plan(graph: Graph, options: BuildOptions, progress: Progress | None = None) -> bytes:
-    """Any error that TensorRT logs is fatal: after a refused setting, it would build another network."""
-    trt = load_tensorrt()
+def build_plan(
+    graph: Graph, options: BuildOptions, progress: Progress | None = None, timings: bytearray | None = None
+) -> bytes:
+    """Any error that TensorRT logs is fatal: after a refused setting, it would build another network.
+
+    `timings` is standard TensorRT's timing cache, which the build reads and updates.
+    """
     check_profile(graph.interface)
     with collect_errors() as errors:
-        builder = trt.Builder(tensorrt_logger())
-        definition = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-        network = Network(definition, graph, errors)
-        network.define()
+        builder, network = define_network(graph, errors)
         config = _configure(builder, graph.interface, options)
+        for name, (_, weights) in network.all_weights.items() if options.refittable else ():
+            network.definition.set_weights_name(weights, name)
+        if timings is not None:
+            timing_cache = config.create_timing_cache(bytes(timings))
+            config.set_timing_cache(timing_cache, False)
         monitor = config.progress_monitor = _monitor(progress or (lambda step, done: None))
-        plan = builder.build_serialized_network(definition, config)
+        plan = builder.build_serialized_network(network.definition, config)
+        if timings is not None:
+            timings[:] = bytes(timing_cache.serialize())
     if monitor.interruption is not None:
         raise monitor.interruption
     if errors or plan is None:
@@ -36,6 +44,15 @@ def build_plan(graph: Graph, options: BuildOptions, progress: Progress | None = 
         pointers = "".join(f"\nIt points to {culprit}" for culprit in list(culprits)[:_CULPRITS_SHOWN])
         raise BuildError(f"TensorRT could not build the engine:\n{message}{pointers}")
     return bytes(plan)
+
+
+def define_network(graph: Graph, errors: list[str]) -> tuple[Any, Network]:
+    """The network, and the builder that must outlive it."""
+    trt = load_tensorrt()
+    builder = trt.Builder(tensorrt_logger())
+    network = Network(builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)), graph, errors)
+    network.define()
+    return builder, network
 
 
 def check_profile(interface: Interface) -> None:
@@ -62,6 +79,8 @@ def _configure(builder: Any, interface: Interface, options: BuildOptions) -> Any
     # REQUIRE_USER_ALLOCATION stays off: capture works without it, and with it engines of dynamic shape crash.
     if not options.tf32:
         config.clear_flag(trt.BuilderFlag.TF32)
+    if options.refittable:
+        config.set_flag(trt.BuilderFlag.REFIT)
     if options.workspace_bytes is not None:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace_bytes)
     if interface.dim_sources:

@@ -9,6 +9,7 @@ import numpy as np
 from trtcore import ops
 from trtcore.ir import DType, Value
 from trtcore.lowering.network import Network, Tensor, lowers
+from trtcore.target import capabilities
 
 
 def _axis_mask(axes: Iterable[int]) -> int:
@@ -59,7 +60,7 @@ def attention(
     net: Network, op: ops.Attention, query: Value, key: Value, value: Value, mask: Value | None = None
 ) -> Tensor:
     operands = net[query], net[key], net[value], net.trt.AttentionNormalizationOp.SOFTMAX
-    if hasattr(net.definition, "add_attention_v2"):
+    if capabilities().attention_v2:
         kinds = net.trt.CausalMaskKind
         layer = net.add("attention_v2", *operands, kinds.UPPER_LEFT if op.causal else kinds.NONE)
     else:

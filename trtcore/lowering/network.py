@@ -49,7 +49,7 @@ class Network:
         self._tensors: collections.ChainMap[Value, Tensor] = collections.ChainMap()
         self._formulas: dict[Formula, Tensor] = {}
         self._shape_tensors: dict[Shape, Tensor] = {}
-        self._weights: list[Array] = []  # TensorRT does not copy them
+        self.all_weights: dict[str, tuple[Array, Any]] = {}  # each with its memory, which TensorRT does not copy
 
     def define(self) -> None:
         graph = self._graph
@@ -107,13 +107,15 @@ class Network:
         return getattr(self.trt.DataType, _DTYPE_NAMES.get(dtype, dtype.name))
 
     def weights(self, array: Array) -> Any:
-        dtype = self.dtype(DType.of(array.dtype))
-        self._weights.append(np.ascontiguousarray(array))
-        return (
-            self.trt.Weights(dtype, self._weights[-1].ctypes.data, array.size)
-            if array.size
-            else self.trt.Weights(dtype)
-        )
+        return self.raw_weights(self.dtype(DType.of(array.dtype)), array, array.size)
+
+    def raw_weights(self, dtype: Any, memory: Array, count: int) -> Any:
+        if not count:
+            return self.trt.Weights(dtype)
+        memory = np.ascontiguousarray(memory)
+        weights = self.trt.Weights(dtype, memory.ctypes.data, count)
+        self.all_weights[f"weights {len(self.all_weights)}"] = memory, weights
+        return weights
 
     def constant(self, array: Array) -> Tensor:
         return self.add("constant", array.shape, self.weights(array)).get_output(0)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from trtcore.errors import ConversionError
+from trtcore.passes.histograms import METHODS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,6 +15,13 @@ class BuildOptions:
 
     tf32: bool = True
     keep_fp32: tuple[str, ...] = ()
+    calibration_method: str = "percentile"
+    calibration_percentile: float = 99.99
+    tune: bool = False
+    specialise: tuple[dict[str, int], ...] = field(default=(), hash=False)
+    hot_shape_bytes: int = 0
+    refittable: bool = False
+    cache: bool = True
     optimization_level: int = 3
     workspace_bytes: int | None = None
     cuda_graphs: bool = True
@@ -23,7 +32,7 @@ class BuildOptions:
         if not isinstance(self.keep_fp32, tuple | list) or not all(isinstance(pin, str) for pin in self.keep_fp32):
             raise ConversionError(f"BuildOptions.keep_fp32 must be a list of names, not {self.keep_fp32!r}")
         object.__setattr__(self, "keep_fp32", tuple(self.keep_fp32))
-        for name in ("tf32", "cuda_graphs"):
+        for name in ("tf32", "cuda_graphs", "tune", "refittable", "cache"):
             if not isinstance(getattr(self, name), bool):
                 raise ConversionError(f"BuildOptions.{name} must be True or False, not {getattr(self, name)!r}")
         if not isinstance(self.optimization_level, int) or not 0 <= self.optimization_level <= 5:
@@ -32,3 +41,14 @@ class BuildOptions:
             amount = getattr(self, name)
             if not (isinstance(amount, int) and amount > 0) and (name, amount) != ("workspace_bytes", None):
                 raise ConversionError(f"BuildOptions.{name} must be a positive integer, not {amount!r}")
+        if not isinstance(self.hot_shape_bytes, int) or self.hot_shape_bytes < 0:
+            raise ConversionError(f"BuildOptions.hot_shape_bytes must be 0 or more, not {self.hot_shape_bytes!r}")
+        if self.calibration_method not in METHODS:
+            raise ConversionError(
+                f"BuildOptions.calibration_method must be one of {', '.join(METHODS)}, not {self.calibration_method!r}"
+            )
+        if not isinstance(share := self.calibration_percentile, int | float) or not 0 < share <= 100:
+            raise ConversionError(f"BuildOptions.calibration_percentile must be above 0 and up to 100, not {share!r}")
+        if not isinstance(shapes := self.specialise, tuple | list) or not all(isinstance(x, Mapping) for x in shapes):
+            raise ConversionError(f'BuildOptions.specialise must be a list like [{{"batch": 1}}], not {shapes!r}')
+        object.__setattr__(self, "specialise", tuple(map(dict, shapes)))

@@ -2,11 +2,12 @@
 
 from trtcore.ops.activations import ACTIVATIONS, Activation
 from trtcore.ops.control import If, Loop, Segment
-from trtcore.ops.elementwise import Binary, Cast, Elementwise, Unary, Where
+from trtcore.ops.elementwise import DIVISIONS, Binary, Cast, Elementwise, Unary, Where
 from trtcore.ops.indexing import Gather, GatherElements, GatherND, NonZero, ScatterElements, ScatterND
 from trtcore.ops.layout import Broadcast, Concat, Pad, Padding, Reshape, Slice, Transpose
 from trtcore.ops.normalisation import BatchNorm, GroupNorm, LayerNorm, Normalisation, RmsNorm, Softmax
 from trtcore.ops.products import Attention, Linear, MatMul
+from trtcore.ops.quantisation import QuantizeDequantize
 from trtcore.ops.reductions import ArgExtreme, CumulativeSum, Moments, Reduce, TopK
 from trtcore.ops.resampling import AdaptivePool, Resize
 from trtcore.ops.sources import (
@@ -24,6 +25,7 @@ from trtcore.ops.windows import Conv, ConvTranspose, Pool
 
 __all__ = [
     "ACTIVATIONS",
+    "DIVISIONS",
     "PARAMETER",
     "Activation",
     "AdaptivePool",
@@ -57,6 +59,7 @@ __all__ = [
     "Pad",
     "Padding",
     "Pool",
+    "QuantizeDequantize",
     "Reduce",
     "Reshape",
     "Resize",

@@ -80,6 +80,7 @@ _ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {
     "minimum": np.minimum,
     "maximum": np.maximum,
 }
+DIVISIONS = ("divide", "floor_divide", "remainder", "fmod")
 _COMPARISONS: dict[str, np.ufunc] = {
     name: getattr(np, name) for name in ("equal", "not_equal", "less", "less_equal", "greater")
 }

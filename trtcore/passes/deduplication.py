@@ -7,7 +7,7 @@ from collections.abc import Hashable
 
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
-from trtcore.ir import Array, Graph, Node, Region, Value
+from trtcore.ir import Array, DType, Graph, Node, Region, Value
 
 # Larger constants are equal only if they are the same memory, as tied weights are.
 _MOST_BYTES_COMPARED = 4096
@@ -38,5 +38,7 @@ class _Deduplicator(Rewriter):
 
 
 def _array_key(array: Array) -> Hashable:
-    contents = array.tobytes() if array.nbytes <= _MOST_BYTES_COMPARED else (array.ctypes.data, array.strides)
-    return array.dtype.name, array.shape, contents
+    # Weights that merely happen to be equal, as new biases are, stay apart so that they can be refitted.
+    may_be_weight = DType.of(array.dtype).is_float and array.size > 1
+    is_compared = array.nbytes <= _MOST_BYTES_COMPARED and not may_be_weight
+    return array.dtype.name, array.shape, array.tobytes() if is_compared else (array.ctypes.data, array.strides)

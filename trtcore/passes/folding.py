@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Rewriter
+from trtcore.cost import DEVICES
 from trtcore.errors import UnsupportedFormError
-from trtcore.ir import Graph, Op, Region, Value, evaluate_op
+from trtcore.ir import Graph, Op, Region, TensorType, Value, evaluate_op, resolve
 from trtcore.ir.graph import infer_types
 
-# A fold may add this many elements to what it reads; more would bloat the plan.
-_MOST_GROWTH = 1 << 16
+# A fold may add this many bytes to what it reads; more would bloat the plan.
+_MOST_GROWTH = 1 << 19
 
 
 def fold_constants(graph: Graph) -> Graph:
@@ -28,12 +28,24 @@ class FoldingBuilder(Builder):
 
     def folded(self, op: Op, operands: Sequence[Value]) -> list[Value] | None:
         arrays = [array for array in map(ops.constant_of, operands) if array is not None]
-        if len(arrays) < len(operands) or isinstance(op, ops.Constant | ops.Opaque | ops.NonZero) or op.is_symbolic:
+        if (
+            len(arrays) < len(operands)
+            or isinstance(op, ops.Constant | ops.Opaque | ops.NonZero | ops.QuantizeDequantize)
+            or op.is_symbolic
+        ):
             return None
         types = infer_types(op, operands, (), self.guards)
-        if sum(math.prod(each.shape_at({})) for each in types) > sum(array.size for array in arrays) + _MOST_GROWTH:
+        if _bloats(op, [operand.type for operand in operands], types):
             return None
         try:
             return [self.constant(array) for array in evaluate_op(op, arrays, types)]
         except (IndexError, ZeroDivisionError) as error:
             raise UnsupportedFormError(f"it fails on its constant operands: {error}") from None
+
+
+def _bloats(op: Op, operands: Sequence[TensorType], results: Sequence[TensorType]) -> bool:
+    """Whether the plan would grow, and reading the result would take longer than computing it."""
+    read, written = (sum(resolve(x.element_count, {}) * x.dtype.itemsize for x in side) for side in (operands, results))
+    if written <= read + _MOST_GROWTH or isinstance(op, ops.Cast):
+        return False
+    return resolve(op.cost(operands, results).flops, {}) < written * DEVICES["H100"].flops_per_byte

@@ -2,34 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
 
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.errors import UnsupportedFormError
-from trtcore.ir import DType, Graph, Node, Value
-from trtcore.passes.batch_norm import fold_batch_norms
+from trtcore.ir import Array, DType, Graph, Node, Value
+from trtcore.ops.quantisation import LEVELS
 from trtcore.passes.composites import decompose_composites
 from trtcore.passes.dead_code import remove_dead_code
 from trtcore.passes.deduplication import deduplicate
 from trtcore.passes.extensions import run_plugin_passes
 from trtcore.passes.folding import fold_constants
+from trtcore.passes.forms import flatten_products, unfuse_attention
 from trtcore.passes.legalise import legalise
 from trtcore.passes.precision import set_precision
-from trtcore.passes.ranges import Batches
-from trtcore.passes.retyping import narrow_float64
+from trtcore.passes.quantise import quantise, quantised_values
+from trtcore.passes.ranges import Batches, Ranges
+from trtcore.passes.recognition import recognise_composites
+from trtcore.passes.retyping import narrow_float64, widen_halves
+from trtcore.passes.specialise import fix_dims
 from trtcore.passes.stems import deepen_stems
+from trtcore.passes.weights import fold_into_weights
 
+Precision: TypeAlias = DType | str  # a float type, or a format of `ops.QuantizeDequantize`
 SIZE_FROM_DATA = "the size of its result depends on the data, which TensorRT-RTX cannot build"
+
+
+@dataclass(frozen=True)
+class Forms:
+    """The choices in which no one form is the fastest everywhere. Tuning tries the others."""
+
+    deep_stems: bool = True
+    fused_attention: bool = True
+    flat_products: bool = False
 
 
 def prepare_for_lowering(
     graph: Graph,
-    precision: DType | None = None,
+    precision: Precision | None = None,
     *,
     tf32: bool = True,
     pins: Sequence[str] = (),
-    calibration: Batches | None = None,
+    calibration: Batches | Ranges | None = None,
 ) -> Graph:
     """The final graph: optimised, legal for TensorRT, and sharing no memory with the source."""
     refuse_unbuildable(graph)
@@ -44,20 +63,62 @@ def extend(graph: Graph) -> Graph:
 
 
 def finish(
-    graph: Graph, precision: DType | None, *, tf32: bool, pins: Sequence[str] = (), calibration: Batches | None = None
+    graph: Graph,
+    precision: Precision | None,
+    *,
+    tf32: bool,
+    pins: Sequence[str] = (),
+    calibration: Batches | Ranges | None = None,
 ) -> Graph:
+    precise = in_precision(fuse(graph, precision), precision, pins, calibration)
+    return copy_constants(in_forms(precise, Forms(), tf32=tf32), graph)
+
+
+def fuse(graph: Graph, precision: Precision | None) -> Graph:
+    """The graph that calibration measures."""
     refuse_unbuildable(graph)
-    graph = remove_dead_code(fold_batch_norms(narrow_float64(graph)))
-    if precision is not None:
-        graph = simplify(set_precision(graph, precision, pins, calibration))
-    graph = remove_dead_code(deepen_stems(graph))
+    graph = remove_dead_code(recognise_composites(narrow_float64(graph)))
+    graph = remove_dead_code(fold_into_weights(graph))
+    return (
+        graph
+        if precision is None
+        else widen_halves(graph, keep=DType.FLOAT32 if precision in LEVELS else DType(precision))
+    )
+
+
+def in_precision(
+    graph: Graph, precision: Precision | None, pins: Sequence[str], calibration: Batches | Ranges | None
+) -> Graph:
+    if precision is None:
+        return graph
+    if precision not in LEVELS:
+        return simplify(set_precision(graph, DType(precision), pins, calibration))
+    if calibration is not None and not isinstance(calibration, Ranges):
+        calibration = Ranges.of(graph, calibration, quantised_values(graph))
+    return simplify(quantise(graph, precision, pins, calibration))
+
+
+def in_forms(graph: Graph, forms: Forms, *, tf32: bool) -> Graph:
+    graph = remove_dead_code(deepen_stems(graph)) if forms.deep_stems else graph
+    graph = graph if forms.fused_attention else unfuse_attention(graph)
+    graph = flatten_products(graph) if forms.flat_products else graph
+    return _legal(graph, tf32)
+
+
+def retarget(final: Graph, dims: Mapping[str, int] | None = None) -> Graph:
+    """A final graph made legal for the TensorRT at hand; with `dims`, for that one shape."""
+    return _legal(final if dims is None else simplify(fix_dims(final, dims)), tf32=True)  # it is split already
+
+
+def _legal(graph: Graph, tf32: bool) -> Graph:
     graph = remove_dead_code(deduplicate(legalise(graph, tf32=tf32)))
     ops.refuse_opaque_nodes(graph)
-    return copy_constants(graph)
+    return graph
 
 
-def copy_constants(graph: Graph) -> Graph:
-    return _ConstantCopier().run(graph)
+def copy_constants(graph: Graph, source: Graph | None = None) -> Graph:
+    """With a `source`, only those that share its memory: what the passes computed is the graph's own already."""
+    return _ConstantCopier(source or graph).run(graph)
 
 
 def refuse_unbuildable(graph: Graph) -> None:
@@ -81,5 +142,20 @@ def simplify(graph: Graph) -> Graph:
 class _ConstantCopier(Rewriter):
     """If the user trains on, the plan stays as it is; so must the graph that is evaluated and saved beside it."""
 
+    def __init__(self, source: Graph) -> None:
+        super().__init__()
+        self._borrowed = {id(_owner(node.op.value)) for node in source.body.walk() if isinstance(node.op, ops.Constant)}
+
     def replace(self, node: Node, operands: list[Value]) -> Replacement:
-        return self.b.constant(node.op.value.copy(order="C")) if isinstance(node.op, ops.Constant) else None
+        if not isinstance(node.op, ops.Constant):
+            return None
+        array = node.op.value
+        owner = _owner(array)
+        is_own = array.flags.c_contiguous and owner.flags.owndata and id(owner) not in self._borrowed
+        return None if is_own else self.b.constant(array.copy(order="C"))
+
+
+def _owner(array: Array) -> Array:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array

@@ -15,7 +15,7 @@ from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.cost.report import module_paths
 from trtcore.ir import Array, DType, Graph, Node, Value
-from trtcore.passes.ranges import Batches, measure_ranges
+from trtcore.passes.ranges import Batches, Ranges, value_names
 from trtcore.passes.retyping import widen_halves
 
 _GROWING = {"power", "exp", "expm1", "sinh", "cosh", "reciprocal", "sum", "mean", "prod", "cumulative_sum"}
@@ -23,15 +23,15 @@ _HEADROOM = 4  # for inputs beyond the calibration data
 _SMALLEST_NORMAL_FLOAT16 = 2.0**-14
 
 
-def set_precision(graph: Graph, dtype: DType, pins: Sequence[str] = (), calibration: Batches | None = None) -> Graph:
+def set_precision(
+    graph: Graph, dtype: DType, pins: Sequence[str] = (), calibration: Batches | Ranges | None = None
+) -> Graph:
     """Compute the inside in `dtype`, but for what is pinned or would overflow. Inputs and outputs keep their types."""
     graph = widen_halves(graph, keep=dtype)
     if not dtype.is_half:
         return graph
-    ranges = {} if calibration is None else measure_ranges(graph, calibration)
-    too_large = {value for value, largest in ranges.items() if largest * _HEADROOM > dtype.limits[1]}
-    pinned = {node for node in graph.body.walk() if any(is_pinned(node, pin) for pin in pins)}
-    return _HalfPrecision(dtype, pinned, too_large).run(graph)
+    ranges = calibration if calibration is None or isinstance(calibration, Ranges) else Ranges.of(graph, calibration)
+    return HalfPrecision(graph, dtype, pins, ranges).run(graph)
 
 
 def is_pinned(node: Node, pin: str) -> bool:
@@ -41,12 +41,16 @@ def is_pinned(node: Node, pin: str) -> bool:
     return bool(node.operands) and any(fnmatch.fnmatchcase(name, pin) for name in names if name)
 
 
-class _HalfPrecision(Rewriter):
-    def __init__(self, half: DType, pinned: set[Node], too_large: set[Value]) -> None:
+class HalfPrecision(Rewriter):
+    def __init__(self, graph: Graph, half: DType, pins: Sequence[str], ranges: Ranges | None) -> None:
         super().__init__()
         self._half = half
-        self._pinned = pinned
-        self._too_large = too_large
+        self._pinned = {node for node in graph.body.walk() if any(is_pinned(node, pin) for pin in pins)}
+        self._too_large = {
+            value
+            for value, name in (value_names(graph) if ranges else {}).items()
+            if ranges and ranges.largest.get(name, 0) * _HEADROOM > half.limits[1]
+        }
         # Constants, and rearrangements of constants, are narrowed only by an op that runs in half anyway.
         self._fitting: set[Value] = set()
         self._unfitting: set[Value] = set()
@@ -117,4 +121,4 @@ def _is_product(node: Node) -> bool:
     if isinstance(node.op, ops.MatMul):
         # An outer product gains nothing from half, and rotary embeddings make their angles with one.
         return node.operands[0].shape[-2 if node.op.transpose_a else -1] != 1
-    return isinstance(node.op, ops.Linear | ops.Conv | ops.ConvTranspose)
+    return isinstance(node.op, ops.Linear | ops.Conv | ops.ConvTranspose | ops.QuantizeDequantize)

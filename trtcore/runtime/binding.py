@@ -15,7 +15,7 @@ class BindingPlan:
     """Checked shapes, and the place of every input and output in one block of GPU memory."""
 
     def __init__(self, interface: Interface, input_shapes: Sequence[tuple[int, ...]]) -> None:
-        dims = interface.bind_dims(input_shapes)
+        dims = self.dims = interface.bind_dims(input_shapes)
         self.input_shapes = tuple(input_shapes)
         self.output_shapes = tuple(tensor.shape_at(dims) for tensor in interface.outputs)
         tensors = zip((*interface.inputs, *interface.outputs), (*self.input_shapes, *self.output_shapes), strict=True)

@@ -2,19 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from trtcore.ir import Interface
 from trtcore.runtime import cuda
+from trtcore.runtime.binding import BindingPlan
 from trtcore.runtime.engine import Engine
 from trtcore.runtime.tensors import CallTensors
+from trtcore.sdk import TensorAdapter
+
+# Below this many bytes in all, staging costs more than it overlaps.
+_LEAST_STAGED = 256 << 10
 
 
-def call_engine(engine: Engine, interface: Interface, given: CallTensors) -> list[Any]:
+class Route:
+    """A checked call on GPU tensors of one library that has streams, to be repeated on others of the same types."""
+
+    def __init__(self, engine: Engine, binding: BindingPlan, adapter: TensorAdapter) -> None:
+        self._engine, self._binding, self._adapter = engine, binding, adapter
+        made = zip(binding.output_shapes, engine.interface.outputs, strict=True)
+        self._outputs = [(shape, tensor.dtype, engine.gpu.index) for shape, tensor in made]
+
+    def call(self, tensors: Sequence[Any]) -> list[Any] | None:
+        """None if a tensor has to take the way through the host after all."""
+        engine, adapter = self._engine, self._adapter
+        stream: Any = adapter.current_stream(engine.gpu.index)
+        inputs: list[Any] = [adapter.device_address(tensor, stream) for tensor in tensors]
+        if None in inputs:
+            return None
+        outputs = [adapter.allocate(*each) for each in self._outputs]
+        with engine.gpu:
+            engine.launch(self._binding, [each[0] for each in inputs], [each[0] for each in outputs], stream)
+        return [adapter.publish(result, tensors[0]) for _, result in outputs]
+
+
+def call_engine(engine: Engine, given: CallTensors) -> tuple[list[Any], Route | None]:
     """GPU tensors of a library with streams are queued and returned at once; any other call waits for its result."""
-    binding = engine.binding(given.shapes)
+    binding, interface = engine.binding(given.shapes), engine.interface
     adapter, signature = given.adapter, interface.signature
     callers_stream = None if given.gpu is None else adapter.current_stream(given.gpu)
     stream = engine.stream.handle if callers_stream is None else callers_stream
@@ -43,13 +69,18 @@ def call_engine(engine: Engine, interface: Interface, given: CallTensors) -> lis
             outputs.append((array.ctypes.data, array))
             must_wait = True
 
+    sources, destinations = ([address for address, _ in side] for side in (inputs, outputs))
     with engine.gpu:
-        engine.launch(binding, [address for address, _ in inputs], [address for address, _ in outputs], stream)
-        if must_wait:
-            cuda.synchronise(stream)
-    return [
+        if given.gpu is None and binding.size >= _LEAST_STAGED:
+            engine.stages.call(engine.launch, binding, sources, destinations)
+        else:
+            engine.launch(binding, sources, destinations, stream)
+            if must_wait:
+                cuda.synchronise(stream)
+    results = [
         adapter.from_numpy(result.astype(port.dtype.numpy, copy=False), given.like)
         if isinstance(result, np.ndarray)
         else adapter.publish(result, given.like)
         for port, (_, result) in zip(signature.outputs, outputs, strict=True)
     ]
+    return results, None if must_wait else Route(engine, binding, adapter)

@@ -28,14 +28,22 @@ class Container:
     noun: str  # for messages, as is the remedy
     remedy: str
 
-    def write(self, path: Path, manifest: Any, blobs: Mapping[str, Array]) -> None:
+    def write(self, path: Path, manifest: Any, blobs: Mapping[str, Array], durable: bool = True) -> None:
         entries = {"manifest": np.frombuffer(json.dumps(manifest).encode(), np.uint8), **blobs}
         header = {"format": self.format, "version": str(self.version), "crc32": _checksum(entries)}
-        with replacing(path) as partial:
+        with replacing(path, durable) as partial:
             try:
                 safetensors.numpy.save_file(entries, partial, header)
             except safetensors.SafetensorError as error:
                 raise FileError(f"cannot write {path}: {error}") from error
+
+    def holds(self, path: Path) -> bool:
+        """Whether the file says that it is of this kind."""
+        with contextlib.suppress(safetensors.SafetensorError, OSError):
+            if path.is_file():
+                with safetensors.safe_open(path, "numpy") as file:
+                    return (file.metadata() or {}).get("format") == self.format
+        return False
 
     @contextlib.contextmanager
     def reading(self, path: Path) -> Iterator[tuple[Any, dict[str, Array]]]:
@@ -43,7 +51,15 @@ class Container:
         blobs = self._entries(path)
         try:
             yield json.loads(blobs.pop("manifest").tobytes()), blobs
-        except (TrtcoreError, LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        except (
+            TrtcoreError,
+            LookupError,
+            TypeError,
+            ValueError,
+            AttributeError,
+            RecursionError,
+            ArithmeticError,
+        ) as error:
             raise FileError(
                 f"{path} is not valid as {self.noun} ({type(error).__name__}: {error}); {self.remedy}"
             ) from error
@@ -61,6 +77,8 @@ class Container:
                         f"{path} has format version {header.get('version')}, and this trtcore reads up to version "
                         f"{self.version}; upgrade trtcore"
                     )
+                if any(file.get_slice(name).get_dtype() != "U8" for name in file.keys()):  # noqa: SIM118
+                    raise FileError(f"{path} is damaged: an entry is not a string of bytes; {self.remedy}")
                 entries = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         except safetensors.SafetensorError as error:
             raise FileError(f"{path} is not {self.noun}, or is cut short ({error})") from error

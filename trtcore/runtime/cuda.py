@@ -11,8 +11,10 @@ from typing import Any
 from cuda.bindings import driver
 
 from trtcore.errors import ExecutionError
+from trtcore.target import gpu_count as gpu_count
 
 _SUCCESS = driver.CUresult.CUDA_SUCCESS
+_NOT_CAPTURING = driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
 
 
 def checked(result: tuple[Any, ...]) -> Any:
@@ -22,25 +24,33 @@ def checked(result: tuple[Any, ...]) -> Any:
     return result[1] if len(result) > 1 else None
 
 
-@functools.cache
-def gpu_count() -> int:
-    try:
-        checked(driver.cuInit(0))
-        return int(checked(driver.cuDeviceGetCount()))
-    except (ExecutionError, RuntimeError, OSError):  # cuda-bindings raises the last two if there is no driver
-        return 0
-
-
 def current_gpu() -> int:
     """The device of this thread's CUDA context, or else the first."""
     status, device = driver.cuCtxGetDevice()
     return int(device) if status == _SUCCESS else 0
 
 
-def is_capturing(stream: int) -> bool:
-    return bool(
-        checked(driver.cuStreamIsCapturing(stream)) != driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
+def describe(index: int) -> str:
+    """It makes no context."""
+    device = _handle(index)
+    name = checked(driver.cuDeviceGetName(256, device)).partition(b"\0")[0].decode()
+    attributes = (f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}" for part in ("MAJOR", "MINOR"))
+    major, minor = (
+        checked(driver.cuDeviceGetAttribute(getattr(driver.CUdevice_attribute, each), device)) for each in attributes
     )
+    return f"{name} (compute capability {major}.{minor})"
+
+
+def total_memory(index: int) -> int:
+    return int(checked(driver.cuDeviceTotalMem(_handle(index))))
+
+
+def _handle(index: int) -> Any:
+    return checked(driver.cuDeviceGet(index))
+
+
+def is_capturing(stream: int) -> bool:
+    return bool(checked(driver.cuStreamIsCapturing(stream)) != _NOT_CAPTURING)
 
 
 @contextlib.contextmanager
@@ -59,8 +69,7 @@ class Gpu:
     def __init__(self, index: int) -> None:
         self.index = index
         checked(driver.cuInit(0))
-        self._device = checked(driver.cuDeviceGet(index))
-        self._context = checked(driver.cuDevicePrimaryCtxRetain(self._device))
+        self._context = checked(driver.cuDevicePrimaryCtxRetain(_handle(index)))
 
     def __enter__(self) -> None:
         checked(driver.cuCtxPushCurrent(self._context))
@@ -69,13 +78,7 @@ class Gpu:
         driver.cuCtxPopCurrent()
 
     def __str__(self) -> str:
-        name = checked(driver.cuDeviceGetName(256, self._device)).partition(b"\0")[0].decode()
-        attributes = (f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}" for part in ("MAJOR", "MINOR"))
-        major, minor = (
-            checked(driver.cuDeviceGetAttribute(getattr(driver.CUdevice_attribute, each), self._device))
-            for each in attributes
-        )
-        return f"{name} (compute capability {major}.{minor})"
+        return describe(self.index)
 
     def release_with(self, owner: object, release: Callable[..., object], *arguments: Any) -> None:
         """Call `release(*arguments)` on this device when `owner` is dropped, or else at exit, newest first."""
@@ -97,6 +100,13 @@ class Memory:
         with device:
             self.address = int(checked(driver.cuMemAlloc(max(size, 1))))
         device.release_with(self, driver.cuMemFree, self.address)
+
+
+class PinnedMemory:
+    def __init__(self, device: Gpu, size: int) -> None:
+        with device:
+            self.address = int(checked(driver.cuMemAllocHost(max(size, 1))))
+        device.release_with(self, driver.cuMemFreeHost, self.address)
 
 
 class Stream:

@@ -7,31 +7,42 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from trtcore.errors import ExecutionError, InputError
-from trtcore.ir import Interface
+from trtcore.ir import Array, Interface
 from trtcore.runtime import cuda
-from trtcore.runtime.tensors import CallTensors, adapter_for
+from trtcore.runtime.tensors import CallTensors, on_host
 
 
 class Effects:
     """The state stays where the last call left it, so calls on one GPU and stream never wait for it."""
 
-    def __init__(self, interface: Interface) -> None:
+    def __init__(self, interface: Interface, state: Sequence[Array] | None = None) -> None:
         self._interface = interface
         self._signature = interface.signature
         self._lock = threading.Lock()
-        self._state: list[Any] = list(self._signature.state)
+        self._state: list[Any] = list(self._signature.state if state is None else state)
         self._home: tuple[type, int | None, int | None] | None = None  # the adapter, the GPU and the stream
 
     def call(self, run: Callable[[CallTensors], list[Any]], arguments: Sequence[Any]) -> list[Any]:
         """The flat result."""
         signature, count = self._signature, len(arguments)
         given = CallTensors(self._interface, [*arguments, *signature.state])
-        self._check_writable(given, count)
+        self.check_writable(given)
         if not signature.state:
             return self._apply(run(given), given, count)
         with self._lock:
             self._move_state(given)
             return self._apply(run(CallTensors(self._interface, [*arguments, *self._state])), given, count)
+
+    def state_on_host(self) -> list[Array]:
+        with self._lock:
+            return self._fetched_state()
+
+    def _fetched_state(self) -> list[Array]:
+        _, gpu, stream = self._home or (None, None, None)
+        if gpu is not None and stream is not None:
+            with cuda.gpu(gpu):
+                cuda.synchronise(stream)
+        return list(map(on_host, self._state))
 
     def _apply(self, outputs: list[Any], given: CallTensors, count: int) -> list[Any]:
         results = len(self._signature.result_ports)
@@ -51,16 +62,13 @@ class Effects:
             with cuda.gpu(given.gpu):
                 if cuda.is_capturing(stream):
                     raise ExecutionError("a model with state cannot be captured into a CUDA graph")
-        home, last = (type(given.adapter), given.gpu, stream), self._home
-        if last is not None and last != home:
-            if last[1] is not None and last[2] is not None:
-                with cuda.gpu(last[1]):
-                    cuda.synchronise(last[2])
-            self._state = [adapter_for(each, "the state").to_numpy(each) for each in self._state]
+        home = type(given.adapter), given.gpu, stream
+        if self._home not in (None, home):
+            self._state = self._fetched_state()
         self._home = home
 
-    def _check_writable(self, given: CallTensors, count: int) -> None:
-        names = [port.name for port in self._signature.inputs]
+    def check_writable(self, given: CallTensors) -> None:
+        count, names = len(self._signature.argument_ports), [port.name for port in self._signature.inputs]
         written = [index for index in self._signature.updates if index < count]
         spans = (
             [adapter.memory_span(x) for adapter, x in zip(given.adapters, given.tensors, strict=True)]

@@ -14,6 +14,7 @@ from trtcore.runtime.binding import BindingPlan
 from trtcore.runtime.executor import Executor
 from trtcore.runtime.loading import LoadedPlan
 from trtcore.runtime.plan import Plan
+from trtcore.runtime.staging import Stages
 
 _MOST_SHAPES_REMEMBERED = 4096
 # An evicted shape needs this many times the calls to be captured again, so too many shapes do not thrash.
@@ -33,7 +34,10 @@ class Engine:
     def __init__(self, plan: Plan, options: BuildOptions, gpu: cuda.Gpu) -> None:
         self.gpu = gpu
         self.stream = cuda.Stream(gpu)
-        self._loaded = LoadedPlan(plan, gpu)
+        self.stages = Stages(gpu)
+        self.branches_on_data = plan.branches_on_data
+        self.interface = plan.interface
+        self._loaded = LoadedPlan(plan, gpu, options.cache)
         self._plan = plan
         self._options = options
         self._lock = threading.Lock()
@@ -41,6 +45,8 @@ class Engine:
         self._graphs: OrderedDict[Shapes, Executor] = OrderedDict()
         self._in_callers_graphs: list[Executor] = []
         self._plain: Executor | None = None
+        self._is_primed = False
+        self._compiled: set[Shapes] = set()
         self._captures = options.cuda_graphs and not plan.branches_on_data
 
     @property
@@ -55,16 +61,76 @@ class Engine:
     def launch(self, binding: BindingPlan, inputs: Sequence[int], outputs: Sequence[int], stream: int) -> None:
         """Queue a call. The GPU's context must be current."""
         with self._lock:
+            if not self._is_primed:
+                self._prime(binding, inputs, stream)
             if cuda.is_capturing(stream):
                 self._executor_for_caller(binding).queue(inputs, outputs, stream)
+            elif (executor := self._graph_for(binding)) is not None:
+                executor.run(inputs, outputs, stream)
             else:
-                (self._graph_for(binding) or self._plain_for(binding)).run(inputs, outputs, stream)
+                self._plain_for(binding).run(inputs, outputs, stream)
+                self._note_compiled(binding)
+
+    def bound_executor(self, binding: BindingPlan, addresses: Sequence[int], stream: int) -> Executor:
+        """One for the caller's buffers, whose inputs are ready on `stream`. It has run once on them."""
+        if cuda.is_capturing(stream):
+            raise ExecutionError("bind the model before the capture of a CUDA graph begins")
+        cuda.synchronise(stream)
+        with self._lock:
+            if not self._is_primed:
+                self._prime(binding, addresses, stream)
+            return self._own_executor(binding, addresses, ())
+
+    def filled_executor(self, binding: BindingPlan, inputs: Sequence[int]) -> Executor:
+        """One that holds copies of these host inputs, to be launched again and again."""
+        with self._lock:
+            if not self._is_primed:
+                self._prime(binding, inputs, self.stream.handle)
+            return self._own_executor(binding, None, _samples(binding, inputs))
+
+    def warm_up(self, binding: BindingPlan) -> None:
+        """Compile the kernels of a static engine now, unless zeros as inputs might keep a loop from ending."""
+        if not self.branches_on_data:
+            with self._lock:
+                self._plain_for(binding).warm_up()
+
+    def _own_executor(
+        self, binding: BindingPlan, addresses: Sequence[int] | None, samples: Sequence[tuple[int, int]]
+    ) -> Executor:
+        with cuda.beside_captures():
+            executor = self._new_executor()
+            executor.prepare(binding, addresses)
+            executor.warm_up(samples)
+            self._note_compiled(binding)
+            if self._captures and executor.can_be_captured() and not executor.capture():
+                self._captures = False
+                return self._own_executor(binding, addresses, samples)
+        return executor
+
+    def _prime(self, first: BindingPlan, inputs: Sequence[int], stream: int) -> None:
+        """See `Plan`. An engine with a while loop gets the call's own values, since on zeros it might never end."""
+        if (dims := self._plan.primer(first.dims)) is not None:
+            has_samples = self.branches_on_data and not cuda.is_capturing(stream)
+            with cuda.beside_captures():
+                if has_samples:
+                    cuda.synchronise(stream)
+                executor = self._new_executor()
+                executor.prepare(BindingPlan(self.interface, self.interface.input_shapes(dims)))
+                executor.warm_up(_samples(first, inputs) if has_samples else ())
+        self._is_primed = True
+
+    def _note_compiled(self, binding: BindingPlan) -> None:
+        """Kernels go to disk after 1, 2, 4, ... shapes, and when the engine is dropped."""
+        if len(self._compiled) < _MOST_SHAPES_REMEMBERED and binding.input_shapes not in self._compiled:
+            self._compiled.add(binding.input_shapes)
+            if len(self._compiled).bit_count() == 1:
+                self._loaded.persist_kernels()
 
     def _record(self, shapes: Shapes) -> _ShapeRecord:
         if shapes in self._records:
             self._records.move_to_end(shapes)
         else:
-            self._records[shapes] = _ShapeRecord(BindingPlan(self._plan.interface, shapes))
+            self._records[shapes] = _ShapeRecord(BindingPlan(self.interface, shapes))
             if len(self._records) > _MOST_SHAPES_REMEMBERED:
                 self._records.popitem(last=False)
         return self._records[shapes]
@@ -100,7 +166,7 @@ class Engine:
     def _executor_for_caller(self, binding: BindingPlan) -> Executor:
         """The caller's graph may be replayed at any time, so it gets memory that nothing else uses or frees."""
         with cuda.beside_captures():
-            executor = None if self._plan.branches_on_data else self._warm_executor(binding)
+            executor = self._warm_executor(binding)
         if executor is None:
             raise ExecutionError("this engine cannot be captured into a CUDA graph; call it outside the capture")
         self._in_callers_graphs.append(executor)
@@ -116,4 +182,8 @@ class Engine:
 
     def _new_executor(self) -> Executor:
         with cuda.beside_captures():
-            return Executor(self._loaded, self.stream)
+            return Executor(self._loaded, self.stream, self.branches_on_data)
+
+
+def _samples(binding: BindingPlan, inputs: Sequence[int]) -> list[tuple[int, int]]:
+    return [(address, size) for address, (_, size) in zip(inputs, binding.input_spans, strict=False)]

@@ -13,20 +13,21 @@ from trtcore.runtime.binding import BindingPlan
 from trtcore.runtime.loading import LoadedPlan
 from trtcore.target import collect_errors
 
-_LAST_DEFAULT_STREAM = 2  # the handles 0, 1 and 2 all name a default stream
+_PER_THREAD_STREAM = 2  # the last of the handles that name a default stream
 
 
 class Executor:
-    """A call copies its inputs in and its outputs out, so the addresses that TensorRT sees never change."""
+    """The addresses that TensorRT sees never change: they are its own, with copies in and out, or a bound call's."""
 
-    def __init__(self, loaded: LoadedPlan, stream: cuda.Stream) -> None:
-        self._signature = loaded.signature
-        self._gpu = loaded.gpu
-        self._fixed_scratch_size = loaded.fixed_scratch_size
+    def __init__(self, loaded: LoadedPlan, stream: cuda.Stream, branches_on_data: bool = False) -> None:
+        self._loaded = loaded
+        self._branches_on_data = branches_on_data
         self._own_stream = stream
         self._last_use = cuda.Event(loaded.gpu)
+        self._last_stream: int | None = None
         self._plan: BindingPlan | None = None
-        self._base = 0
+        self._inputs: list[tuple[int, int]] = []  # the address and the size of each that is copied
+        self._outputs: list[tuple[int, int]] = []
         self._held = _Held(loaded, self._last_use)
         loaded.gpu.release_with(self, self._held.release)
 
@@ -34,28 +35,38 @@ class Executor:
     def memory_size(self) -> int:
         return 0 if self._held.memory is None else self._held.memory.size
 
-    def prepare(self, plan: BindingPlan) -> None:
+    @property
+    def context(self) -> Any:
+        return self._held.context
+
+    def prepare(self, plan: BindingPlan, addresses: Sequence[int] | None = None) -> None:
+        """`addresses` are the caller's, of the inputs and then the outputs."""
         if plan is self._plan:
             return
-        self._plan, context = None, self._held.context
+        self._plan, context, signature = None, self.context, self._loaded.signature
+        block_size = plan.size if addresses is None else 0
         with collect_errors() as errors, cuda.beside_captures():
             self._last_use.wait()  # a context must not change while it runs
-            for port, shape in zip(self._signature.inputs, plan.input_shapes, strict=True):
+            for port, shape in zip(signature.inputs, plan.input_shapes, strict=True):
                 context.set_input_shape(port.name, shape)
-            scratch_size = self._fixed_scratch_size
+            scratch_size = self._loaded.fixed_scratch_size
             if scratch_size is None:
                 scratch_size = context.update_device_memory_size_for_shapes()
             _raise_logged(errors, f"TensorRT refused the input shapes {[list(shape) for shape in plan.input_shapes]}")
-            if self._held.memory is None or self.memory_size < plan.size + scratch_size:
+            if self._held.memory is None or self.memory_size < block_size + scratch_size:
                 self._held.memory = None
-                self._held.memory = cuda.Memory(self._gpu, plan.size + scratch_size)
-            self._base = self._held.memory.address
-            ports = (*self._signature.inputs, *self._signature.outputs)
-            for port, (offset, _) in zip(ports, (*plan.input_spans, *plan.output_spans), strict=True):
-                context.set_tensor_address(port.name, self._base + offset)
-            context.set_device_memory(self._base + plan.size, scratch_size)
+                self._held.memory = cuda.Memory(self._loaded.gpu, block_size + scratch_size)
+            base = self._held.memory.address
+            if addresses is None:
+                self._inputs, self._outputs = (
+                    [(base + offset, size) for offset, size in spans] for spans in (plan.input_spans, plan.output_spans)
+                )
+                addresses = [address for address, _ in (*self._inputs, *self._outputs)]
+            for port, address in zip((*signature.inputs, *signature.outputs), addresses, strict=True):
+                context.set_tensor_address(port.name, address or base)  # an empty tensor may have no address
+            context.set_device_memory(base + block_size, scratch_size)
             _raise_logged(errors, "TensorRT refused the buffers")
-        for port, shape in zip(self._signature.outputs, plan.output_shapes, strict=True):
+        for port, shape in zip(signature.outputs, plan.output_shapes, strict=True):
             if tuple(context.get_tensor_shape(port.name)) != shape:
                 raise ExecutionError(
                     f"the engine gives {port.name!r} shape {context.get_tensor_shape(port.name)}, not {shape}"
@@ -64,39 +75,51 @@ class Executor:
 
     def run(self, inputs: Sequence[int], outputs: Sequence[int], stream: int) -> None:
         """Queue one call on the stream, after this executor's last call on whatever stream."""
-        self._last_use.hold_up(stream)
+        if stream != self._last_stream or stream == _PER_THREAD_STREAM:
+            self._last_use.hold_up(stream)
+            self._last_stream = stream
         try:
             self.queue(inputs, outputs, stream)
         finally:
             self._last_use.record(stream)
 
     def queue(self, inputs: Sequence[int], outputs: Sequence[int], stream: int) -> None:
-        assert self._plan is not None
-        for address, (offset, size) in zip(inputs, self._plan.input_spans, strict=True):
-            cuda.copy(self._base + offset, address, size, stream)
+        for source, (address, size) in zip(inputs, self._inputs, strict=True):
+            cuda.copy(address, source, size, stream)
+        self.launch(stream)
+        for destination, (address, size) in zip(outputs, self._outputs, strict=True):
+            cuda.copy(destination, address, size, stream)
+
+    def launch(self, stream: int) -> None:
         if self._held.graph is not None:
             cuda.checked(driver.cuGraphLaunch(self._held.graph, stream))
-        elif stream > _LAST_DEFAULT_STREAM:
-            self._enqueue(stream)
+        elif stream > _PER_THREAD_STREAM:
+            self.enqueue(stream)
         else:  # on a default stream, TensorRT warns and synchronises
             self._last_use.record(stream)
             self._last_use.hold_up(self._own_stream.handle)
-            self._enqueue(self._own_stream.handle)
+            self.enqueue(self._own_stream.handle)
             self._last_use.record(self._own_stream.handle)
             self._last_use.hold_up(stream)
-        for address, (offset, size) in zip(outputs, self._plan.output_spans, strict=True):
-            cuda.copy(address, self._base + offset, size, stream)
 
-    def warm_up(self) -> None:
-        """Run once on zeros, so that what TensorRT does only at a shape's first use is not captured."""
-        assert self._plan is not None
+    def warm_up(self, samples: Sequence[tuple[int, int]] = ()) -> None:
+        """Run once, so that what TensorRT does only at a shape's first use is done.
+
+        Each input is filled with its sample, an address and a size, over and over; with no samples, with zeros.
+        """
         stream = self._own_stream.handle
-        cuda.checked(driver.cuMemsetD8Async(self._base, 0, self._plan.size, stream))
-        self._enqueue(stream)
+        for address, size in self._inputs:
+            cuda.checked(driver.cuMemsetD8Async(address, 0, size, stream))
+        for (source, filled), (address, size) in zip(samples, self._inputs, strict=False):
+            cuda.copy(address, source, min(filled, size), stream)
+            while 0 < filled < size:
+                cuda.copy(address + filled, address, min(filled, size - filled), stream)
+                filled *= 2
+        self.enqueue(stream)
         cuda.synchronise(stream)
 
     def can_be_captured(self) -> bool:
-        return bool(self._held.context.is_stream_capturable(self._own_stream.handle))
+        return not self._branches_on_data and self._loaded.allows_capture(self.context, self._own_stream.handle)
 
     def capture(self) -> bool:
         """Replay a CUDA graph from now on. After False, this executor is of no further use."""
@@ -106,7 +129,7 @@ class Executor:
         )
         try:
             with collect_errors() as errors:
-                queued = self._held.context.execute_async_v3(stream)
+                queued = self.context.execute_async_v3(stream)
         finally:
             status, graph = driver.cuStreamEndCapture(stream)
         if status != driver.CUresult.CUDA_SUCCESS:
@@ -118,9 +141,9 @@ class Executor:
             driver.cuGraphDestroy(graph)
         return self._held.graph is not None
 
-    def _enqueue(self, stream: int) -> None:
+    def enqueue(self, stream: int) -> None:
         with collect_errors() as errors:
-            if not self._held.context.execute_async_v3(stream) and not errors:
+            if not self.context.execute_async_v3(stream) and not errors:
                 errors.append("TensorRT gave no reason")
         _raise_logged(errors, "the engine failed to launch")
 

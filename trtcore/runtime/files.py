@@ -12,16 +12,20 @@ from trtcore.errors import FileError
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` only once the block has ended well."""
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """A path to write to, which takes the place of `path` only once the block has ended well.
+
+    If it is not `durable`, a power cut may leave it damaged.
+    """
     partial = path.parent / f".{uuid.uuid4().hex}.partial"
     try:
         partial.touch()
         mode = partial.stat().st_mode
         yield partial
         partial.chmod(mode)  # a writer may have put a private file in its place
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())
+        if durable:
+            with partial.open("rb+") as written:
+                os.fsync(written.fileno())
         partial.replace(path)
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror or error}") from error

@@ -6,18 +6,19 @@ from typing import Any
 
 from trtcore.errors import ExecutionError
 from trtcore.runtime import cuda
+from trtcore.runtime.kernels import KernelCache
 from trtcore.runtime.plan import Plan
-from trtcore.target import collect_errors, load_tensorrt, tensorrt_logger, tensorrt_release
+from trtcore.target import capabilities, collect_errors, load_tensorrt, tensorrt_logger, tensorrt_release
 
 
 class LoadedPlan:
     """Makes execution contexts, which share their compiled kernels. It must outlive them."""
 
-    def __init__(self, plan: Plan, gpu: cuda.Gpu) -> None:
+    def __init__(self, plan: Plan, gpu: cuda.Gpu, keeps_kernels: bool = False) -> None:
         if plan.tensorrt_release != tensorrt_release():
             raise ExecutionError(
                 f"the plan was built by {plan.tensorrt_release} and cannot run on {tensorrt_release()}; install that "
-                "release, or build again from the source or with trtcore.compile(model.graph)"
+                "release, or convert the source again. A model that is saved with its graph is rebuilt by itself"
             )
         self.gpu = gpu
         self.signature = plan.interface.signature
@@ -25,18 +26,27 @@ class LoadedPlan:
         gpu.release_with(self, _release_newest_first, self._objects)
         with gpu, cuda.beside_captures():
             self._deserialise(plan.data)
-            self._configure()
+            self._configure(plan, keeps_kernels)
         # For an engine that branches, TensorRT's figure for one shape can be absurd.
-        self.fixed_scratch_size: int | None = (
-            self._objects["engine"].device_memory_size_v2 if plan.branches_on_data else None
-        )
+        self.fixed_scratch_size: int | None = self.engine.device_memory_size_v2 if plan.branches_on_data else None
+
+    @property
+    def engine(self) -> Any:
+        return self._objects["engine"]
 
     def create_context(self) -> Any:
         with collect_errors() as errors:
-            context = self._objects["engine"].create_execution_context(self._objects["config"])
+            context = self.engine.create_execution_context(self._objects["config"])
         if context is None or errors:
             raise ExecutionError(f"TensorRT cannot compile the engine's kernels for {self.gpu}:\n" + "\n".join(errors))
         return context
+
+    def allows_capture(self, context: Any, stream: int) -> bool:
+        return "kernels" not in self._objects or KernelCache.allows_capture(context, stream)
+
+    def persist_kernels(self) -> None:
+        if "kernels" in self._objects:
+            self._objects["kernels"].persist()
 
     def _deserialise(self, data: bytes) -> None:
         with collect_errors() as errors:
@@ -47,16 +57,16 @@ class LoadedPlan:
                 errors.append("TensorRT-RTX 1.6 is the last release that runs on an H100 or H200.")
             raise ExecutionError(f"{tensorrt_release()} cannot load the plan on {self.gpu}:\n" + "\n".join(errors))
 
-    def _configure(self) -> None:
-        trt = load_tensorrt()
-        config = self._objects["engine"].create_runtime_config()
-        self._objects |= {"kernel_cache": config.create_runtime_cache(), "config": config}
-        config.set_runtime_cache(self._objects["kernel_cache"])
+    def _configure(self, plan: Plan, keeps_kernels: bool) -> None:
+        trt, config = load_tensorrt(), self.engine.create_runtime_config()
+        if capabilities().runtime_cache:
+            self._objects["kernels"] = KernelCache(config, plan, self.gpu, keeps_kernels)
+        self._objects["config"] = config
         config.set_execution_context_allocation_strategy(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
-        # Compiled lazily, a shape's own kernels would come too late for its CUDA graph.
-        config.dynamic_shapes_kernel_specialization_strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
 
 
 def _release_newest_first(objects: dict[str, Any]) -> None:
+    if "kernels" in objects:
+        objects["kernels"].persist()
     while objects:
         objects.popitem()

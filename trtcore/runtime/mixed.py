@@ -10,7 +10,7 @@ import numpy as np
 from trtcore import ops
 from trtcore.ir import Graph, Node, Value
 from trtcore.ir.evaluator import BoundDims, evaluate_node
-from trtcore.runtime.tensors import CallTensors, adapter_for
+from trtcore.runtime.tensors import CallTensors, adapter_for, on_host
 
 EngineCall = Callable[[Sequence[Any]], list[Any]]
 
@@ -40,7 +40,7 @@ class MixedRunner:
         elif isinstance(node.op, ops.Segment) and all(0 not in each.type.shape_at(dims) for each in node.operands):
             results = self._engines[node.op.plan]([_like(tensors[each], given) for each in node.operands])
         else:
-            return evaluate_node(node, {each: _on_host(tensors[each]) for each in self._reads[node]}, dims)
+            return evaluate_node(node, {each: on_host(tensors[each]) for each in self._reads[node]}, dims)
         dims.check(node, [adapter_for(each, str(node)).describe(each).shape for each in results])
         return results
 
@@ -58,10 +58,6 @@ class MixedRunner:
         is_fresh = value.producer is not None and isinstance(value.producer.op, ops.Segment)
         tensor = _like(tensor, given)
         return tensor if is_fresh and self._graph.outputs.count(value) == 1 else given.adapter.copy(tensor)
-
-
-def _on_host(tensor: Any) -> Any:
-    return adapter_for(tensor, "a result").to_numpy(tensor)
 
 
 def _like(tensor: Any, given: CallTensors) -> Any:

@@ -2,45 +2,24 @@
 
 from __future__ import annotations
 
-import copy
 import os
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from trtcore.errors import FileError, NoGpuError
-from trtcore.ir import DType, Graph, Interface, evaluate_graph
+from trtcore.errors import ExecutionError, FileError, InputError, NoGpuError
+from trtcore.ir import Array, DType, Graph, Interface, evaluate_graph
 from trtcore.lowering import BuildOptions
 from trtcore.passes import PartitionReport
 from trtcore.runtime import cuda, saved_model
-from trtcore.runtime.call import call_engine
+from trtcore.runtime.bound import BoundCall
 from trtcore.runtime.effects import Effects
 from trtcore.runtime.engine import Engine, Shapes
+from trtcore.runtime.engines import Engines
 from trtcore.runtime.mixed import MixedRunner
 from trtcore.runtime.plan import Plan
+from trtcore.runtime.scales import Scales
 from trtcore.runtime.tensors import CallTensors
-
-
-class _Engines:
-    """One plan, loaded onto each GPU at the first call there."""
-
-    def __init__(self, plan: Plan, options: BuildOptions) -> None:
-        self.plan = plan
-        self.loaded: dict[int, Engine] = {}
-        self._options = options
-        self._loading = threading.Lock()
-
-    def __call__(self, given: CallTensors) -> list[Any]:
-        index = cuda.current_gpu() if given.gpu is None else given.gpu
-        if index not in self.loaded:
-            with self._loading:
-                if index not in self.loaded:
-                    self.loaded[index] = Engine(self.plan, self._options, cuda.gpu(index))
-        return call_engine(self.loaded[index], self.plan.interface, given)
-
-    def on_tensors(self, tensors: Sequence[Any]) -> list[Any]:
-        return self(CallTensors(self.plan.interface, tensors))
 
 
 class CompiledModel:
@@ -51,15 +30,20 @@ class CompiledModel:
         plans: Sequence[Plan],
         graph: Graph | None,
         options: BuildOptions,
-        precision: DType | None,
+        precision: DType | str | None,
         partition: PartitionReport | None = None,
+        *,
+        statics: Sequence[Plan] = (),
+        scales: Scales | None = None,
     ) -> None:
         self.options = options
         self.precision = precision
         self.partition = partition
+        self.scales = scales
         self._graph = graph
-        self._engines = [_Engines(plan, options) for plan in plans]
+        self._device: int | None = None
         self._is_whole = partition is None or partition.is_whole
+        self._engines = [Engines(plan, options, graph if self._is_whole else None, statics) for plan in plans]
         self._interface = plans[0].interface if self._is_whole else self.graph.interface
         self._run = (
             self._engines[0] if self._is_whole else MixedRunner(self.graph, [each.on_tensors for each in self._engines])
@@ -85,15 +69,65 @@ class CompiledModel:
     @property
     def captured_shapes(self) -> list[Shapes]:
         """The sets of input shapes that have a CUDA graph now."""
-        engines = [engine for each in self._engines for engine in list(each.loaded.values())]
-        return [shapes for engine in engines for shapes in engine.captured_shapes]
+        return [shapes for each in self._engines for engine in each.loaded for shapes in engine.captured_shapes]
+
+    @property
+    def specialised_shapes(self) -> list[Shapes]:
+        """The sets of input shapes that have a static engine now."""
+        return [shapes for each in self._engines for shapes in each.statics]
+
+    @property
+    def device(self) -> int | None:
+        """The GPU that it runs on. With None, that of the inputs, or for host inputs the thread's current one."""
+        return self._device
+
+    @device.setter
+    def device(self, index: int | None) -> None:
+        count = cuda.gpu_count()
+        if index is not None and (type(index) is not int or index < 0 or 0 < count <= index):
+            raise InputError(f"the device must be None or the number of one of the {count} GPUs, not {index!r}")
+        self._device = index
+        for each in self._engines:
+            each.move_to(index)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._call(self._on_gpu, self._effects, args, kwargs)
+        signature = self._interface.signature
+        arguments = signature.flatten(args, kwargs)
+        results = self._engines[0].repeat(arguments) if self._is_whole and not signature.updates else None
+        return signature.result.build(iter(results or self._results(self._on_gpu, self._effects, arguments)))
 
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
         """The same call on the NumPy evaluator, which needs no GPU. It has a state of its own."""
-        return self._call(self._on_evaluator, self._reference_effects, args, kwargs)
+        signature = self._interface.signature
+        arguments = signature.flatten(args, kwargs)
+        return signature.result.build(iter(self._results(self._on_evaluator, self._reference_effects, arguments)))
+
+    def bind(self, /, *args: Any, out: Any = None, **kwargs: Any) -> BoundCall:
+        """A function of no arguments that runs on these GPU tensors and writes into `out`, with no copies.
+
+        `out` is nested like the result; with None, it is allocated once.
+        """
+        signature = self._interface.signature
+        if signature.state or signature.result.has_numbers:
+            raise ExecutionError("a model with state, or with a Python number in its result, cannot be bound; call it")
+        given = CallTensors(self._interface, signature.flatten(args, kwargs))
+        self._effects.check_writable(given)
+        engine = self.engine_for(given)
+        if given.gpu is None:
+            raise InputError("only tensors on a GPU can be bound; call the model on those in host memory")
+        return BoundCall(engine, given, out)
+
+    def engine_for(self, given: CallTensors) -> Engine:
+        """The loaded engine that a call on these flat inputs uses."""
+        if not self._is_whole:
+            raise ExecutionError(f"this needs a model that is one engine, and this one is not:\n{self.partition}")
+        _need_a_gpu(given)
+        return self._engines[0].engine_for(given)
+
+    def wait_for_builds(self) -> None:
+        """Until the static engine that is being built for a hot shape, if any, is in use."""
+        for each in self._engines:
+            each.wait_for_builds()
 
     def reset_state(self) -> None:
         """Give the state, if the model has one, the values that it had at conversion."""
@@ -101,30 +135,38 @@ class CompiledModel:
 
     def with_fresh_state(self) -> CompiledModel:
         """A model that shares this one's engines, and has the state of the conversion."""
-        twin = copy.copy(self)
+        twin = self.__copy__()
         twin.reset_state()
         return twin
 
     def save(self, path: str | os.PathLike[str], *, lean: bool = False) -> None:
         """`lean` leaves out the graph: about half the size, but no `reference` and no rebuilding."""
+        saved_model.write(Path(path), self.contents(lean=lean))
+
+    def contents(self, *, lean: bool = False) -> saved_model.Contents:
+        """All that `save` writes."""
         if not self._is_whole:
             raise FileError(f"a model with parts outside TensorRT cannot be saved:\n{self.partition}")
-        contents = saved_model.Contents(
-            self._engines[0].plan, None if lean else self._graph, self.options, self.precision
-        )
-        saved_model.write(Path(path), contents)
+        engines, graph = self._engines[0], None if lean else self._graph
+        statics = tuple(engines.statics.values())
+        return saved_model.Contents(engines.plan, graph, self.options, self.precision, statics, self.scales)
 
-    def _call(
-        self, run: Callable[[CallTensors], list[Any]], effects: Effects, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> Any:
-        signature = self._interface.signature
-        arguments = signature.flatten(args, kwargs)
-        results = effects.call(run, arguments) if signature.updates else run(CallTensors(self._interface, arguments))
-        return signature.result.build(iter(results))
+    def __copy__(self) -> CompiledModel:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As it is saved, with its present state. The device is left to whoever receives it."""
+        states = self._effects.state_on_host(), self._reference_effects.state_on_host()
+        return _unpickled, (*saved_model.packed(self.contents()), *states)
+
+    def _results(self, run: Callable[[CallTensors], list[Any]], effects: Effects, arguments: list[Any]) -> list[Any]:
+        has_effects = self._interface.signature.updates
+        return effects.call(run, arguments) if has_effects else run(CallTensors(self._interface, arguments))
 
     def _on_gpu(self, given: CallTensors) -> list[Any]:
-        if given.gpu is None and not cuda.gpu_count():
-            raise NoGpuError("there is no CUDA GPU to run the engine on; model.reference(...) runs on the CPU")
+        _need_a_gpu(given)
         return self._run(given)
 
     def _on_evaluator(self, given: CallTensors) -> list[Any]:
@@ -134,7 +176,29 @@ class CompiledModel:
         return f"<CompiledModel {self.interface}>"
 
 
-def load(path: str | os.PathLike[str]) -> CompiledModel:
+def load(path: str | os.PathLike[str], *, device: int | None = None) -> CompiledModel:
     """Open a saved model. This needs no GPU and no framework. A plan is native code: open only files you trust."""
-    contents = saved_model.read(Path(path))
-    return CompiledModel([contents.plan], contents.graph, contents.options, contents.precision)
+    if saved_model.holds_a_graph(Path(path)):
+        raise FileError(
+            f"{path} is a saved graph, and has no engine; build one with trtcore.compile or trtcore convert"
+        )
+    model = model_of(saved_model.read(Path(path)))
+    model.device = device
+    return model
+
+
+def model_of(saved: saved_model.Contents) -> CompiledModel:
+    return CompiledModel(
+        [saved.plan], saved.graph, saved.options, saved.precision, statics=saved.statics, scales=saved.scales
+    )
+
+
+def _unpickled(manifest: Any, blobs: dict[str, Array], state: list[Array], reference: list[Array]) -> CompiledModel:
+    model = model_of(saved_model.unpacked(manifest, blobs))
+    model._effects, model._reference_effects = Effects(model.interface, state), Effects(model.interface, reference)
+    return model
+
+
+def _need_a_gpu(given: CallTensors) -> None:
+    if given.gpu is None and not cuda.gpu_count():
+        raise NoGpuError("there is no CUDA GPU to run the engine on; model.reference(...) runs on the CPU")

@@ -2,14 +2,56 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from trtcore.ir import Interface
+from trtcore import ops
+from trtcore.ir import Graph, Guard, Interface, bounds
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A convolution's kernel is compiled for the first shape that it meets. If the image there is one pixel or smaller
+    than the window, the kernel is wrong for all other shapes. `roomy` holds for the shapes that are safe to come first.
+    """
+
     data: bytes = field(repr=False)
     interface: Interface
     tensorrt_release: str
     branches_on_data: bool  # a CUDA graph would replay the path that it saw
+    roomy: tuple[Guard, ...] = ()
+
+    @classmethod
+    def of(cls, data: bytes, graph: Graph, tensorrt_release: str) -> Plan:
+        found = (node.op for node in graph.body.walk())
+        branches = any(isinstance(op, ops.If) or (isinstance(op, ops.Loop) and op.trips is None) for op in found)
+        return cls(data, graph.interface, tensorrt_release, branches, tuple(dict.fromkeys(_room_needed(graph))))
+
+    def primer(self, first: Mapping[str, int]) -> dict[str, int] | None:
+        """The dims to run once before these, if these must not come first."""
+
+        def cramped(dims: Mapping[str, int]) -> int:
+            return sum(not guard.holds(dims) for guard in self.roomy)
+
+        best = min(self._growing_dims(), key=cramped) if cramped(first) else None
+        return best if best is not None and cramped(best) < cramped(first) else None
+
+    def _growing_dims(self) -> Iterator[dict[str, int]]:
+        """From the optimum, doubling up to the limits."""
+        interface = self.interface
+        dims, last = interface.optimum, None
+        while dims != last:
+            if all(guard.holds(dims) for guard in interface.input_guards):
+                yield dims
+            last, dims = dims, {dim.name: int(min(2 * dims[dim.name], dim.highest)) for dim in interface.dim_sources}
+
+
+def _room_needed(graph: Graph) -> Iterator[Guard]:
+    for node in graph.body.walk():
+        if isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Pool):
+            window = node.op.window if isinstance(node.op, ops.Pool) else node.operands[1].shape[2:]
+            for tensor in (node.operands[0], node.results[0]):
+                for size, span in zip(tensor.shape[2:], window, strict=True):
+                    least = max(int(bounds(span)[0]), 2)
+                    if bounds(size)[0] < least <= bounds(size)[1]:
+                        yield Guard(least, "<=", size, "")

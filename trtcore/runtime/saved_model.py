@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count, takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from trtcore.ir import DType, Graph
+from trtcore.errors import GraphError
+from trtcore.ir import Array, DType, Graph, Guard, Interface
 from trtcore.ir.codec import Decoder, Encoder
 from trtcore.lowering import BuildOptions
 from trtcore.runtime.container import Container
 from trtcore.runtime.plan import Plan
+from trtcore.runtime.scales import Scales
 
-_CONTAINER = Container("trtcore-model", 1, "a model saved by trtcore", "convert it again")
+_CONTAINER = Container("trtcore-model", 2, "a model saved by trtcore", "convert it again")
+_GRAPH_CONTAINER = Container("trtcore-graph", 1, "a graph saved by trtcore", "convert it again")
 
 
 @dataclass(frozen=True)
@@ -22,27 +28,98 @@ class Contents:
     plan: Plan
     graph: Graph | None
     options: BuildOptions
-    precision: DType | None
+    precision: DType | str | None
+    statics: tuple[Plan, ...] = ()
+    scales: Scales | None = None
 
 
 def write(path: Path, contents: Contents) -> None:
-    encoder, plan = Encoder(), contents.plan
-    manifest = {
-        "interface": encoder.encode(plan.interface),
-        "tensorrt_release": plan.tensorrt_release,
-        "branches_on_data": plan.branches_on_data,
-        "options": dataclasses.asdict(contents.options),
-        "precision": encoder.encode(contents.precision),
-        "graph": encoder.encode(contents.graph),
-    }
-    blobs = {f"constant.{index}": blob for index, blob in enumerate(encoder.blobs)}
-    _CONTAINER.write(path, manifest, {"plan.0": np.frombuffer(plan.data, np.uint8), **blobs})
+    _CONTAINER.write(path, *packed(contents))
 
 
 def read(path: Path) -> Contents:
     with _CONTAINER.reading(path) as (manifest, blobs):
-        decoder = Decoder([blobs[f"constant.{index}"] for index in range(len(blobs) - 1)])
-        interface = decoder.decode(manifest["interface"])
-        plan = Plan(blobs["plan.0"].tobytes(), interface, manifest["tensorrt_release"], manifest["branches_on_data"])
-        options = BuildOptions(**manifest["options"])
-        return Contents(plan, decoder.decode(manifest["graph"]), options, decoder.decode(manifest["precision"]))
+        return unpacked(manifest, blobs)
+
+
+def packed(contents: Contents) -> tuple[Any, dict[str, Array]]:
+    """The manifest and the blobs."""
+    encoder = Encoder()
+    manifest = {
+        **_described(contents.plan, encoder),
+        "statics": [_described(plan, encoder) for plan in contents.statics],
+        "options": dataclasses.asdict(contents.options),
+        "precision": encoder.encode(contents.precision),
+        "scales": contents.scales and dataclasses.asdict(contents.scales),
+        "graph": encoder.encode(contents.graph),
+    }
+    plans = (np.frombuffer(plan.data, np.uint8) for plan in (contents.plan, *contents.statics))
+    return manifest, {f"plan.{index}": data for index, data in enumerate(plans)} | _numbered(encoder)
+
+
+def unpacked(manifest: Any, blobs: dict[str, Array]) -> Contents:
+    """Version 1 has no `roomy`, `statics` and `scales`."""
+    decoder = _decoder(blobs)
+    described = enumerate([manifest, *manifest.get("statics", ())])
+    plan, *statics = (_plan(each, blobs[f"plan.{index}"].tobytes(), decoder) for index, each in described)
+    graph = _checked(decoder.decode(manifest["graph"]), Graph | None)
+    if graph is not None and str(graph.interface) != str(plan.interface):
+        raise GraphError("its graph and its plan have different inputs or outputs")
+    if graph is not None and "roomy" not in manifest:
+        plan = Plan.of(plan.data, graph, plan.tensorrt_release)
+    for static in statics:
+        plan.interface.bind_dims(static.interface.input_shapes({}))
+    scales = manifest.get("scales") and Scales(**manifest["scales"])
+    precision = _checked(decoder.decode(manifest["precision"]), str | None)
+    return Contents(plan, graph, BuildOptions(**manifest["options"]), precision, tuple(statics), scales or None)
+
+
+def write_graph(path: Path, graph: Graph) -> None:
+    encoder = Encoder()
+    _GRAPH_CONTAINER.write(path, {"graph": encoder.encode(graph)}, _numbered(encoder))
+
+
+def read_graph(path: Path) -> Graph:
+    with _GRAPH_CONTAINER.reading(path) as (manifest, blobs):
+        graph: Graph = _checked(_decoder(blobs).decode(manifest["graph"]), Graph)
+        return graph
+
+
+def holds_a_graph(path: Path) -> bool:
+    return _GRAPH_CONTAINER.holds(path)
+
+
+def holds_a_model(path: Path) -> bool:
+    return _CONTAINER.holds(path)
+
+
+def _described(plan: Plan, encoder: Encoder) -> dict[str, Any]:
+    names = ("interface", "tensorrt_release", "branches_on_data", "roomy")
+    return {name: encoder.encode(getattr(plan, name)) for name in names}
+
+
+def _plan(described: Any, data: bytes, decoder: Decoder) -> Plan:
+    interface = _checked(decoder.decode(described["interface"]), Interface)
+    interface.check()
+    roomy = tuple(_checked(guard, Guard) for guard in decoder.decode(described.get("roomy", [])))
+    return Plan(
+        data, interface, _checked(described["tensorrt_release"], str), bool(described["branches_on_data"]), roomy
+    )
+
+
+def _numbered(encoder: Encoder) -> dict[str, Array]:
+    return dict(zip(_constant_names(), encoder.blobs, strict=False))
+
+
+def _decoder(blobs: dict[str, Array]) -> Decoder:
+    return Decoder([blobs[name] for name in takewhile(blobs.__contains__, _constant_names())])
+
+
+def _constant_names() -> Iterator[str]:
+    return (f"constant.{index}" for index in count())
+
+
+def _checked(item: Any, kind: Any) -> Any:
+    if not isinstance(item, kind):
+        raise GraphError(f"it has a {type(item).__name__} in place of a {kind}")
+    return item

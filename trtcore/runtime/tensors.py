@@ -59,6 +59,17 @@ def adapter_for(tensor: object, name: str) -> TensorAdapter:
     return adapter
 
 
+def on_host(tensor: object, name: str = "a tensor") -> Array:
+    return adapter_for(tensor, name).to_numpy(tensor)
+
+
+def result_arrays(interface: Interface, result: Any) -> list[Array]:
+    """The leaves of a call's result, which must be nested as the interface says."""
+    leaves: list[Any] = []
+    interface.signature.result.flatten(result, "the result", leaves)
+    return [on_host(leaf) if find_adapter(leaf) else np.asarray(leaf) for leaf in leaves]
+
+
 class CallTensors:
     """A call's flat inputs, checked for dtype. Results are made like the first GPU tensor, or else the first."""
 

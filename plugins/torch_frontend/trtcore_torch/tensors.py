@@ -54,7 +54,7 @@ class TorchAdapter(TensorAdapter):
             tensor.copy_(contents)
 
     def current_stream(self, gpu: int) -> int:
-        return int(torch.cuda.current_stream(gpu).cuda_stream)
+        return int(torch._C._cuda_getCurrentRawStream(gpu))  # the public way takes ten times as long
 
     def device_address(self, tensor: torch.Tensor, stream: int) -> tuple[int, Any]:
         dense = tensor if tensor.is_contiguous() and not tensor.is_neg() else tensor.resolve_neg().contiguous()

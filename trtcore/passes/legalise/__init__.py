@@ -7,19 +7,32 @@ from collections.abc import Sequence
 from trtcore.builder.rewriter import as_list
 from trtcore.ir import Graph, Op, Region, Value
 from trtcore.passes.folding import FoldingBuilder
-from trtcore.passes.legalise import elementwise, layout, products, reductions, resampling, windows
+from trtcore.passes.legalise import attention, elementwise, layout, products, reductions, resampling, windows
+from trtcore.passes.legalise.branches import flatten_branches
+from trtcore.passes.legalise.chained_reductions import ReductionMerger
 from trtcore.passes.legalise.epilogues import EpilogueFencer
 from trtcore.passes.legalise.loops import LoopLegaliser
 from trtcore.passes.legalise.nans import NanKeeper
+from trtcore.passes.legalise.quantisation import place_quantisers
 from trtcore.passes.legalise.tf32 import ProductSplitter
 from trtcore.passes.retyping import widen_bytes
 
-_RULES = (layout.rules, elementwise.rules, reductions.rules, products.rules, windows.rules, resampling.rules)
+_RULES = (
+    layout.rules,
+    elementwise.rules,
+    reductions.rules,
+    products.rules,
+    attention.rules,
+    windows.rules,
+    resampling.rules,
+)
 
 
 def legalise(graph: Graph, *, tf32: bool = True) -> Graph:
     """What has no legal form becomes an opaque node, with the reason."""
-    graph = LoopLegaliser(_LegalBuilder()).run(NanKeeper().run(widen_bytes(graph)))
+    graph = widen_bytes(flatten_branches(place_quantisers(graph)))
+    graph = LoopLegaliser(_LegalBuilder()).run(NanKeeper().run(graph))
+    graph = ReductionMerger().run(graph)
     return EpilogueFencer().run(graph if tf32 else ProductSplitter(_LegalBuilder()).run(graph))
 
 

@@ -10,10 +10,10 @@ from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import DType, Value
-from trtcore.passes.legalise.rules import Rules, in_float32, leading_bits, scalar_of
+from trtcore.passes.legalise.rules import Rules, in_float32, unbroadcast
+from trtcore.passes.patterns import number_in
 
 rules = Rules()
-_DIVISIONS = ("divide", "floor_divide", "remainder", "fmod")
 _SERIES_RADIUS = 0.125  # within it, eight terms are exact in float32
 _SERIES = {"expm1": [1 / math.factorial(n) for n in range(1, 9)], "log1p": [-((-1) ** n) / n for n in range(1, 9)]}
 
@@ -26,7 +26,7 @@ def cast_to_bool(b: Builder, op: ops.Cast, x: Value) -> Replacement:
 @rules.on(ops.Where)
 def choice_of_constant_bools(b: Builder, op: ops.Where, condition: Value, x: Value, y: Value) -> Replacement:
     """TensorRT fails to build some choices between a single true and a single false."""
-    if_true, if_false = (scalar_of(each) if each.dtype is DType.BOOL else None for each in (x, y))
+    if_true, if_false = (number_in(each) if each.dtype is DType.BOOL else None for each in (x, y))
     if if_true is None or if_false is None:
         return None
     chosen = x if if_true == if_false else condition if if_true else b.logical_not(condition)
@@ -60,6 +60,12 @@ def _power_series(b: Builder, x: Value, coefficients: Sequence[float]) -> Value:
 
 
 @rules.on(ops.Activation)
+def exponential_in_float32(b: Builder, op: ops.Activation, x: Value) -> Replacement:
+    """In half precision, `exp(x) - 1` and `log(exp(x) + 1)` lose their digits or overflow."""
+    return in_float32(b, op, x) if x.dtype.is_half and op.kind in ("elu", "selu", "softplus") else None
+
+
+@rules.on(ops.Activation)
 def open_clip(b: Builder, op: ops.Activation, x: Value) -> Replacement:
     lowest, highest = x.dtype.limits
     if op.kind != "clip" or lowest <= op.alpha <= op.beta <= highest:
@@ -71,11 +77,15 @@ def open_clip(b: Builder, op: ops.Activation, x: Value) -> Replacement:
 
 @rules.on(ops.Binary)
 def integer_division(b: Builder, op: ops.Binary, x: Value, y: Value) -> Replacement:
-    if op.kind not in _DIVISIONS or x.dtype.is_float:
+    if op.kind not in ops.DIVISIONS or x.dtype.is_float:
         return None
-    divisor = ops.constant_of(y)
+    divisor = b.known_contents(unbroadcast(y))
     if divisor is not None and (divisor == 0).any():
         raise UnsupportedFormError("it divides integers by a constant zero")  # which kills TensorRT's builder
+    if divisor is not None and (divisor == -1).any():
+        dividend = b.known_contents(unbroadcast(x))
+        if dividend is not None and (dividend == x.dtype.limits[0]).any():
+            raise UnsupportedFormError("it divides the lowest integer by -1, which overflows")  # and kills it too
     if op.kind in ("divide", "floor_divide"):
         return None
     quotient = b.floor_divide(x, y) if op.kind == "remainder" else b.truncate_divide(x, y)
@@ -85,7 +95,7 @@ def integer_division(b: Builder, op: ops.Binary, x: Value, y: Value) -> Replacem
 @rules.on(ops.Binary)
 def float_division(b: Builder, op: ops.Binary, x: Value, y: Value) -> Replacement:
     """`floor(x / y)` is one too many when the quotient rounds up to a whole number, as for 1 // 0.1."""
-    if op.kind not in _DIVISIONS[1:] or not x.dtype.is_float:
+    if op.kind not in ops.DIVISIONS[1:] or not x.dtype.is_float:
         return None
     if x.dtype.is_half:
         return in_float32(b, op, x, y)
@@ -99,14 +109,19 @@ def float_division(b: Builder, op: ops.Binary, x: Value, y: Value) -> Replacemen
     return b.where(b.equal(y, 0), b.divide(x, y), b.where(wrong_side, b.subtract(quotient, 1), quotient))
 
 
+def _leading_bits(b: Builder, x: Value) -> Value:
+    """x rounded to eight significant bits."""
+    return b.cast(b.cast(x, DType.BFLOAT16), x.dtype)
+
+
 def _fmod(b: Builder, x: Value, y: Value) -> Value:
     """Long division, eight bits of the quotient a step, so that every product is exact in float32."""
     rest, divisor = b.unary("abs", x), b.unary("abs", y)
-    high = leading_bits(b, divisor)
-    middle = leading_bits(b, b.subtract(divisor, high))
+    high = _leading_bits(b, divisor)
+    middle = _leading_bits(b, b.subtract(divisor, high))
     low = b.subtract(b.subtract(divisor, high), middle)
     for _ in range(6):
-        digit = b.unary("round", leading_bits(b, b.divide(rest, divisor)))
+        digit = b.unary("round", _leading_bits(b, b.divide(rest, divisor)))
         for part in (high, middle, low):
             rest = b.subtract(rest, b.multiply(digit, part))
     rest = b.where(b.less(rest, 0), b.add(rest, divisor), rest)
@@ -121,7 +136,7 @@ def power_by_multiplying(b: Builder, op: ops.Binary, x: Value, y: Value) -> Repl
     """TensorRT's integer power goes through floating point, and small powers are faster as products."""
     if op.kind != "power":
         return None
-    exponent = scalar_of(y) if y.rank <= x.rank else None
+    exponent = number_in(y) if y.rank <= x.rank else None
     if x.dtype.is_float:
         if exponent == 0.5:
             return b.unary("sqrt", x)

@@ -31,6 +31,8 @@ class EpilogueFencer(Rewriter):
             return result
         if not isinstance(node.op, ops.Elementwise | ops.Cast | ops.Reshape | ops.Transpose):
             return None
+        if _is_fence(node):
+            return None
         varying = _varying(operands)
         for kernel in filter(None, map(self._kernels.get, varying)):
             if all(self._kernels.get(value) is kernel or _is_settled(value, kernel) for value in varying):
@@ -44,6 +46,12 @@ class EpilogueFencer(Rewriter):
         if x not in self._kernels or not x.dtype.is_float:
             return x
         return self.b.where(self.b.unary("isnan", x), self.b.constant(np.full((1,) * x.rank, np.nan), x.dtype), x)
+
+
+def _is_fence(node: Node) -> bool:
+    """So that a final graph which is legalised again gets no second one."""
+    test = node.operands[0].producer if isinstance(node.op, ops.Where) else None
+    return test is not None and test.op.label == "isnan" and test.operands[0] is node.operands[2]
 
 
 def _varying(values: list[Value] | tuple[Value, ...]) -> list[Value]:

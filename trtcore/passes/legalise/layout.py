@@ -48,6 +48,13 @@ def merge_reshapes(b: Builder, op: ops.Reshape, x: Value) -> Replacement:
     return None
 
 
+@rules.on(ops.Transpose)
+def merge_transposes(b: Builder, op: ops.Transpose, x: Value) -> Replacement:
+    if x.producer is not None and isinstance(inner := x.producer.op, ops.Transpose):
+        return b.transpose(x.producer.operands[0], [inner.permutation[axis] for axis in op.permutation])
+    return None
+
+
 @rules.on(ops.Concat)
 def drop_empty_parts(b: Builder, op: ops.Concat, *parts: Value) -> Replacement:
     kept = [part for part in parts if part.shape[op.axis] != 0]

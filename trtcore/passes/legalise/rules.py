@@ -36,11 +36,6 @@ def in_float32(b: Builder, op: Op, *operands: Value) -> Value:
     return b.cast(b.emit(op, *(b.cast(operand, DType.FLOAT32) for operand in operands)), operands[0].dtype)
 
 
-def leading_bits(b: Builder, x: Value) -> Value:
-    """x rounded to eight significant bits."""
-    return b.cast(b.cast(x, DType.BFLOAT16), x.dtype)
-
-
 def per_channel(b: Builder, parameter: Value, rank: int) -> Value:
     return b.reshape(parameter, (1, *parameter.shape, *[1] * (rank - 2)))
 
@@ -50,7 +45,8 @@ def along(b: Builder, vector: Value, axis: int, rank: int) -> Value:
     return b.reshape(vector, (*vector.shape, *[1] * (rank - 1 - axis)))
 
 
-def scalar_of(value: Value) -> float | None:
-    """The number in a constant of one element."""
-    array = ops.constant_of(value)
-    return float(array.item()) if array is not None and array.size == 1 else None
+def unbroadcast(value: Value) -> Value:
+    """What the value is a broadcast of; else itself."""
+    while value.producer is not None and isinstance(value.producer.op, ops.Broadcast):
+        value = value.producer.operands[0]
+    return value

@@ -6,6 +6,7 @@ which TF32 holds exactly, and a small rest, whose rounding no longer matters; on
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -13,29 +14,37 @@ import numpy as np
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import DType, Node, Value
-from trtcore.passes.legalise.rules import leading_bits
+from trtcore.passes.legalise.quantisation import rounding_of
+
+_DROPPED = 2.0**13  # float32 has 13 bits more than TF32
+_LARGEST_SPLIT = 2.0**100
 
 
 class _Parts(NamedTuple):
     leading: Value
-    finite_leading: Value  # an infinity must enter only one of the three products, or it would meet a zero
-    rest: Value
+    finite_leading: Value  # an infinity must enter only one of the products, or it would meet a zero
+    rest: Value | None
 
 
 class ProductSplitter(Rewriter):
     def replace(self, node: Node, operands: list[Value]) -> Replacement:
         if not isinstance(node.op, ops.MatMul | ops.Conv | ops.ConvTranspose) or operands[0].dtype is not DType.FLOAT32:
             return None
+        if all(map(rounding_of, operands[:2])):  # such a product is one of integers
+            return None
         b, x, y = self.b, self._split(operands[0]), self._split(operands[1])
-        finite_x = b.add(x.finite_leading, x.rest)
-        correction = b.add(b.emit(node.op, x.rest, y.finite_leading), b.emit(node.op, finite_x, y.rest))
-        return b.add(b.emit(node.op, x.leading, y.leading, *operands[2:]), correction)
+        pairs = (x.rest, y.finite_leading), (b.add(x.finite_leading, x.rest) if x.rest else x.finite_leading, y.rest)
+        corrections = [b.emit(node.op, left, right) for left, right in pairs if left and right]
+        return functools.reduce(b.add, [*corrections, b.emit(node.op, x.leading, y.leading, *operands[2:])])
 
     def _split(self, x: Value) -> _Parts:
-        b, leading = self.b, leading_bits(self.b, x)
-        rest = b.subtract(x, leading)
-        known = ops.constant_of(leading)
+        b, source = self.b, x.producer
+        if source is not None and isinstance(source.op, ops.Cast) and source.operands[0].dtype.is_half:
+            return _Parts(x, b.where(b.unary("isinf", x), 0, x), None)
+        shifted = b.multiply(x, _DROPPED)
+        leading = b.subtract(b.add(shifted, x), shifted)  # the sum rounds off the last bits
+        rest, known = b.subtract(x, leading), ops.constant_of(leading)
         if known is not None and np.isfinite(known).all():
             return _Parts(leading, leading, rest)
-        is_infinite = b.unary("isinf", leading)
-        return _Parts(b.where(is_infinite, x, leading), b.where(is_infinite, 0, leading), b.where(is_infinite, 0, rest))
+        is_huge = b.greater(b.unary("abs", x), _LARGEST_SPLIT)
+        return _Parts(b.where(is_huge, x, leading), b.where(is_huge, 0, leading), b.where(is_huge, 0, rest))

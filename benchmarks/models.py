@@ -1,0 +1,105 @@
+"""The models that are timed. All have seeded weights, and take and give plain tensors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transformers as hf
+from torch import Tensor, nn
+
+Example = tuple[nn.Module, tuple[Tensor, ...]]
+
+TOKENS, PAST_TOKENS = 128, 255
+LLAMA = {"hidden_size": 1024, "intermediate_size": 2816, "num_hidden_layers": 8, "num_attention_heads": 16}
+
+
+class FirstOutput(nn.Module):
+    def __init__(self, model: nn.Module, **settings: Any) -> None:
+        super().__init__()
+        self.model, self.settings = model, settings
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.model(*inputs, **self.settings)[0]
+
+
+class DecodingStep(nn.Module):
+    """The next token's logits, then each layer's keys and values with the new token's."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, token: Tensor, *past: Tensor) -> tuple[Tensor, ...]:
+        cache = hf.DynamicCache()
+        for layer in range(len(past) // 2):
+            cache.update(past[2 * layer], past[2 * layer + 1], layer)
+        logits = self.model(input_ids=token, past_key_values=cache, use_cache=True).logits
+        return logits, *(each for layer in cache.layers for each in (layer.keys, layer.values))
+
+
+def images(batch: int) -> tuple[Tensor]:
+    return (torch.randn(batch, 3, 224, 224),)
+
+
+def resnet(batch: int) -> Example:
+    return FirstOutput(hf.ResNetForImageClassification(hf.ResNetConfig(num_labels=1000))), images(batch)
+
+
+def mobilenet(batch: int) -> Example:
+    """With its initial statistics the values shrink to nothing, so it gets measured ones."""
+    import timm
+
+    model = timm.create_model("mobilenetv3_large_100").train()
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = None
+            nn.init.constant_(layer.weight, 0.5)
+            nn.init.constant_(layer.bias, 1.5)
+    with torch.no_grad():
+        model(*images(4))
+    return model, images(batch)
+
+
+def convnext(batch: int) -> Example:
+    config = hf.ConvNextConfig(num_labels=1000, layer_scale_init_value=0.5)
+    return FirstOutput(hf.ConvNextForImageClassification(config)), images(batch)
+
+
+def vit(batch: int) -> Example:
+    return FirstOutput(hf.ViTForImageClassification(hf.ViTConfig(num_labels=1000))), images(batch)
+
+
+def bert(batch: int) -> Example:
+    mask = (torch.arange(TOKENS) < torch.randint(TOKENS // 2, TOKENS, (batch, 1))).long()
+    return FirstOutput(hf.BertModel(hf.BertConfig(), add_pooling_layer=False)), (
+        torch.randint(0, 30_000, mask.shape),
+        mask,
+    )
+
+
+def gpt2(batch: int) -> Example:
+    model = FirstOutput(hf.GPT2LMHeadModel(hf.GPT2Config()), use_cache=False, logits_to_keep=1)
+    return model, (torch.randint(0, 50_000, (batch, TOKENS)),)
+
+
+def llama(batch: int) -> Example:
+    config = hf.LlamaConfig(num_key_value_heads=4, **LLAMA)
+    past = [torch.randn(batch, 4, PAST_TOKENS, 64) for _ in range(2 * config.num_hidden_layers)]
+    return DecodingStep(hf.LlamaForCausalLM(config)), (torch.randint(0, 32_000, (batch, 1)), *past)
+
+
+MODELS: dict[str, Callable[[int], Example]] = {
+    "ResNet-50": resnet,
+    "MobileNetV3": mobilenet,
+    "ConvNeXt-T": convnext,
+    "ViT-B/16": vit,
+    "BERT-base": bert,
+    "GPT-2 prefill": gpt2,
+    "Llama step": llama,
+}
+
+
+def example(name: str, batch: int) -> Example:
+    torch.manual_seed(0)
+    module, inputs = MODELS[name](batch)
+    return module.eval(), inputs

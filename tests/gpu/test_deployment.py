@@ -1,0 +1,168 @@
+"""Static engines, tuning, refitting, caches and long runs."""
+
+import dataclasses
+import gc
+import json
+import os
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import trtcore
+from tests.gpu.test_runtime import ROWS, affine, on_gpu
+from tests.support import assert_same, graph_of, normal
+from trtcore import BuildOptions
+from trtcore.api import tuning
+from trtcore.runtime import cuda
+from trtcore.runtime.engines import HOT_CALLS
+from trtcore.runtime.model import model_of
+
+pytestmark = pytest.mark.gpu
+
+
+def block(b, x):
+    heads = b.transpose(b.reshape(b.linear(x, normal(64, 64) / 8), (-1, 16, 4, 16)), (0, 2, 1, 3))
+    return b.attention(heads, heads, heads)
+
+
+def test_a_hot_shape_gets_a_static_engine_within_the_budget():
+    model = affine(hot_shape_bytes=len(affine().plans[0]) * 5 // 4)
+    for rows in (3, 5):
+        for _ in range(2):
+            for x in [on_gpu(rows, 8) for _ in range(HOT_CALLS)]:
+                assert torch.equal(model(x), x * 2 + 1)
+            model.wait_for_builds()
+    assert model.specialised_shapes == [((3, 8),)]
+
+
+def test_tuning_is_remembered(cache, monkeypatch):
+    graph, x = graph_of(block, x=(2, 16, 64)), normal(2, 16, 64)
+    model = trtcore.compile(graph, precision="fp16", options=BuildOptions(tune=True))
+    assert trtcore.verify(model, graph, (x,)).ok
+    monkeypatch.delattr(tuning, "launch_seconds")
+    assert trtcore.compile(graph, precision="fp16", options=BuildOptions(tune=True)).plans == model.plans
+
+
+def test_kernels_persist_and_a_damaged_entry_is_compiled_again(cache):
+    x = normal(4, 8)
+    for _ in range(2):
+        assert_same(affine()(x), x * 2 + 1)
+    gc.collect()
+    entries = list(cache.iterdir())
+    assert len(entries) == 2
+    for entry in entries:
+        entry.write_bytes(entry.read_bytes()[:-9])
+    assert_same(affine()(x), x * 2 + 1)
+
+
+def small_net(seed, width=16):
+    torch.manual_seed(seed)
+    module = nn.Sequential(
+        nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(288, width), nn.LayerNorm(width)
+    )
+    for parameter in module[1].parameters() if seed else ():
+        parameter.data.normal_()
+    for parameter in module[5].parameters() if seed else ():
+        parameter.data.normal_()
+    return module.eval()
+
+
+@pytest.mark.parametrize("precision", [None, "fp16"])
+def test_refitting_builds_nothing_and_leaves_the_old_model(precision, tmp_path, monkeypatch):
+    old, new, x = small_net(0), small_net(1), torch.randn(4, 3, 8, 8)
+    options = BuildOptions(refittable=True)
+    trtcore.compile(old, (x,), dynamic=[{0: ROWS}], precision=precision, options=options).save(tmp_path / "old")
+    monkeypatch.delattr(trtcore.runtime.building, "build_plan")
+    model = trtcore.load(tmp_path / "old")
+    trtcore.refit(model, new).save(tmp_path / "new")
+    for compiled, source in ((model, old), (trtcore.load(tmp_path / "new"), new)):
+        assert trtcore.verify(compiled, source, (x[:3],)).ok
+        assert trtcore.verify(compiled, source, (x,), reference=True).ok
+    with pytest.raises(trtcore.ConversionError, match="differs from the model in more than its weights"):
+        trtcore.refit(model, small_net(1, 24))
+
+
+def test_a_plan_of_another_release_is_built_again_from_its_graph():
+    saved = affine(specialise=[{"rows": 2}]).contents()
+    plan, static = (
+        dataclasses.replace(each, data=b"", tensorrt_release="TensorRT-RTX 0.9")
+        for each in (saved.plan, *saved.statics)
+    )
+    model = model_of(dataclasses.replace(saved, plan=plan, statics=(static,)))
+    for x in (normal(3, 8), normal(2, 8)):
+        with pytest.warns(UserWarning, match="built by TensorRT-RTX 0.9, so it is built again"):
+            assert_same(model(x), x * 2 + 1)
+
+
+def test_the_device_is_chosen_and_a_used_model_pickles():
+    model, x = affine(), normal(3, 8)
+    model.device = trtcore.gpu_count() - 1
+    assert_same(model(x), x * 2 + 1)
+    assert_same(pickle.loads(pickle.dumps(model))(x), x * 2 + 1)
+    with pytest.raises(trtcore.InputError, match="one of the"):
+        model.device = trtcore.gpu_count()
+
+
+def test_a_failed_launch_raises():
+    model, x = affine(cuda_graphs=False), on_gpu(4, 8)
+    model(x)
+    model._engines[0].loaded[0]._plain.context.set_tensor_address("output", 0)
+    with pytest.raises(trtcore.ExecutionError, match="failed to launch"):
+        model(x)
+
+
+def test_bench_measure_and_a_real_profile(tmp_path, command, monkeypatch, record_property):
+    monkeypatch.chdir(tmp_path)
+    torch.export.save(torch.export.export(small_net(0), (torch.randn(4, 3, 8, 8),)), "m.pt2")
+    assert command("convert", "m.pt2", "-o", "m.trtc").code == 0
+    seconds = json.loads(command("bench", "m.trtc", "--profile", "layers.json", "--json").out)["seconds"]
+    assert 0 < seconds["engine"] < seconds["first_result"]
+    assert json.loads(command("measure", "-o", "gpu.json", "--json").out)["half_tflops"] > 1
+    record_property("layers", (tmp_path / "layers.json").read_text())
+    assert command("inspect", "m.pt2", "--device", "gpu.json", "--profile", "layers.json", "--html", "m.html").code == 0
+    assert "measured" in (tmp_path / "m.html").read_text()
+
+
+def test_eight_threads_make_100_000_calls():
+    model = affine(max_cuda_graphs=4)
+
+    def wrong_results(seed):
+        rows, wrong = np.random.default_rng(seed).integers(1, 7, 12_500), 0
+        with torch.cuda.stream(torch.cuda.Stream()):
+            pool = on_gpu(int(rows.sum()), 8)
+            for inputs in (pool.split(rows.tolist())[start : start + 2500] for start in range(0, 12_500, 2500)):
+                results = (
+                    [model(x) for x in inputs]
+                    if seed
+                    else [torch.tensor(model(x.cpu().numpy())).cuda() for x in inputs]
+                )
+                wrong += (torch.cat(results) != torch.cat(inputs) * 2 + 1).sum().item()
+        return wrong
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(wrong_results, range(8))) == [0] * 8
+
+
+@pytest.mark.alone
+def test_200_loads_leave_memory_flat(cache, tmp_path, record_property):
+    weight, x = normal(1024, 1024), normal(64, 1024)
+    trtcore.compile(graph_of(lambda b, x: b.linear(x, weight), x=(ROWS, 1024))).save(tmp_path / "m.trtc")
+
+    def used_after(cycles):
+        for _ in range(cycles):
+            model = trtcore.load(tmp_path / "m.trtc")
+            assert all(model(x).any() for _ in range(3))
+        del model
+        gc.collect()
+        free, total = torch.cuda.mem_get_info(cuda.current_gpu())
+        with open("/proc/self/statm") as status:  # noqa: PTH123
+            return np.array([total - free, int(status.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")])
+
+    before = used_after(10)
+    growth = used_after(200) - before
+    record_property("gpu_and_host_growth", growth.tolist())
+    assert (growth < 8 * weight.nbytes).all(), growth

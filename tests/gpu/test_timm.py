@@ -1,0 +1,54 @@
+"""The smallest model of 30 timm families, with seeded weights."""
+
+import pytest
+import torch
+
+import trtcore
+from tests.support import relative_error
+
+pytestmark = pytest.mark.gpu
+
+SMALL_IMAGES = """resnet10t convnext_atto regnetx_002 rexnet_100 mnasnet_small lcnet_050 repvgg_a0 hardcorenas_a dla46_c
+ese_vovnet19b_slim cs3darknet_focus_s selecsls42 starnet_s050 fasternet_t0 poolformer_s12 tinynet_e skresnet18 pvt_v2_b0
+mobilenetv3_small_050 ghostnet_050 hgnetv2_b0 test_nfnet test_byobnet edgenext_xx_small"""
+# Each with the side of its images.
+MODELS = {
+    **dict.fromkeys(SMALL_IMAGES.split(), 64),
+    **dict.fromkeys(["test_vit", "test_mambaout"], 160),
+    **dict.fromkeys(["mixer_s32_224", "pit_ti_224", "resmlp_12_224", "levit_128s"], 224),
+}
+BATCH = trtcore.Dim("batch", 1, 2, 4)
+
+
+def seeded(name):
+    """New models have layers that start at zero, and would hide a fault in all before them."""
+    torch.manual_seed(0)
+    module = pytest.importorskip("timm").create_model(name, num_classes=64).train()
+    for layer in module.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = None
+            torch.nn.init.constant_(layer.bias, 1.5)
+            torch.nn.init.constant_(layer.weight, 0.5)
+    with torch.no_grad():
+        for parameter in module.parameters():
+            if parameter.abs().max() < 1e-3:
+                parameter.normal_(0, 0.02)
+        module(torch.randn(32, 3, MODELS[name], MODELS[name]))
+    return module.eval()
+
+
+def errors_of(name, run):
+    module, x = seeded(name), torch.randn(2, 3, MODELS[name], MODELS[name])
+    graph = trtcore.convert(module, (x,), dynamic=[{0: BATCH}])
+    with torch.no_grad():
+        expected = module(x)
+    return [relative_error(run(trtcore.compile(graph, precision=each))(x), expected) for each in (None, "fp16")]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_matches_torch(name, record_property):
+    """Within the limits that `verify` has for float32 with TF32, and for fp16."""
+    single, half = errors_of(name, lambda model: model)
+    record_property("relative_errors", [single, half])
+    assert single < 5e-3
+    assert half < 1e-2

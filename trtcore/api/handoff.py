@@ -1,0 +1,91 @@
+"""A model for other programs: the bare plan, and a repository for Triton Inference Server."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+from trtcore.errors import ConversionError, FileError
+from trtcore.ir import DType, Interface
+from trtcore.runtime import CompiledModel, Plan
+from trtcore.runtime.files import replacing
+from trtcore.target.library import RTX
+
+_TRITON_TYPES = {DType.FLOAT32: "FP32", DType.FLOAT16: "FP16", DType.BFLOAT16: "BF16"}
+_TRITON_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
+
+
+def export_engine(model: CompiledModel, path: str | os.PathLike[str]) -> None:
+    """The plan alone, for trtexec, C++ or DeepStream. Its inputs and outputs are the flat ones of `model.interface`."""
+    plan = _plan_of(model)
+    with replacing(Path(path)) as partial:
+        partial.write_bytes(plan.data)
+
+
+def export_triton(model: CompiledModel, repository: str | os.PathLike[str], name: str, version: int = 1) -> Path:
+    """Adds `NAME/config.pbtxt` and `NAME/VERSION/model.plan` to a model repository, and gives the folder `NAME`."""
+    if not _TRITON_NAME.fullmatch(name) or not isinstance(version, int) or version < 1:
+        raise ConversionError(
+            f"a Triton model needs a plain name and a version of 1 or more, not {name!r} and {version!r}"
+        )
+    plan, folder = _plan_of(model), Path(repository, name)
+    config, plan_path = "\n".join([*_config_lines(name, plan.interface), ""]), folder / str(version) / "model.plan"
+    try:
+        if plan_path.exists():
+            raise FileError(f"{plan_path} exists already; remove it, or give another version")
+        ports = config.partition("max_batch_size: 0\n")[2]
+        has_config = (folder / "config.pbtxt").exists()
+        if has_config and ports not in (folder / "config.pbtxt").read_text("utf-8", "replace"):
+            raise FileError(f"{folder / 'config.pbtxt'} has other inputs or outputs; remove it, or give another name")
+        plan_path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FileError(f"cannot write in {folder}: {error.strerror or error}") from error
+    with replacing(plan_path) as partial:
+        partial.write_bytes(plan.data)
+    if not has_config:  # what was added to one by hand stays
+        with replacing(folder / "config.pbtxt") as partial:
+            partial.write_text(config, "utf-8")
+    if plan.tensorrt_release.startswith(RTX):
+        warnings.warn(
+            f"Triton's TensorRT backend cannot load a plan of {plan.tensorrt_release}; build with the release of "
+            "standard TensorRT that your Triton has",
+            stacklevel=2,
+        )
+    return folder
+
+
+def _plan_of(model: CompiledModel) -> Plan:
+    if not isinstance(model, CompiledModel):
+        raise ConversionError(f"only a compiled model can be exported, not a {type(model).__name__}")
+    plan = model.contents(lean=True).plan
+    duties = [f"check that {guard}" for guard in plan.interface.guards]
+    duties += [
+        f"keep {dim.name} to multiples of {dim.multiple_of}"
+        for dim in plan.interface.dim_sources
+        if dim.multiple_of > 1
+    ]
+    primer = plan.primer({dim.name: dim.lowest for dim in plan.interface.dim_sources})
+    duties += [f"run it first at {primer}, since kernels compiled for a tiny image are wrong for others"] * bool(primer)
+    if duties:
+        warnings.warn(f"whatever runs this engine must {'; '.join(duties[-5:])}", stacklevel=3)
+    return plan
+
+
+def _config_lines(name: str, interface: Interface) -> Iterator[str]:
+    """Triton does not batch: nothing says that the model treats the rows of its first axis apart."""
+    yield from (f'name: "{name}"', 'platform: "tensorrt_plan"', "max_batch_size: 0")
+    signature = interface.signature
+    for side, pairs in (
+        ("input", (signature.inputs, interface.inputs)),
+        ("output", (signature.outputs, interface.outputs)),
+    ):
+        for port, tensor in zip(*pairs, strict=True):
+            if not tensor.rank or 0 in tensor.shape:
+                raise ConversionError(f"Triton takes no 0-d or empty tensor, and the {side} {port.name!r} is {tensor}")
+            dims = [size if isinstance(size, int) else -1 for size in tensor.shape]
+            kind = _TRITON_TYPES.get(tensor.dtype, tensor.dtype.name)
+            yield f"{side} {{ name: {json.dumps(port.name, ensure_ascii=False)} data_type: TYPE_{kind} dims: {dims} }}"

@@ -1,0 +1,45 @@
+"""The GPU at hand as a device of the cost model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from trtcore.api.conversion import compile
+from trtcore.api.samples import random_arrays
+from trtcore.builder import Builder
+from trtcore.cost import Device
+from trtcore.errors import NoGpuError
+from trtcore.ir import DType, Value
+from trtcore.runtime import cuda
+from trtcore.runtime.tensors import CallTensors
+from trtcore.runtime.timing import launch_seconds
+
+_SIDE = 4096
+_STREAMED_BYTES = 256 << 20  # well beyond any GPU's cache
+# The shares of its data sheet that an H100 reaches here, so that measured and listed devices are on one scale.
+_HALF_SHARE, _FLOAT_SHARE, _BANDWIDTH_SHARE = 1.0, 1.0, 1.0
+
+
+def measure_gpu() -> Device:
+    if not cuda.gpu_count():
+        raise NoGpuError("there is no CUDA GPU to measure; `trtcore inspect --device` takes the listed ones by name")
+    half, single = (
+        2 * _SIDE**3 / _seconds(lambda b, x: b.matmul(x, x, transpose_b=True), (_SIDE, _SIDE), dtype)
+        for dtype in (DType.FLOAT16, DType.FLOAT32)
+    )
+    bandwidth = 2 * _STREAMED_BYTES / _seconds(lambda b, x: b.add(x, 1), (_STREAMED_BYTES // 4,), DType.FLOAT32)
+    index = cuda.current_gpu()
+    return Device(
+        cuda.describe(index),
+        round(half / _HALF_SHARE / 1e12, 1),
+        round(single / _FLOAT_SHARE / 1e12, 1),
+        round(bandwidth / _BANDWIDTH_SHARE / 1e12, 3),
+        round(cuda.total_memory(index) / 2**30),
+    )
+
+
+def _seconds(build: Callable[[Builder, Value], Value], shape: tuple[int, ...], dtype: DType) -> float:
+    b = Builder()
+    model = compile(b.finish(build(b, b.input("x", shape, dtype))))
+    arrays = random_arrays(model.interface, {})
+    return launch_seconds([model.engine_for(CallTensors(model.interface, arrays))], arrays)[0]

@@ -1,0 +1,110 @@
+"""The commands that write a model: `convert` and `export`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+import trtcore
+from trtcore.cli.arguments import InputSpecs, Model, Precision, Source, check_output
+from trtcore.cli.arrays import read_inputs
+from trtcore.cli.printing import AsJson, print_report
+from trtcore.cli.progress import progress_bar
+from trtcore.cli.shapes import parse_inputs
+from trtcore.ir import Interface
+from trtcore.target import load_tensorrt
+
+
+def convert(
+    source: Source,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The file to save the model to.")],
+    inputs: InputSpecs = None,
+    min_shapes: Annotated[str | None, typer.Option("--minShapes", help="As in trtexec: x:1x3x224x224,y:1x4.")] = None,
+    opt_shapes: Annotated[str | None, typer.Option("--optShapes", help="The shapes to tune for.")] = None,
+    max_shapes: Annotated[str | None, typer.Option("--maxShapes", help="The largest shapes.")] = None,
+    precision: Annotated[Precision | None, typer.Option(help="Default: the model's own types.")] = None,
+    tf32: Annotated[bool, typer.Option(help="Let float32 products round to TF32.")] = True,
+    lean: Annotated[bool, typer.Option("--lean", help="Leave out the graph: smaller, but no --reference.")] = False,
+    as_json: AsJson = False,
+    calibration: Annotated[
+        list[Path] | None, typer.Option(help="One call as an .npy or .npz file, repeatable; or scales as a .json file.")
+    ] = None,
+    method: Annotated[Literal["minmax", "percentile", "entropy"], typer.Option(help="Of calibration.")] = "percentile",
+    keep_fp32: Annotated[
+        list[str] | None, typer.Option(help="An op or a layer to keep in float32; repeatable.")
+    ] = None,
+    tune: Annotated[bool, typer.Option("--tune", help="Time several forms on the GPU, and keep the fastest.")] = False,
+    cache: Annotated[bool, typer.Option(help="Use the engine cache.")] = True,
+    graph_only: Annotated[
+        bool, typer.Option("--graph-only", help="Save the imported graph; needs no TensorRT.")
+    ] = False,
+) -> None:
+    """Build an engine from a model file and save it. This needs no GPU."""
+    specs = parse_inputs(
+        inputs or [], {"--minShapes": min_shapes, "--optShapes": opt_shapes, "--maxShapes": max_shapes}
+    )
+    if graph_only and (precision or lean or calibration or keep_fp32 or tune):
+        raise typer.BadParameter("--graph-only builds nothing, so it takes no setting of a build")
+    for read in (source, *(calibration or ())):
+        check_output(output, read)
+    if not graph_only:
+        load_tensorrt()  # fail before the import, if it is missing
+    started = time.perf_counter()
+    with progress_bar() as progress:
+        progress("Importing the model", None)
+        graph = trtcore.convert(source, kwargs=specs)
+        if graph_only:
+            trtcore.save_graph(graph, output)
+        else:
+            settings = trtcore.BuildOptions(
+                tf32=tf32, calibration_method=method, keep_fp32=tuple(keep_fp32 or ()), tune=tune, cache=cache
+            )
+            data = _calibration(graph.interface, calibration) if calibration else None
+            model = trtcore.compile(graph, precision=precision, calibration=data, options=settings, progress=progress)
+            progress("Saving", None)
+            model.save(output, lean=lean)
+    seconds, size = time.perf_counter() - started, output.stat().st_size
+    dims = list(graph.interface.dim_sources)
+    lines = [f"Saved {output} ({size / 1e6:.1f} MB) in {seconds:.1f} s", f"  {graph.interface}"]
+    lines += [f"  {dim.name}: {dim.describe_range()}, tuned for {dim.optimum}" for dim in dims]
+    ranges = {dim.name: {"min": dim.lowest, "opt": dim.optimum, "max": dim.highest} for dim in dims}
+    print_report(as_json, lines, {"file": str(output), "bytes": size, "seconds": seconds, "dims": ranges})
+
+
+def _calibration(interface: Interface, files: list[Path]) -> Path | Iterator[dict[str, Any]]:
+    if [file.suffix.lower() for file in files] == [".json"]:
+        return files[0]
+    return (interface.signature.arguments.build(iter(read_inputs(interface, [str(file)]))) for file in files)
+
+
+def export(
+    model: Model,
+    engine: Annotated[Path | None, typer.Option(help="The bare plan, for trtexec, C++ and DeepStream.")] = None,
+    triton: Annotated[Path | None, typer.Option(help="A Triton model repository to add the model to.")] = None,
+    name: Annotated[str | None, typer.Option(help="Its name in Triton. Default: that of the file.")] = None,
+    version: Annotated[int, typer.Option(min=1, help="Its version in Triton.")] = 1,
+    scales: Annotated[Path | None, typer.Option(help="Its calibration, as a .json file for `convert`.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a saved model's parts for other programs."""
+    files = [each for each in (engine, scales) if each is not None]
+    if not (files or triton) or len({each.resolve() for each in files}) < len(files):
+        raise typer.BadParameter("give one or more of --engine, --triton and --scales, each with a path of its own")
+    for file in files:
+        check_output(file, model)
+    compiled = trtcore.load(model)
+    if scales is not None:
+        if compiled.scales is None:
+            raise trtcore.FileError(f"{model} has no scales; convert it with --calibration")
+        compiled.scales.save(scales)
+    if engine is not None:
+        trtcore.export_engine(compiled, engine)
+    if triton is not None:
+        files.append(trtcore.export_triton(compiled, triton, name or model.stem, version))
+    release = compiled.contents(lean=True).plan.tensorrt_release
+    lines = [*(f"Wrote {each}" for each in files), f"The plan runs only on {release}."]
+    print_report(as_json, lines, {"written": list(map(str, files)), "tensorrt": release})

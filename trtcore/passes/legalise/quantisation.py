@@ -1,0 +1,75 @@
+"""Leaves Q/DQ pairs only where TensorRT has a kernel that takes them in. All others become float arithmetic."""
+
+from __future__ import annotations
+
+import warnings
+
+from trtcore import ops
+from trtcore.builder.rewriter import Replacement, Rewriter
+from trtcore.ir import DType, Graph, Node, Value
+from trtcore.ops.quantisation import LEVELS, output_axis
+from trtcore.passes.dead_code import remove_dead_code
+from trtcore.target import capabilities
+
+
+def place_quantisers(graph: Graph) -> Graph:
+    if not any(isinstance(node.op, ops.QuantizeDequantize) for node in graph.body.walk()):
+        return graph
+    placer = _Placer()
+    placed = remove_dead_code(placer.run(graph))
+    if placer.float_convolutions:
+        warnings.warn(
+            f"this TensorRT has no int8 convolution, so {placer.float_convolutions} convolutions round as int8 would "
+            "and are computed in floating point; TensorRT-RTX 1.7 and standard TensorRT have one",
+            stacklevel=6,
+        )
+    return placed
+
+
+def rounding_of(value: Value) -> ops.QuantizeDequantize | None:
+    """The op that quantised the value, or what it is a reshape of."""
+    while value.producer is not None and isinstance(value.producer.op, ops.Reshape):
+        value = value.producer.operands[0]
+    return value.producer.op if value.producer and isinstance(value.producer.op, ops.QuantizeDequantize) else None
+
+
+class _Placer(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.float_convolutions = 0
+        self._pairs: dict[Value, Value] = {}  # the Q/DQ form of each value that is rounded in floats
+        self._convolved: set[Value] = set()
+
+    def replace(self, node: Node, operands: list[Value]) -> Replacement:
+        if isinstance(node.op, ops.QuantizeDequantize):
+            if node.op.format == "fp8":  # no arithmetic of ours rounds like it
+                return None
+            rounded = self._in_floats(node.op, *operands)
+            self._pairs[rounded] = self.b.emit(node.op, *operands)
+            return rounded
+        paired = [self._pairs.get(each, each) for each in operands]
+        if self._has_kernel(node, paired):
+            (result,) = self.copy(node, paired)
+            self._convolved.update([result] if isinstance(node.op, ops.Conv) else [])
+            return result
+        return None
+
+    def _has_kernel(self, node: Node, operands: list[Value]) -> bool:
+        if node.op.label == "add":
+            return not self._convolved.isdisjoint(operands)
+        if not isinstance(node.op, ops.Conv | ops.Linear | ops.MatMul):
+            return False
+        of_input, of_weight = map(rounding_of, operands[:2])
+        if of_weight is not None and of_weight.format == "int4":
+            return not isinstance(node.op, ops.Conv)
+        if of_input is None or of_weight is None or of_input.axis is not None:
+            return False
+        if isinstance(node.op, ops.Conv) and of_input.format == "int8" and not capabilities().int8_convolution:
+            self.float_convolutions += 1
+            return False
+        return of_weight.axis in (None, output_axis(node.op, operands[1].rank))
+
+    def _in_floats(self, op: ops.QuantizeDequantize, x: Value) -> Value:
+        b, (low, high), step = self.b, LEVELS[op.format], op.spread_step(x.rank)
+        levels = b.unary("round", b.divide(b.cast(x, DType.FLOAT32), step))
+        return b.cast(b.multiply(b.activation("clip", levels, alpha=low, beta=high), step), x.dtype)

@@ -1,0 +1,83 @@
+"""Post-training quantisation: products in int8 or fp8, or their weights in int4, and all else in fp16."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from trtcore import ops
+from trtcore.ir import Array, DType, Graph, Node, Value
+from trtcore.ops.quantisation import covering, output_axis, step_for
+from trtcore.passes.precision import HalfPrecision
+from trtcore.passes.ranges import Ranges, value_names
+
+_INT4_BLOCKS = (128, 64, 32)
+
+
+def quantise(graph: Graph, format: str, pins: Sequence[str], ranges: Ranges | None) -> Graph:
+    """The graph must have no halves. A value with no cut-off in `ranges` stays as it is, and so do pinned nodes."""
+    known = {} if ranges is None else ranges.cut_offs
+    cut_offs = {value: known[name] for value, name in value_names(graph).items() if name in known}
+    return _Quantiser(graph, format, pins, ranges, cut_offs).run(graph)
+
+
+def quantised_values(graph: Graph) -> list[Value]:
+    """The activations that int8 and fp8 round."""
+    return list(dict.fromkeys(node.operands[place] for node in graph.nodes for place in _rounded_places(node)))
+
+
+def _weight_of(node: Node) -> Array | None:
+    if not isinstance(node.op, ops.Conv | ops.Linear | ops.MatMul) or not node.results[0].dtype.is_float:
+        return None
+    weight = ops.constant_of(node.operands[1])
+    is_plain = weight is not None and weight.size > 0 and (weight.ndim == 2 or isinstance(node.op, ops.Conv))
+    return weight if is_plain and weight is not None and np.isfinite(weight).all() else None
+
+
+def _rounded_places(node: Node) -> list[int]:
+    """A product's input; and the shortcut of a residual add, which TensorRT fuses only if it is quantised too."""
+    if _weight_of(node) is not None:
+        return [0]
+    if node.op.label != "add" or node.operands[0].type != node.operands[1].type:
+        return []
+    convolved = [x.producer is not None and isinstance(x.producer.op, ops.Conv) for x in node.operands]
+    shortcut = 1 if convolved[0] else 0
+    return [shortcut] if any(convolved) and ops.constant_of(node.operands[shortcut]) is None else []
+
+
+class _Quantiser(HalfPrecision):
+    def __init__(
+        self, graph: Graph, format: str, pins: Sequence[str], ranges: Ranges | None, cut_offs: Mapping[Value, float]
+    ) -> None:
+        super().__init__(graph, DType.FLOAT16, pins, ranges)
+        self._format = format
+        self._roundings = {
+            value: ops.QuantizeDequantize(format, step_for(largest, format)) for value, largest in cut_offs.items()
+        }
+
+    def copy(self, node: Node, operands: Sequence[Value]) -> list[Value]:
+        if node.regions or not operands or not operands[0].dtype.is_half:
+            return super().copy(node, operands)
+        rounded = list(operands)
+        for place, op in self._roundings_of(node).items():
+            rounded[place] = self.b.emit(op, operands[place])
+        return super().copy(node, rounded)
+
+    def _working_type(self, node: Node, floats: list[Value]) -> DType:
+        is_residual = node.op.label == "add" and self._roundings_of(node)
+        return DType.FLOAT16 if is_residual else super()._working_type(node, floats)
+
+    def _roundings_of(self, node: Node) -> dict[int, ops.QuantizeDequantize]:
+        weight = _weight_of(node)
+        if self._format == "int4":
+            if weight is None or isinstance(node.op, ops.Conv):
+                return {}
+            axis = 1 - output_axis(node.op, 2)
+            block = next((size for size in _INT4_BLOCKS if weight.shape[axis] % size == 0), None)
+            return {} if block is None else {1: covering(weight, "int4", axis, block)}
+        places = (place for place in _rounded_places(node) if node.operands[place] in self._roundings)
+        found = {place: self._roundings[node.operands[place]] for place in places}
+        if found and weight is not None:
+            found[1] = covering(weight, self._format, output_axis(node.op, weight.ndim))
+        return found

@@ -1,0 +1,84 @@
+"""A model bound to the caller's own GPU buffers."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from typing import Any
+
+from trtcore.errors import ExecutionError, InputError
+from trtcore.runtime import cuda
+from trtcore.runtime.engine import Engine
+from trtcore.runtime.tensors import CallTensors, adapter_for
+
+_ALIGNMENT = 256  # TensorRT's kernels assume it
+
+
+class BoundCall:
+    """Each call runs the model on what the bound inputs hold then, writes into `outputs`, and returns them."""
+
+    def __init__(self, engine: Engine, given: CallTensors, out: Any) -> None:
+        interface, signature = engine.interface, engine.interface.signature
+        binding = engine.binding(given.shapes)
+        self._engine, self._adapter, self._lock = engine, given.adapter, threading.Lock()
+        self._held: list[Any] = []
+        made = list(zip(binding.output_shapes, (tensor.dtype for tensor in interface.outputs), strict=True))
+        results: list[Any] = []
+        if out is not None:
+            signature.result.flatten(out, "out", results)
+        for shape, dtype in made[len(results) :]:
+            results.append(given.adapter.publish(given.adapter.allocate(shape, dtype, engine.gpu.index)[1], given.like))
+        wanted = [*zip(given.shapes, (tensor.dtype for tensor in interface.inputs), strict=True), *made]
+        names = [port.name for port in (*signature.inputs, *signature.outputs)]
+        addresses = list(map(self._address, names, [*given.tensors, *results], wanted))
+        sizes = [size for _, size in (*binding.input_spans, *binding.output_spans)]
+        _refuse_overlaps(names, addresses, sizes, len(given.tensors))
+        updated = zip(signature.updates, addresses[len(addresses) - len(signature.updates) :], strict=True)
+        self._write_backs = [(addresses[index], source, sizes[index]) for index, source in updated]
+        self.outputs = signature.result.build(iter(results))
+        with engine.gpu:
+            self._executor = engine.bound_executor(binding, addresses, self._stream())
+
+    def __call__(self) -> Any:
+        """It is queued on the tensors' current stream. For a library with no such stream, it waits for the result."""
+        stream = self._stream()
+        with self._lock, self._engine.gpu:
+            if cuda.is_capturing(stream):
+                if not self._executor.can_be_captured():
+                    raise ExecutionError(
+                        "this engine cannot be captured into a CUDA graph; call it outside the capture"
+                    )
+                self._executor.enqueue(stream)
+            else:
+                self._executor.run((), (), stream)
+            for each in self._write_backs:
+                cuda.copy(*each, stream)
+            if stream == self._engine.stream.handle:
+                cuda.synchronise(stream)
+        return self.outputs
+
+    def _stream(self) -> int:
+        stream = self._adapter.current_stream(self._engine.gpu.index)
+        return self._engine.stream.handle if stream is None else stream
+
+    def _address(self, name: str, tensor: Any, wanted: tuple[tuple[int, ...], str]) -> int:
+        adapter, gpu = adapter_for(tensor, name), self._engine.gpu.index
+        info = adapter.describe(tensor)
+        if tuple(info) != (*wanted, gpu):
+            place = "the host" if info.gpu is None else f"GPU {info.gpu}"
+            raise InputError(
+                f"to be bound, {name!r} must be {wanted[1]}{list(wanted[0])} on GPU {gpu}, "
+                f"but it is {info.dtype}{list(info.shape)} on {place}"
+            )
+        located, span = adapter.device_address(tensor, self._stream()), adapter.memory_span(tensor)
+        if located is None or (span is not None and span[0] != located[0]) or located[0] % _ALIGNMENT:
+            raise InputError(f"to be bound, {name!r} must be contiguous, and start at a multiple of {_ALIGNMENT} bytes")
+        self._held.append(located[1])
+        return located[0]
+
+
+def _refuse_overlaps(names: list[str], addresses: list[int], sizes: list[int], input_count: int) -> None:
+    for first, second in itertools.combinations(range(len(names)), 2):
+        ends = addresses[first] + sizes[first], addresses[second] + sizes[second]
+        if second >= input_count and max(addresses[first], addresses[second]) < min(ends):
+            raise InputError(f"the output {names[second]!r} must not share memory with {names[first]!r}")

@@ -1,0 +1,49 @@
+"""What calibration measured, as a file."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from trtcore.errors import ConversionError, FileError
+from trtcore.passes.ranges import Ranges
+from trtcore.runtime.files import replacing
+
+_FORMAT, _VERSION = "trtcore-scales", 1
+_LARGEST_FLOAT32 = 3.4e38
+
+
+@dataclass(frozen=True)
+class Scales(Ranges):
+    """`compile` takes it as `calibration=`, in place of the data."""
+
+    def __post_init__(self) -> None:
+        for numbers, least in ((self.largest, 0), (self.cut_offs, math.ulp(0))):
+            if not isinstance(numbers, Mapping):
+                raise ConversionError(f"scales map names to numbers, and cannot be a {type(numbers).__name__}")
+            for name, number in numbers.items():
+                if not isinstance(number, int | float) or not least <= number <= _LARGEST_FLOAT32:
+                    raise ConversionError(f"the scale of {name!r} must be positive and finite, not {number!r}")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        contents = {"format": _FORMAT, "version": _VERSION, "cut_offs": {**self.cut_offs}, "largest": {**self.largest}}
+        with replacing(Path(path)) as partial:
+            partial.write_text(json.dumps(contents, indent=1), "utf-8")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Scales:
+        try:
+            contents = json.loads(Path(path).read_bytes())
+            if (contents["format"], contents["version"]) != (_FORMAT, _VERSION):
+                raise FileError(f"{path} has scales of another format or a newer version; calibrate again")
+            return cls(contents["largest"], contents["cut_offs"])
+        except OSError as error:
+            raise FileError(f"cannot read {path}: {error.strerror or error}") from error
+        except (ValueError, TypeError, LookupError, RecursionError) as error:
+            raise FileError(f"{path} is not a file of scales; write one with model.scales.save") from error
+        except ConversionError as error:
+            raise FileError(f"in {path}, {error}") from None

@@ -1,0 +1,62 @@
+"""How long an engine takes on the GPU, with no copies."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from trtcore.ir import Array
+from trtcore.runtime import cuda
+from trtcore.runtime.engine import Engine
+from trtcore.runtime.executor import Executor
+from trtcore.target import load_tensorrt
+
+_ROUNDS, _ROUND_SECONDS, _PROFILED_RUNS = 7, 0.01, 10
+
+
+def seconds_per_call(calls: Sequence[Callable[[], object]], finish: Callable[[], object]) -> list[float]:
+    """The median for each. They take turns, so that a change in clock speed meets them all."""
+
+    def timed(call: Callable[[], object], count: int) -> float:
+        started = time.perf_counter()
+        for _ in range(count):
+            call()
+        finish()
+        return (time.perf_counter() - started) / count
+
+    counts = [int(_ROUND_SECONDS / min(timed(call, 2), timed(call, 2))) + 2 for call in calls]
+    rounds = [list(map(timed, calls, counts)) for _ in range(_ROUNDS)]
+    return list(map(statistics.median, zip(*rounds, strict=True)))
+
+
+def launch_seconds(engines: Sequence[Engine], inputs: Sequence[Array]) -> list[float]:
+    """For engines on one GPU that take these same inputs."""
+    stream = engines[0].stream.handle
+    with engines[0].gpu:
+        executors = [_loaded_with(engine, inputs) for engine in engines]
+        calls = [lambda executor=executor: executor.launch(stream) for executor in executors]
+        return seconds_per_call(calls, lambda: cuda.synchronise(stream))
+
+
+def layer_seconds(engine: Engine, inputs: Sequence[Array]) -> dict[str, float]:
+    """By TensorRT's names for its kernels. Timing each one makes the whole slower."""
+    seconds: dict[str, float] = defaultdict(float)
+
+    class Profiler(load_tensorrt().IProfiler):  # type: ignore[misc]
+        def report_layer_time(self, name: str, milliseconds: float) -> None:
+            seconds[name] += milliseconds / 1e3 / _PROFILED_RUNS
+
+    with engine.gpu:
+        executor = _loaded_with(engine, inputs)
+        executor.context.profiler = Profiler()
+        for _ in range(_PROFILED_RUNS):
+            executor.enqueue(engine.stream.handle)
+        cuda.synchronise(engine.stream.handle)
+    return dict(seconds)
+
+
+def _loaded_with(engine: Engine, inputs: Sequence[Array]) -> Executor:
+    arrays = [array.astype(x.dtype.numpy, order="C") for array, x in zip(inputs, engine.interface.inputs, strict=True)]
+    return engine.filled_executor(engine.binding(tuple(x.shape for x in arrays)), [x.ctypes.data for x in arrays])
