@@ -3,13 +3,13 @@ BIN := .venv/bin
 READY := .venv/.ready
 ONNX_BIN := .venv/onnx/bin
 
-.PHONY: demo test test-onnx test-gpu lint
+.PHONY: demo test test-onnx test-install test-gpu lint
 
 demo: $(READY)
 	$(BIN)/python examples/resnet50.py
 
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --ignore tests/installed
 
 # In an environment of its own, with the core as a wheel: as a third party has it.
 test-onnx:
@@ -17,6 +17,10 @@ test-onnx:
 	rm -rf build plugins/onnx_frontend/build
 	$(ONNX_BIN)/python -m pip install --quiet '.[rtx]' './plugins/onnx_frontend[test]'
 	cd plugins/onnx_frontend && OMP_NUM_THREADS=1 "$(CURDIR)/$(ONNX_BIN)/pytest" -q
+
+# Downloads other TensorRT releases, and installs trtcore outside the checkout.
+test-install: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile tests/installed
 
 test-gpu: $(READY)
 	PATH="$(CURDIR)/$(BIN):$$PATH" .ci/gpu

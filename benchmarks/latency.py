@@ -1,161 +1,91 @@
-"""The plain call `model(x)` in fp16 against the ONNX parser's engine, in one run on one GPU.
+"""trtcore against the other ways of running a model in fp16, in one run on one GPU.
 
-Needs a CUDA build of torch, transformers, onnx and onnxscript. docs/performance.md gives the method.
+Needs a CUDA build of torch, transformers, timm, onnx and onnxscript. docs/performance.md gives the method.
 """
 
 import argparse
+import dataclasses
+import json
 import multiprocessing
-import statistics
+import os
 import sys
 import tempfile
-import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+import threading
+import traceback
 from pathlib import Path
+from typing import Any
 
-import tensorrt_rtx as trt
-import torch
-import transformers
+import tables
 
-import trtcore
-
-MODELS = ("ResNet-50", "BERT-base")
-TARGETS = {1: 1.25, 32: 0.97}  # by batch: how many times as fast as the bare enqueue the plain call must be
-OPSETS = (20, 23)  # 23 has an Attention op; the faster engine counts
-ROUNDS, CALLS, TOLERANCE = 15, 50, 1e-2
-LOGGER = trt.Logger(trt.Logger.ERROR)
+NAMES = ("ResNet-50", "MobileNetV3", "ConvNeXt-T", "ViT-B/16", "BERT-base", "GPT-2 prefill", "Llama step")
+PEERS = ("onnx", "reduce-overhead", "max-autotune", "torch-tensorrt", "eager")
+LARGE_BATCH, LARGE_OCR_BATCH = 32, 8
+_GRACE_SECONDS = 60  # for a route that was begun in time
 
 
-class FirstOutput(torch.nn.Module):
-    def __init__(self, model: torch.nn.Module) -> None:
-        super().__init__()
-        self.model = model
+def run_row(name: str, batch: int, arguments: Any, folder: Path, ready: Any, turn: Any) -> None:
+    """Rows are made side by side, each in its own process with its own caches, and timed one at a time."""
+    for variable in ("TRTCORE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
+        os.environ[variable] = str(folder / f"{variable}-{os.getpid()}")
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(max((os.cpu_count() or 1) // ready.parties, 1))
+    import rows
 
-    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        return self.model(*inputs)[0]
-
-
-def make_model(name: str, batch: int) -> tuple[torch.nn.Module, tuple[torch.Tensor, ...]]:
-    """Seeded, so that every process gets the same weights and inputs."""
-    torch.manual_seed(0)
-    if name == "ResNet-50":
-        model = transformers.ResNetForImageClassification(transformers.ResNetConfig(num_labels=1000))
-        return FirstOutput(model).eval(), (torch.randn(batch, 3, 224, 224),)
-    model = transformers.BertModel(transformers.BertConfig(), add_pooling_layer=False)
-    mask = (torch.arange(128) < torch.randint(64, 128, (batch, 1))).long()
-    return FirstOutput(model).eval(), (torch.randint(0, 30_000, (batch, 128)), mask)
-
-
-def halved(inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
-    return tuple(each.half() if each.is_floating_point() else each for each in inputs)
-
-
-def build_with_trtcore(name: str, batch: int, path: Path) -> None:
-    trtcore.compile(*make_model(name, batch), precision="fp16").save(path, lean=True)
-
-
-def build_with_onnx(name: str, batch: int, opset: int, path: Path) -> None:
-    module, inputs = make_model(name, batch)
-    exported = path.with_suffix(".onnx")
-    torch.onnx.export(module.half(), halved(inputs), exported, opset_version=opset, dynamo=True, verbose=False)
-    builder = trt.Builder(LOGGER)
-    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-    parser = trt.OnnxParser(network, LOGGER)
-    config = builder.create_builder_config()
-    if parser.parse_from_file(str(exported)) and (plan := builder.build_serialized_network(network, config)):
-        path.write_bytes(plan)
-
-
-class ParserEngine:
-    """Bound once to fp16 buffers, so that a call is the enqueue and nothing else."""
-
-    def __init__(self, path: Path, inputs: tuple[torch.Tensor, ...]) -> None:
-        self.engine = trt.Runtime(LOGGER).deserialize_cuda_engine(path.read_bytes())
-        self.context = self.engine.create_execution_context()
-        names = [self.engine.get_tensor_name(index) for index in range(self.engine.num_io_tensors)]
-        self.output = torch.empty(tuple(self.engine.get_tensor_shape(names[-1])), dtype=torch.half, device="cuda")
-        self.buffers = (*halved(inputs), self.output)
-        for name, buffer in zip(names, self.buffers, strict=True):
-            self.context.set_tensor_address(name, buffer.data_ptr())
-        self.stream = torch.cuda.current_stream().cuda_stream
-        self.enqueue()
-        self.graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self.graph, stream=torch.cuda.current_stream()):
-            self.enqueue()
-
-    def enqueue(self) -> torch.Tensor:
-        if not self.context.execute_async_v3(self.stream):
-            raise RuntimeError("the parser's engine failed to launch")
-        return self.output
-
-    def replay(self) -> torch.Tensor:
-        self.graph.replay()
-        return self.output
-
-
-def milliseconds(routes: dict[str, Callable[[], torch.Tensor]]) -> dict[str, float]:
-    """The routes take turns, so that a change in clock speed meets them all."""
-    samples: dict[str, list[float]] = {name: [] for name in routes}
-    for _ in range(ROUNDS + 1):
-        for name, call in routes.items():
-            torch.cuda.synchronize()
-            started = time.perf_counter()
-            for _ in range(CALLS):
-                call()
-            torch.cuda.synchronize()
-            samples[name].append((time.perf_counter() - started) / CALLS * 1e3)
-    return {name: statistics.median(times[1:]) for name, times in samples.items()}
-
-
-def measure(name: str, batch: int, folder: Path) -> bool:
-    module, inputs = make_model(name, batch)
-    inputs = tuple(each.cuda() for each in inputs)
-    with torch.no_grad():
-        expected = module.cuda()(*inputs)
-    model = trtcore.load(folder / f"{name}-{batch}.trtc")
-    routes = {"trtcore": lambda: model(*inputs)}
-    for path in sorted(folder.glob(f"{name}-{batch}-*.plan")):
-        engine = ParserEngine(path, inputs)
-        routes |= {f"enqueue {path.stem}": engine.enqueue, f"replay {path.stem}": engine.replay}
-    for route, call in routes.items():
-        for _ in range(3):
-            error = ((call().float() - expected).norm() / expected.norm()).item()
-            if not error < TOLERANCE:
-                sys.exit(f"{route} is off by {error:.1e} on {name} at batch {batch}")
-    times = milliseconds(routes)
-    enqueue, replay = (min(t for route, t in times.items() if route.startswith(kind)) for kind in ("enqueue", "replay"))
-    ratio = enqueue / times["trtcore"]
-    cells = f"{times['trtcore']:.3f} | {enqueue:.3f} | {ratio:.2f}x | {TARGETS[batch]}x | {replay:.3f}"
-    print(f"| {name} | {batch} | {cells} |", flush=True)
-    return ratio >= TARGETS[batch]
+    settings = rows.Settings(
+        folder, arguments.device, tuple(arguments.peers), arguments.ocr, arguments.tune, arguments.seconds
+    )
+    row = rows.Row(name, batch, settings)
+    try:
+        row.prepare()
+    except Exception:
+        traceback.print_exc()
+    try:
+        ready.wait(arguments.seconds + _GRACE_SECONDS)
+    except threading.BrokenBarrierError:
+        print(f"warning: {name} at batch {batch} is timed while another row may be at work", file=sys.stderr)
+    with turn:
+        line = json.dumps(dataclasses.asdict(row.measure()))
+        with (arguments.results or folder / "results").open("a") as file:
+            print(line, file=file)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=4, help="engines to build at once")
-    jobs = parser.parse_args().jobs
-    if not torch.cuda.is_available():
+    parser.add_argument("--jobs", type=int, default=4, help="rows to make at once")
+    parser.add_argument("--models", nargs="*", choices=NAMES, default=NAMES)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    parser.add_argument("--ocr", type=Path, help="a folder from benchmarks/export_ocr.py")
+    parser.add_argument("--device", default="H100", help="the GPU's name in the cost model")
+    parser.add_argument("--tune", action="store_true", help="build trtcore's engines with tune=True")
+    parser.add_argument("--seconds", type=float, default=1800, help="begin no more routes of a row after this long")
+    parser.add_argument("--results", type=Path, help="also keep every figure in this new file, as lines of JSON")
+    arguments = parser.parse_args()
+    if arguments.results and arguments.results.exists():
+        parser.error(f"{arguments.results} exists already")
+
+    import trtcore
+    from trtcore.runtime import cuda
+    from trtcore.target import tensorrt_release
+
+    if not trtcore.gpu_count():
         sys.exit("error: the benchmark needs a CUDA GPU and a CUDA build of torch")
-    torch.backends.cudnn.allow_tf32 = False
-    rows = [(name, batch) for name in MODELS for batch in TARGETS]
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-            builds = [pool.submit(build_with_trtcore, *row, folder / f"{row[0]}-{row[1]}.trtc") for row in rows]
-            for opset in OPSETS:
-                builds += [
-                    pool.submit(build_with_onnx, *row, opset, folder / f"{row[0]}-{row[1]}-{opset}.plan")
-                    for row in rows
-                ]
-            for build in builds:
-                build.result()
-        print(f"{torch.cuda.get_device_name()}, TensorRT-RTX {trt.__version__}, torch {torch.__version__}; ms per call")
-        print(f"ONNX engines that built: {', '.join(sorted(path.stem for path in folder.glob('*.plan')))}\n")
-        print("| Model | Batch | trtcore call | ONNX enqueue | Speed-up | Target | ONNX graph replay |")
-        print("|---|--:|--:|--:|--:|--:|--:|")
-        with torch.cuda.stream(torch.cuda.Stream()):
-            met = [measure(*row, folder) for row in rows]
-    return 0 if all(met) else 1
+    wanted = [(name, batch) for name in arguments.models for batch in (1, LARGE_BATCH)]
+    wanted += [("PP-OCRv5 det", batch) for batch in (1, LARGE_OCR_BATCH) if arguments.ocr]
+    wanted += [("ResNet-50, batch 1..64", 0)] * ("ResNet-50" in arguments.models)
+    context = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as folder:
+        for start in range(0, len(wanted), arguments.jobs):
+            group = wanted[start : start + arguments.jobs]
+            shared = arguments, Path(folder), context.Barrier(len(group)), context.Lock()
+            processes = [context.Process(target=run_row, args=(*row, *shared)) for row in group]
+            for process in processes:
+                process.start()
+            for process in processes:
+                process.join()
+        results = [json.loads(line) for line in (arguments.results or Path(folder, "results")).read_text().splitlines()]
+    results.sort(key=lambda each: wanted.index((each["name"], each["batch"])))
+    print(f"{cuda.describe(0)}, {tensorrt_release()}; latencies in ms", *tables.lines(results), sep="\n")
+    has_failed = any("problem" in each["routes"].get("trtcore", {}) for each in results)
+    return int(has_failed or len(results) < len(wanted))
 
 
 if __name__ == "__main__":

@@ -140,3 +140,14 @@ class ParserEngine:
 
     def __del__(self) -> None:
         self._graph = self._context = self._config = self.kernels = self._engine = None  # in this order
+
+
+def with_input_shape(source: Path, shape: Sequence[int], path: Path) -> Path:
+    """A copy of an ONNX model in which the input is static."""
+    import onnx
+
+    model = onnx.load(source)
+    for dim, size in zip(model.graph.input[0].type.tensor_type.shape.dim, shape, strict=True):
+        dim.dim_value = size
+    onnx.save(model, path)
+    return path

@@ -120,19 +120,56 @@ def test_transposes_cancel():
     assert labels(trtcore.compile(graph).graph) == ["abs"]
 
 
-@pytest.mark.parametrize("choice", vars(Forms()))
-def test_every_other_form_gives_the_same_results(place, choice):
-    def build(b, image, mask):
-        x = b.reshape(b.conv(image, normal(64, 3, 5, 5) / 9, strides=2, padding=2), (-1, 16, 64))
-        heads = b.transpose(b.reshape(b.linear(x, normal(64, 64) / 8), (-1, 16, 4, 16)), (0, 2, 1, 3))
-        shared = b.narrow(heads, 1, 0, 2)
-        return b.attention(heads, shared, shared, b.greater(mask, 1.2))  # which leaves some rows no key
+def transformer_block(b, x, mask=None, is_merged=False):
+    def heads(y):
+        return b.transpose(b.reshape(y, (-1, 8, 4, 16)), (0, 2, 1, 3))
 
-    graph = graph_of(build, image=(ROWS, 3, 8, 8), mask=(ROWS, 1, 16, 16))
-    precise = in_precision(fuse(extend(graph), "float16"), "float16", (), None)
-    usual, other = (
-        in_forms(precise, forms, tf32=True) for forms in (Forms(), Forms(**{choice: not getattr(Forms(), choice)}))
+    if is_merged:
+        merged = b.add(b.matmul(b.flatten(x, 0, 1), normal(64, 192) / 8), normal(192))
+        parts = b.split(b.reshape(merged, (-1, 8, 192)), [64] * 3, -1)
+    else:
+        parts = [b.linear(x, normal(64, 64, seed=seed) / 8, normal(64, seed=seed)) for seed in range(3)]
+    joined = b.reshape(b.transpose(b.attention(*map(heads, parts), mask), (0, 2, 1, 3)), x.shape)
+    return b.add(b.matmul(joined, normal(64, 64) / 8), normal(64))
+
+
+@pytest.mark.parametrize("is_merged", [False, True])
+@pytest.mark.parametrize(
+    ("mask", "biased"),
+    [(None, [True, False, False]), (CAUSAL, [True, False, False]), (np.tri(8, k=-1, dtype=bool), [True, False, True])],
+)
+def test_keys_lose_their_bias_and_so_do_values_if_every_query_sees_one(is_merged, mask, biased):
+    def build(b, x):
+        return transformer_block(b, x, None if mask is None else b.constant(mask), is_merged)
+
+    rewritten(build, x=(ROWS, 8, 64))
+    layers = [node for node in fuse(extend(graph_of(build, x=(ROWS, 8, 64))), None).nodes if node.op.label == "linear"]
+    assert sorted(len(node.operands) == 3 for node in layers[:3]) == sorted(biased)
+
+
+@pytest.mark.parametrize("mask_shape", [(3, 1, 1, 8), (3, 1, 8, 8)])
+@pytest.mark.parametrize("is_spelt_out", [False, True])
+def test_both_forms_of_attention_give_zeros_where_nothing_is_seen(place, mask_shape, is_spelt_out):
+    graph = graph_of(
+        lambda b, x, mask: transformer_block(b, x, mask), x=(3, 8, 64), mask=trtcore.Input(mask_shape, "bool")
     )
-    assert str(usual) != str(other)
-    result = place.run(build_model(other, trtcore.BuildOptions()))(*arrays_for(graph))
-    assert_same(result, trtcore.evaluate(graph, *arrays_for(graph))[0], 2e-2)
+    x, mask = normal(3, 8, 64, seed=9), (normal(*mask_shape) > 0) & np.array([True, False, True]).reshape(3, 1, 1, 1)
+    precise = in_precision(fuse(extend(graph), "float16"), "float16", (), None)
+    final = in_forms(precise, Forms(spelt_out_attention=is_spelt_out), tf32=True)
+    assert ("softmax" in labels(final)) == (is_spelt_out and mask_shape[2] == 1)
+    assert_same(
+        place.run(build_model(final, trtcore.BuildOptions()))(x, mask), trtcore.evaluate(graph, x, mask)[0], 1e-2
+    )
+
+
+@pytest.mark.parametrize("after", [lambda b, y: b.move_axis(b.flatten(y, 2), 1, 2), lambda b, y: b.move_axis(y, 1, 3)])
+def test_patches_are_one_product_and_one_transpose(place, after):
+    graph = graph_of(
+        lambda b, x: after(b, b.conv(x, normal(16, 3, 4, 8) / 9, normal(16), strides=(4, 8))), x=(ROWS, 3, 12, 16)
+    )
+    model = trtcore.compile(graph, precision="fp16")
+    assert [label for label in labels(model.graph) if label in ("conv", "matmul", "transpose")] == [
+        "transpose",
+        "matmul",
+    ]
+    assert_same(place.run(model)(*arrays_for(graph)), trtcore.evaluate(graph, *arrays_for(graph))[0], 1e-2)

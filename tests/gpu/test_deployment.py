@@ -128,7 +128,7 @@ def test_bench_measure_and_a_real_profile(tmp_path, command, monkeypatch, record
 
 
 def test_eight_threads_make_100_000_calls():
-    model = affine(max_cuda_graphs=4)
+    model = affine(max_cuda_graphs=4, hot_shape_bytes=len(affine().plans[0]) * 2)  # some shapes get static engines
 
     def wrong_results(seed):
         rows, wrong = np.random.default_rng(seed).integers(1, 7, 12_500), 0
@@ -145,6 +145,8 @@ def test_eight_threads_make_100_000_calls():
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(wrong_results, range(8))) == [0] * 8
+    model.wait_for_builds()
+    assert 0 < len(model.specialised_shapes) < 6
 
 
 @pytest.mark.alone

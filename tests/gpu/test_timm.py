@@ -1,4 +1,4 @@
-"""The smallest model of 30 timm families, with seeded weights."""
+"""The smallest model of 31 timm families, with seeded weights."""
 
 import pytest
 import torch
@@ -9,12 +9,12 @@ from tests.support import relative_error
 pytestmark = pytest.mark.gpu
 
 SMALL_IMAGES = """resnet10t convnext_atto regnetx_002 rexnet_100 mnasnet_small lcnet_050 repvgg_a0 hardcorenas_a dla46_c
-ese_vovnet19b_slim cs3darknet_focus_s selecsls42 starnet_s050 fasternet_t0 poolformer_s12 tinynet_e skresnet18 pvt_v2_b0
+ese_vovnet19b_slim cs3darknet_focus_s vgg11 starnet_s050 fasternet_t0 poolformer_s12 tinynet_e skresnet18 pvt_v2_b0
 mobilenetv3_small_050 ghostnet_050 hgnetv2_b0 test_nfnet test_byobnet edgenext_xx_small"""
 # Each with the side of its images.
 MODELS = {
     **dict.fromkeys(SMALL_IMAGES.split(), 64),
-    **dict.fromkeys(["test_vit", "test_mambaout"], 160),
+    **dict.fromkeys(["test_vit", "test_mambaout", "selecsls42"], 160),
     **dict.fromkeys(["mixer_s32_224", "pit_ti_224", "resmlp_12_224", "levit_128s"], 224),
 }
 BATCH = trtcore.Dim("batch", 1, 2, 4)
@@ -38,11 +38,13 @@ def seeded(name):
 
 
 def errors_of(name, run):
+    """The largest over two batch sizes."""
     module, x = seeded(name), torch.randn(2, 3, MODELS[name], MODELS[name])
     graph = trtcore.convert(module, (x,), dynamic=[{0: BATCH}])
     with torch.no_grad():
         expected = module(x)
-    return [relative_error(run(trtcore.compile(graph, precision=each))(x), expected) for each in (None, "fp16")]
+    models = (run(trtcore.compile(graph, precision=each)) for each in (None, "fp16"))
+    return [torch.tensor([relative_error(model(x[:n]), expected[:n]) for n in (2, 1)]).max().item() for model in models]
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -436,3 +436,10 @@ case(
     floats(N, 2, 1, 16, dtype="float16"),
     floats(N, 2, M, 16, dtype="float16"),
 )
+
+case(
+    "attention_on_one_key",
+    lambda b, x: b.move_axis(b.attention(x, x, b.multiply(x, 2)), 1, 2),
+    lambda x: np.moveaxis(x * 2, 1, 2),
+    floats(N, 8, 1, 4, dtype="float16"),
+)

@@ -1,6 +1,5 @@
 """Models that arrive quantised."""
 
-import dataclasses
 import warnings
 
 import pytest
@@ -61,19 +60,34 @@ def test_a_quantised_op_that_is_not_known_is_named():
 
 
 def from_pt2e(symmetric):
-    """torchao's x86 recipe has uint8 activations with zero points. The symmetric one is what TensorRT can run."""
+    """uint8 activations with zero points, as torchao's x86 recipe has them; or the int8 that TensorRT can run."""
     pt2e = pytest.importorskip("torchao.quantization.pt2e")
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
-    from torchao.quantization.pt2e.quantizer import QuantizationSpec, x86_inductor_quantizer
+    from torchao.quantization.pt2e.quantizer import QuantizationAnnotation, QuantizationSpec, Quantizer
 
-    config = x86_inductor_quantizer.get_default_x86_inductor_quantization_config()
-    if symmetric:
-        spec = QuantizationSpec(torch.int8, pt2e.MinMaxObserver, -128, 127, torch.per_tensor_symmetric)
-        config = dataclasses.replace(config, input_activation=spec, output_activation=spec)
+    levels = (
+        (torch.int8, -128, 127, torch.per_tensor_symmetric)
+        if symmetric
+        else (torch.uint8, 0, 255, torch.per_tensor_affine)
+    )
+    activations = QuantizationSpec(levels[0], pt2e.MinMaxObserver, *levels[1:])
+    weights = QuantizationSpec(torch.int8, pt2e.PerChannelMinMaxObserver, -128, 127, torch.per_channel_symmetric, 0)
+    specs = {"conv2d": (activations, weights), "linear": (activations, weights), "add": (activations, activations)}
+
+    class Recipe(Quantizer):
+        def annotate(self, module):
+            for node in module.graph.nodes:
+                if spec := specs.get(getattr(node.target, "_opname", None)):
+                    inputs = dict(zip(node.args, spec, strict=False))
+                    node.meta["quantization_annotation"] = QuantizationAnnotation(inputs, _annotated=True)
+            return module
+
+        def validate(self, module):
+            assert any("quantization_annotation" in node.meta for node in module.graph.nodes)
+
     torch.manual_seed(0)
     x = torch.randn(8, 3, 8, 8)
-    quantiser = x86_inductor_quantizer.X86InductorQuantizer().set_global(config)
-    prepared = prepare_pt2e(torch.export.export(ResidualCnn().eval(), (x,)).module(), quantiser)
+    prepared = prepare_pt2e(torch.export.export(ResidualCnn().eval(), (x,)).module(), Recipe())
     prepared(torch.randn(8, 3, 8, 8))
     return convert_pt2e(prepared), x
 

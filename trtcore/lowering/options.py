@@ -19,7 +19,7 @@ class BuildOptions:
     calibration_percentile: float = 99.99
     tune: bool = False
     specialise: tuple[dict[str, int], ...] = field(default=(), hash=False)
-    hot_shape_bytes: int = 0
+    hot_shape_bytes: int = 1 << 30
     refittable: bool = False
     cache: bool = True
     optimization_level: int = 3

@@ -18,9 +18,10 @@ from trtcore.passes.dead_code import remove_dead_code
 from trtcore.passes.deduplication import deduplicate
 from trtcore.passes.extensions import run_plugin_passes
 from trtcore.passes.folding import fold_constants
-from trtcore.passes.forms import flatten_products, unfuse_attention
+from trtcore.passes.forms import spell_out_attention
 from trtcore.passes.legalise import legalise
 from trtcore.passes.precision import set_precision
+from trtcore.passes.projections import lighten_projections
 from trtcore.passes.quantise import quantise, quantised_values
 from trtcore.passes.ranges import Batches, Ranges
 from trtcore.passes.recognition import recognise_composites
@@ -38,8 +39,7 @@ class Forms:
     """The choices in which no one form is the fastest everywhere. Tuning tries the others."""
 
     deep_stems: bool = True
-    fused_attention: bool = True
-    flat_products: bool = False
+    spelt_out_attention: bool = True
 
 
 def prepare_for_lowering(
@@ -78,7 +78,7 @@ def fuse(graph: Graph, precision: Precision | None) -> Graph:
     """The graph that calibration measures."""
     refuse_unbuildable(graph)
     graph = remove_dead_code(recognise_composites(narrow_float64(graph)))
-    graph = remove_dead_code(fold_into_weights(graph))
+    graph = remove_dead_code(fold_into_weights(lighten_projections(graph)))
     return (
         graph
         if precision is None
@@ -100,8 +100,7 @@ def in_precision(
 
 def in_forms(graph: Graph, forms: Forms, *, tf32: bool) -> Graph:
     graph = remove_dead_code(deepen_stems(graph)) if forms.deep_stems else graph
-    graph = graph if forms.fused_attention else unfuse_attention(graph)
-    graph = flatten_products(graph) if forms.flat_products else graph
+    graph = spell_out_attention(graph) if forms.spelt_out_attention else graph
     return _legal(graph, tf32)
 
 

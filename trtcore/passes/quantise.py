@@ -59,10 +59,13 @@ class _Quantiser(HalfPrecision):
     def copy(self, node: Node, operands: Sequence[Value]) -> list[Value]:
         if node.regions or not operands or not operands[0].dtype.is_half:
             return super().copy(node, operands)
-        rounded = list(operands)
-        for place, op in self._roundings_of(node).items():
-            rounded[place] = self.b.emit(op, operands[place])
-        return super().copy(node, rounded)
+        roundings = self._roundings_of(node)
+        # In half, TensorRT rounds an fp8 product before it scales it, which overflows.
+        dtype = DType.FLOAT32 if roundings and self._format == "fp8" else None
+        rounded = [self.b.tensor(each, dtype) for each in operands]
+        for place, op in roundings.items():
+            rounded[place] = self.b.emit(op, rounded[place])
+        return [self.b.tensor(each, dtype and DType.FLOAT16) for each in super().copy(node, rounded)]
 
     def _working_type(self, node: Node, floats: list[Value]) -> DType:
         is_residual = node.op.label == "add" and self._roundings_of(node)

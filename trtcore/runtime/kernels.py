@@ -25,9 +25,10 @@ class KernelCache:
             with collect_errors():  # what another driver compiled is ignored
                 self._kernels.deserialize(stored)
         config.set_runtime_cache(self._kernels)
-        # Compiled lazily, a shape's own kernels would come too late for its CUDA graph.
+        # The kernels that it would compile for each shape of a dynamic engine are sometimes wrong.
         strategies = load_tensorrt().DynamicShapesKernelSpecializationStrategy
-        config.dynamic_shapes_kernel_specialization_strategy = strategies.EAGER
+        is_dynamic = bool(plan.interface.dim_sources)
+        config.dynamic_shapes_kernel_specialization_strategy = strategies.NONE if is_dynamic else strategies.EAGER
 
     def persist(self) -> None:
         if self._key is not None and len(data := bytes(self._kernels.serialize() or b"")) > self._stored_size:

@@ -9,8 +9,9 @@ import numpy as np
 from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
-from trtcore.ir import Array, DType, Value
-from trtcore.passes.legalise.rules import Rules, unbroadcast
+from trtcore.ir import DType, Value
+from trtcore.passes.legalise.rules import Rules
+from trtcore.passes.masks import known_visibility
 from trtcore.target import LIMITS
 
 rules = Rules()
@@ -21,13 +22,13 @@ def needless_mask(
     b: Builder, op: ops.Attention, query: Value, key: Value, value: Value, mask: Value | None = None
 ) -> Replacement:
     """A mask that hides nothing, or is the causal one."""
-    visible = None if mask is None else _known_visibility(b, mask)
+    visible = None if mask is None else known_visibility(b, mask)
     if visible is None:
         return None
     if visible.all():
         return b.emit(op, query, key, value)
     is_square = query.shape[2] == key.shape[2] and visible.shape[-2:] == (query.shape[2],) * 2
-    if is_square and _has_fused_kernel(query, key, value) and (visible == np.tri(visible.shape[-1], dtype=bool)).all():
+    if is_square and has_fused_kernel(query, key, value) and (visible == np.tri(visible.shape[-1], dtype=bool)).all():
         return b.emit(ops.Attention(op.scale, True), query, key, value)
     return None
 
@@ -36,8 +37,8 @@ def needless_mask(
 def attention(
     b: Builder, op: ops.Attention, query: Value, key: Value, value: Value, mask: Value | None = None
 ) -> Replacement:
-    if not _has_fused_kernel(query, key, value):
-        return as_products(b, op, query, key, value, mask)
+    if not has_fused_kernel(query, key, value):
+        return _as_products(b, op, query, key, value, mask)
     if op.causal and mask is not None:
         return b.attention(query, key, value, _causal_mask(b, query, key, mask), scale=op.scale)
     if op.scale != 1:
@@ -48,7 +49,7 @@ def attention(
     return None
 
 
-def as_products(b: Builder, op: ops.Attention, query: Value, key: Value, value: Value, mask: Value | None) -> Value:
+def _as_products(b: Builder, op: ops.Attention, query: Value, key: Value, value: Value, mask: Value | None) -> Value:
     """Scores are float32, since no fused kernel keeps them from overflowing."""
     mask = _causal_mask(b, query, key, mask) if op.causal else mask
     batch, heads, length, size = query.shape
@@ -69,20 +70,12 @@ def as_products(b: Builder, op: ops.Attention, query: Value, key: Value, value: 
     return b.where(sees_any, result, 0)
 
 
-def _has_fused_kernel(query: Value, key: Value, value: Value) -> bool:
+def has_fused_kernel(query: Value, key: Value, value: Value) -> bool:
     fixed_heads = isinstance(query.shape[1], int) and isinstance(key.shape[1], int)
     size = query.shape[3]
     fitting_size = isinstance(size, int) and size in LIMITS.attention_head_sizes and value.shape[3] == size
     # There is no kernel for a single head, or for a single query as in a decoding step.
     return query.dtype.is_half and fixed_heads and fitting_size and 1 not in query.shape[1:3]
-
-
-def _known_visibility(b: Builder, mask: Value) -> Array | None:
-    """Which keys each query sees, if the mask is a constant that does nothing else."""
-    contents = b.known_contents(unbroadcast(mask))
-    if contents is None or mask.dtype is DType.BOOL:
-        return contents
-    return np.asarray(contents == 0) if ((contents == 0) | (contents == -np.inf)).all() else None
 
 
 def _causal_mask(b: Builder, query: Value, key: Value, mask: Value | None) -> Value:

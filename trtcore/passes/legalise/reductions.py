@@ -28,6 +28,16 @@ def accumulate_in_float32(b: Builder, op: Op, x: Value, *parameters: Value) -> R
     return in_float32(b, op, x, *parameters) if x.dtype.is_half and op.label not in ("min", "max") else None
 
 
+@rules.on(ops.Softmax)
+def softmax_of_one(b: Builder, op: ops.Softmax, x: Value) -> Replacement:
+    """TensorRT's own can give NaN for a finite number, when it is fused."""
+    return (
+        b.where(b.less(b.unary("abs", x), math.inf), b.constant(1, x.dtype), math.nan)
+        if x.shape[op.axis] == 1
+        else None
+    )
+
+
 @rules.on(ops.Softmax, ops.TopK)
 def vector_as_matrix(b: Builder, op: ops.Softmax | ops.TopK, x: Value) -> Replacement:
     if x.rank > 1:

@@ -1,0 +1,41 @@
+"""trtcore's own time and memory for a conversion, without torch.export's or TensorRT's. It needs no GPU."""
+
+import time
+import tracemalloc
+
+import torch
+from models import example
+from torch import nn
+
+import trtcore
+from trtcore.ir import DType
+from trtcore.passes import prepare_for_lowering
+
+
+def seconds_for(layers: int) -> float:
+    blocks = (nn.Sequential(nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU()) for _ in range(layers))
+    program = torch.export.export(nn.Sequential(*blocks).eval(), (torch.randn(1, 8, 8, 8),))
+    times = []
+    for _ in range(3):
+        started = time.process_time()
+        prepare_for_lowering(trtcore.convert(program), DType.FLOAT16)
+        times.append(time.process_time() - started)
+    return min(times)
+
+
+def copies_of_weights(name: str, precision: DType | None) -> float:
+    module, inputs = example(name, 1)
+    graph = trtcore.convert(module, inputs)
+    tracemalloc.start()  # which sees NumPy's arrays
+    prepare_for_lowering(graph, precision)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / sum(each.nbytes for each in module.parameters())
+
+
+if __name__ == "__main__":
+    short, long = seconds_for(100), seconds_for(1000)
+    print(f"100 layers: {short:.2f} s; 1000 layers: {long:.2f} s; {long / short:.1f}x")
+    for model in ("ResNet-50", "BERT-base"):
+        for dtype in (None, DType.FLOAT16):
+            print(f"{model}, {dtype or DType.FLOAT32}: {copies_of_weights(model, dtype):.2f} copies of the weights")

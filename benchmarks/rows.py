@@ -1,0 +1,243 @@
+"""One row of the table: every route to one model at one batch, made and checked, and then timed."""
+
+import contextlib
+import copy
+import functools
+import gc
+import importlib.util
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import routes
+import torch
+from models import example
+from torch import Tensor
+
+import trtcore
+from trtcore.cost import DEVICES, predict_latency
+from trtcore.runtime.timing import seconds_per_call
+
+OCR, DYNAMIC = "PP-OCRv5 det", "ResNet-50, batch 1..64"
+OCR_SIDE, DYNAMIC_BATCHES = 640, (1, 8, 32)
+TOLERANCE = 2e-2
+_WITH_ATTENTION_OP = ("ViT-B/16", "BERT-base", "GPT-2 prefill", "Llama step")  # opset 23 has one
+
+
+@dataclass(frozen=True)
+class Settings:
+    folder: Path
+    device: str
+    peers: tuple[str, ...]
+    ocr: Path | None
+    tune: bool
+    seconds_to_prepare: float
+
+
+@dataclass
+class Result:
+    name: str
+    batch: int
+    routes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    figures: dict[str, float] = field(default_factory=dict)
+
+
+class Row:
+    def __init__(self, name: str, batch: int, settings: Settings) -> None:
+        self.result = Result(name, batch)
+        self._settings, self._started = settings, time.perf_counter()
+        self._calls: dict[str, routes.Calls] = {}
+        self._reloads: dict[str, Callable[[], Any]] = {}
+        self._stem = settings.folder / str(os.getpid())
+        torch.set_grad_enabled(False)
+        torch.cuda.set_stream(torch.cuda.Stream())
+
+    def prepare(self) -> None:
+        {OCR: self._prepare_ocr, DYNAMIC: self._prepare_dynamic}.get(self.result.name, self._prepare_module)()
+
+    def measure(self) -> Result:
+        """The GPU must be idle. A route's GPU memory is what dropping it frees."""
+        keys = [(route, way) for route, calls in self._calls.items() for way in calls]
+        times = (
+            seconds_per_call([self._calls[route][way] for route, way in keys], torch.cuda.synchronize) if keys else []
+        )
+        for (route, way), seconds in zip(keys, times, strict=True):
+            self.result.routes[route][way] = seconds
+        if self.result.batch == 1 and "trtcore" in self._calls and "onnx 20" in self._calls:
+            self.result.figures["host_call"] = _host_seconds(self._calls["trtcore"]["default"])
+            self.result.figures["host_launch"] = _host_seconds(self._calls["onnx 20"]["replay"])
+        for route in [each for each in self._calls if each.split()[0] in ("trtcore", "onnx")]:
+            before = _free_gpu_bytes()
+            del self._calls[route]
+            self.result.routes[route]["gpu_bytes"] = _free_gpu_bytes() - before
+        for route, reload in self._reloads.items():
+            started = time.perf_counter()
+            reload()
+            torch.cuda.synchronize()
+            self.result.routes[route]["cached"] = time.perf_counter() - started
+        return self.result
+
+    def _prepare_module(self) -> None:
+        name = self.result.name
+        module, inputs, expected = _in_half(name, self.result.batch)
+        self._add("trtcore", expected, lambda: self._ours(module, inputs))
+        self._predict(module, inputs)
+        self._add("eager", expected, lambda: routes.eager(module, inputs))
+
+        def parsed(opset: int) -> routes.Calls:
+            path = routes.export_onnx(module, inputs, self._stem.with_suffix(".onnx"), opset)
+            return self._parsed(f"onnx {opset}", routes.parsed_plan(path), inputs)
+
+        self._add("onnx 20", expected, lambda: parsed(20))
+        for mode in ("reduce-overhead", "max-autotune"):
+            self._add(mode, expected, functools.partial(routes.inductor, module, inputs, mode))
+        if name in _WITH_ATTENTION_OP:
+            self._add("onnx 23", expected, lambda: parsed(23))
+        if importlib.util.find_spec("torch_tensorrt"):
+            self._add("torch-tensorrt", expected, lambda: routes.torch_tensorrt(module, inputs))
+
+    def _prepare_ocr(self) -> None:
+        """No framework is at hand for the expected result, so the evaluator gives it, for the first image."""
+        folder = self._settings.ocr
+        assert folder is not None
+        x = torch.randn(self.result.batch, 3, OCR_SIDE, OCR_SIDE).half()
+        (first,) = trtcore.evaluate(trtcore.convert(folder, [x[:1].float()]), x[:1].float())
+        single, half, expected = [x.float().cuda()], [x.cuda()], torch.tensor(first).cuda()
+        self._add("trtcore", expected, lambda: self._ours(folder, [trtcore.Input(x.shape)], single))
+        self._predict(folder, [trtcore.Input(x.shape)])
+        path = routes.with_input_shape(folder / "model.onnx", x.shape, self._stem.with_suffix(".onnx"))
+        self._add("onnx 20", expected, lambda: self._parsed("onnx 20", routes.parsed_plan(path), half))
+
+    def _prepare_dynamic(self) -> None:
+        module, (x,), expected = _in_half("ResNet-50", max(DYNAMIC_BATCHES))
+        shapes = [(batch, *x.shape[1:]) for batch in (1, 8, 64)]
+        options = trtcore.BuildOptions(specialise=tuple({"batch": batch} for batch in DYNAMIC_BATCHES))
+        model = trtcore.compile(
+            module, (x[:8],), dynamic=[{0: trtcore.Dim("batch", 1, 8, 64)}], precision="fp16", options=options
+        )
+        plain = trtcore.CompiledModel([model.contents().plan], None, options, model.precision)
+        marks = (({0: torch.export.Dim("batch", max=64)},),)
+        plan = routes.parsed_plan(
+            routes.export_onnx(module, (x[:8],), self._stem.with_suffix(".onnx"), 20, dynamic_shapes=marks),
+            [tuple(shapes)],
+        )
+        kernels = b""
+        for batch in DYNAMIC_BATCHES:
+            engine = routes.ParserEngine(plan, [x[:batch]], kernels)
+            self._add(f"onnx {batch}", expected[:batch], engine.calls)
+            kernels = bytes(engine.kernels.serialize())
+            for name, ours in (("static", model), ("dynamic", plain)):
+                self._add(f"{name} {batch}", expected[:batch], functools.partial(routes.calls_of, ours, [x[:batch]]))
+
+    def _ours(self, source: Any, examples: Sequence[Any], inputs: Sequence[Tensor] | None = None) -> routes.Calls:
+        tensors = inputs or examples
+        model = trtcore.compile(
+            source, examples, precision="fp16", options=trtcore.BuildOptions(tune=self._settings.tune)
+        )
+        model(*tensors)
+        self._first_result = time.perf_counter()
+        model.save(path := self._stem.with_suffix(".trtc"), lean=True)
+        self._reloads["trtcore"] = lambda: trtcore.load(path)(*tensors)
+        return routes.calls_of(model, tensors)
+
+    def _parsed(self, route: str, plan: bytes, inputs: Sequence[Tensor]) -> routes.Calls:
+        engine = routes.ParserEngine(plan, inputs)
+        engine.calls()["default"]()
+        self._first_result, kernels = time.perf_counter(), bytes(engine.kernels.serialize())
+        if route == "onnx 20":
+            (path := self._stem.with_suffix(".plan")).write_bytes(plan)
+            self._reloads[route] = lambda: routes.ParserEngine(path.read_bytes(), inputs, kernels).calls()["default"]()
+        return engine.calls()
+
+    def _predict(self, source: Any, examples: Sequence[Any]) -> None:
+        report, device = trtcore.estimate(source, examples), DEVICES[self._settings.device]
+        latency = predict_latency(report, device, "fp16")
+        limits = (
+            max(each.flops / latency.peak_flops_per_second, each.bytes_moved / device.terabytes_per_second / 1e12)
+            for each in latency.kernels
+        )
+        self.result.figures |= {"predicted": latency.seconds, "roofline": sum(limits)}
+
+    def _add(self, route: str, expected: Tensor, make: Callable[[], routes.Calls]) -> None:
+        """A route that fails, or whose result is wrong, is reported and not timed."""
+        if route.split()[0] not in ("trtcore", "static", "dynamic", *self._settings.peers):
+            return
+        notes = self.result.routes[route] = {}
+        if (started := time.perf_counter()) - self._started > self._settings.seconds_to_prepare:
+            notes["problem"] = "out of time"
+            return
+        self._first_result = 0.0
+        try:
+            with _host_peak(notes):
+                calls = make()
+                calls["default"]()
+                notes["cold"] = (self._first_result or time.perf_counter()) - started
+            notes["error"] = (
+                torch.stack([_error(call(), expected) for call in calls.values() for _ in range(4)]).max().item()
+            )
+        except Exception as error:
+            notes["problem"] = f"{type(error).__name__}: {str(error)[:200]}"
+        if "problem" not in notes and not notes["error"] < TOLERANCE:
+            notes["problem"] = f"wrong, by {notes['error']:.2g}"
+        if "problem" in notes:
+            self._reloads.pop(route, None)
+        else:
+            self._calls[route] = calls
+
+
+def _in_half(name: str, batch: int) -> tuple[torch.nn.Module, list[Tensor], Tensor]:
+    """The module and its inputs in fp16, and what torch makes of those same numbers in float32."""
+    module, inputs = example(name, batch)
+    module, halves = module.cuda().half(), [x.cuda().half() if x.is_floating_point() else x.cuda() for x in inputs]
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        expected = copy.deepcopy(module).float()(*(x.float() if x.is_floating_point() else x for x in halves))
+    return module, halves, expected if isinstance(expected, Tensor) else expected[0]
+
+
+def _error(result: Any, expected: Tensor) -> Tensor:
+    first = result if isinstance(result, Tensor) else result[0]
+    error: Tensor = (first[: len(expected)].float() - expected).norm() / expected.norm()
+    return error
+
+
+def _host_seconds(call: Callable[[], Any]) -> float:
+    """Until a call returns, with so few queued that none waits for the GPU."""
+    rounds = []
+    for _ in range(25):
+        torch.cuda.synchronize()
+        started = time.perf_counter()
+        for _ in range(8):
+            call()
+        rounds.append((time.perf_counter() - started) / 8)
+    return sorted(rounds)[len(rounds) // 2]
+
+
+def _free_gpu_bytes() -> int:
+    gc.collect(1)
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info()[0]
+
+
+@contextlib.contextmanager
+def _host_peak(notes: dict[str, Any]) -> Iterator[None]:
+    """How far the resident size rises, sampled every 20 ms."""
+
+    def resident() -> int:
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    def watch() -> None:
+        while not done.wait(0.02):
+            sizes.append(resident())
+
+    sizes, done = [resident()], threading.Event()
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+        notes["host_bytes"] = max(sizes) - sizes[0]
