@@ -1,8 +1,12 @@
+import subprocess
+import sys
+
 import pytest
 
 import trtcore
 from tests.support import graph_of, normal
 from trtcore import BuildError, BuildOptions, Dim, Input, ops
+from trtcore.api import memory
 from trtcore.lowering import build_plan
 from trtcore.lowering.network import Network
 from trtcore.sdk import Location
@@ -83,3 +87,34 @@ def test_options_reach_the_builder():
     assert trtcore.compile(graph, options=BuildOptions(optimization_level=0, workspace_bytes=1 << 30)).plans
     with pytest.raises(BuildError, match="workspace"):
         trtcore.compile(graph, options=BuildOptions(workspace_bytes=1024))
+
+
+@pytest.mark.parametrize(
+    "divide",
+    [
+        "b.floor_divide(b.full((600, 600), 7), b.full((600, 600), 0))",
+        "b.remainder(b.shape_of(x), b.subtract(b.shape_of(x), b.shape_of(x)))",
+        "b.truncate_divide(b.full((600, 600), -2**63), b.full((600, 600), -1))",
+        "b.floor_divide(b.constant(-2**63), -1)",
+        "b.floor_divide(b.constant([7]), b.subtract(b.shape_of(x), 1))",
+        "b.floor_divide(b.constant([7]), b.subtract(b.shape_of(x), 2))",
+        "b.tensor(7 // (x.shape[0] - 2))",
+    ],
+)
+def test_no_division_kills_the_builder(divide):
+    script = (
+        "import trtcore, trtcore.sdk; b = trtcore.sdk.Builder(); x = b.input('x', (trtcore.Dim('n', 1, 2, 4),))\n"
+        f"try: print(len(trtcore.compile(b.finish([x, {divide}])).plans))\n"
+        "except trtcore.TrtcoreError as error: print(error)"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (result.returncode, bool(result.stdout)) == (0, True), result.stderr
+
+
+def test_a_build_that_will_not_fit_is_warned_of(monkeypatch):
+    graph = graph_of(lambda b, x: b.linear(x, normal(500, 500)), x=(Dim("n", max=10_000), 500))
+    monkeypatch.setattr(memory, "free_host_memory", lambda: 2e6)
+    monkeypatch.setattr(memory, "gpu_memory", lambda: 30e6)
+    with pytest.warns(UserWarning, match="lower precision") as warned:
+        trtcore.compile(graph)
+    assert ["host memory" in str(each.message) for each in warned] == [True, False]

@@ -12,6 +12,7 @@ from trtcore.errors import GraphError
 from trtcore.ir.checker import check_graph
 from trtcore.ir.dims import Dim, SymbolicSize, from_formula
 from trtcore.ir.dtypes import Array, DType
+from trtcore.ir.fields import check_fields
 from trtcore.ir.graph import Graph, Node, Region, Value
 from trtcore.ir.guards import Guard
 from trtcore.ir.interface import Interface
@@ -105,15 +106,17 @@ class Decoder:
                 name, attributes = content
                 if name not in Op.declared:
                     raise GraphError(f"the graph uses the op {name!r}, which this release of trtcore does not have")
-                return Op.declared[name](**self._fields(attributes))
+                return self._instance(Op.declared[name], attributes)
             case "graph":
                 graph = Graph(self._region(content[0]), self.decode(content[1]), self.decode(content[2]))
                 check_graph(graph)
                 return graph
-        return _RECORDS[tag](**self._fields(content))
+        return self._instance(_RECORDS[tag], content)
 
-    def _fields(self, content: dict[str, Any]) -> dict[str, Any]:
-        return {name: self.decode(value) for name, value in content.items()}
+    def _instance(self, cls: type, content: dict[str, Any]) -> Any:
+        values = {name: self.decode(value) for name, value in content.items()}
+        check_fields(cls, values)
+        return cls(**values)
 
     def _region(self, data: dict[str, Any]) -> Region:
         region = Region(self._define(data["parameters"], None))
@@ -121,6 +124,7 @@ class Decoder:
             operands = tuple(self._values[number] for number in entry["operands"])
             regions = tuple(map(self._region, entry["regions"]))
             node = Node(self.decode(entry["op"]), operands, self.decode(entry["location"]), regions)
+            check_fields(Node, {"op": node.op, "location": node.location})
             node.results = tuple(self._define(entry["results"], node))
             region.nodes.append(node)
         region.results = [self._values[number] for number in data["results"]]

@@ -1,7 +1,8 @@
 """The only code that builds TensorRT networks."""
 
 from trtcore.lowering import control, elementwise, layers, layout, quantisation  # noqa: F401  (they register their lowerings)
-from trtcore.lowering.build import Progress, build_plan, check_profile
+from trtcore.lowering.build import build_plan, check_profile
+from trtcore.lowering.interruption import Progress
 from trtcore.lowering.network import LOWERINGS
 from trtcore.lowering.options import BuildOptions
 

@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+import functools
+from typing import Any
 
 from trtcore.errors import BuildError, ConversionError
 from trtcore.ir import Graph, Interface, bounds
+from trtcore.lowering.interruption import Progress, interruptibly
 from trtcore.lowering.network import Network
 from trtcore.lowering.options import BuildOptions
 from trtcore.target import collect_errors, load_tensorrt, tensorrt_logger
 
-# Called with the name of the current step, and the part of it that is done if that is known.
-Progress: TypeAlias = Callable[[str, float | None], None]
 _CULPRITS_SHOWN = 5
 
 
 def build_plan(
     graph: Graph, options: BuildOptions, progress: Progress | None = None, timings: bytearray | None = None
 ) -> bytes:
-    """Any error that TensorRT logs is fatal: after a refused setting, it would build another network.
-
-    `timings` is standard TensorRT's timing cache, which the build reads and updates.
-    """
+    """`timings` is standard TensorRT's timing cache, which the build reads and updates."""
     check_profile(graph.interface)
+    return interruptibly(functools.partial(_build, graph, options, timings), progress or (lambda step, done: None))
+
+
+def _build(graph: Graph, options: BuildOptions, timings: bytearray | None, progress: Progress) -> bytes:
+    """Any error that TensorRT logs is fatal: after a refused setting, it would build another network."""
     with collect_errors() as errors:
         builder, network = define_network(graph, errors)
         config = _configure(builder, graph.interface, options)
@@ -32,7 +33,7 @@ def build_plan(
         if timings is not None:
             timing_cache = config.create_timing_cache(bytes(timings))
             config.set_timing_cache(timing_cache, False)
-        monitor = config.progress_monitor = _monitor(progress or (lambda step, done: None))
+        monitor = config.progress_monitor = _monitor(progress)
         plan = builder.build_serialized_network(network.definition, config)
         if timings is not None:
             timings[:] = bytes(timing_cache.serialize())
@@ -95,7 +96,7 @@ def _configure(builder: Any, interface: Interface, options: BuildOptions) -> Any
 
 def _monitor(progress: Progress) -> Any:
     class Monitor(load_tensorrt().IProgressMonitor):  # type: ignore[misc]
-        """TensorRT swallows what its callbacks raise, Ctrl-C included; this keeps it, and cancels the build."""
+        """TensorRT swallows what its callbacks raise; this keeps it, and cancels the build."""
 
         def __init__(self) -> None:
             super().__init__()

@@ -82,7 +82,9 @@ class _WeightFolder(Rewriter):
             shifts = sum(np.asarray(each, np.float64) for each in bias) * factors + shift
             folded = [weight if (factors == 1).all() else _scale_outputs(layer, weight, factors), shifts]
             folded = [array.astype(x.dtype.numpy, copy=False) for array in folded]
-        is_tiny = folded[0] is not weight and np.abs(folded[0]).max(initial=0) < _SMALLEST_FOLDED
+        is_tiny = (
+            folded[0] is not weight and max(folded[0].max(initial=0), -folded[0].min(initial=0)) < _SMALLEST_FOLDED
+        )
         if is_tiny or not all(np.isfinite(array).all() for array in folded):
             return None
         needs_bias = bias or not isinstance(shift, int)
@@ -107,6 +109,7 @@ def _per_channel(operand: Value, x: Value) -> Array | None:
 
 
 def _scale_outputs(layer: Node, weight: Array, factors: Array) -> Array:
+    factors = factors if weight.dtype == np.float64 else factors.astype(np.float32)
     if isinstance(layer.op, ops.ConvTranspose):
         groups = layer.op.groups
         grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)

@@ -1,8 +1,9 @@
-"""How many GPUs there are."""
+"""How many GPUs there are, and which one TensorRT builds for."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 
 @functools.cache
@@ -14,3 +15,18 @@ def gpu_count() -> int:
         return int(driver.cuDeviceGetCount()[1]) if status == driver.CUresult.CUDA_SUCCESS else 0
     except (RuntimeError, OSError):  # there is no driver
         return 0
+
+
+def with_current_context(work: Callable[[], None]) -> Callable[[], None]:
+    """The same work, for another thread to do on this thread's GPU."""
+    if not gpu_count():
+        return work
+    from cuda.bindings import driver
+
+    context = driver.cuCtxGetCurrent()[1]
+
+    def work_in_context() -> None:
+        driver.cuCtxSetCurrent(context)
+        work()
+
+    return work_in_context
