@@ -1,11 +1,8 @@
 import collections
 import dataclasses
-import lzma
 import os
 import random
-from pathlib import Path
 
-import numpy as np
 import pytest
 import safetensors.numpy
 
@@ -60,14 +57,6 @@ def test_a_lean_file_has_the_plan_but_no_graph(model, tmp_path):
     assert (lean.plans, lean.interface) == (model.plans, model.interface)
     with pytest.raises(FileError, match="lean=True"):
         lean.reference(normal(2, 4))
-
-
-def test_format_version_1_still_opens(tmp_path):
-    """It holds `{"y": relu(x @ [[1, 2], [3, -4]].T), "sums": a loop's running sums of x}` for x of [1..4, 2]."""
-    packed = Path(__file__).parents[1] / "fixtures/format-1.trtc.xz"
-    (tmp_path / "old.trtc").write_bytes(lzma.decompress(packed.read_bytes()))
-    result = trtcore.load(tmp_path / "old.trtc").reference(np.float32([[1, 1], [2, 0]]))
-    assert {name: each.tolist() for name, each in result.items()} == {"y": [[3, 0], [2, 6]], "sums": [[1, 1], [3, 1]]}
 
 
 def test_a_damaged_file_is_refused(saved):

@@ -1,0 +1,43 @@
+"""What earlier releases saved must open, and what they offered must stay.
+
+Each fixture holds `{"y": relu(x @ [[1, 2], [3, -4]].T), "sums": a loop's running sums of x}` for x of [1..4, 2].
+"""
+
+import lzma
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import trtcore
+from tests import public_api
+from tests.support import labels
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+X, Y, SUMS = np.float32([[1, 1], [2, 0]]), [[3, 0], [2, 6]], [[1, 1], [3, 1]]
+INT8_ERROR = 7 * 2 / 127  # a step of x, times the larger row of weights
+
+
+@pytest.mark.parametrize(
+    ("version", "precision", "error", "static_shapes"), [(1, None, 0, []), (2, "int8", INT8_ERROR, [((2, 2),)])]
+)
+def test_a_model_of_each_format_version_opens(tmp_path, version, precision, error, static_shapes):
+    (tmp_path / "old.trtc").write_bytes(lzma.decompress((FIXTURES / f"format-{version}.trtc.xz").read_bytes()))
+    model = trtcore.load(tmp_path / "old.trtc")
+    assert (model.precision, model.specialised_shapes) == (precision, static_shapes)
+    result = model.reference(X)
+    np.testing.assert_allclose(result["y"], Y, rtol=0, atol=error)
+    assert result["sums"].tolist() == SUMS
+
+
+def test_a_graph_and_scales_of_version_1_open():
+    graph = trtcore.load_graph(FIXTURES / "graph-1.trtg")
+    assert [each.tolist() for each in trtcore.evaluate(graph, X)] == [Y, SUMS]
+    model = trtcore.compile(graph, precision="int8", calibration=FIXTURES / "scales-1.json")
+    assert "quantize_dequantize" in labels(model.graph)
+    np.testing.assert_allclose(model.reference(X)["y"], Y, rtol=0, atol=INT8_ERROR)
+
+
+def test_the_public_api_is_the_pinned_one():
+    """Lines may be added, and so may parameters with defaults: write the file again with `tests.public_api`."""
+    assert list(public_api.lines()) == (FIXTURES / "public-api.txt").read_text().splitlines()
