@@ -57,6 +57,7 @@ class Row:
         torch.cuda.set_stream(torch.cuda.Stream())
 
     def prepare(self) -> None:
+        self._load_libraries()
         {OCR: self._prepare_ocr, DYNAMIC: self._prepare_dynamic}.get(self.result.name, self._prepare_module)()
 
     def measure(self) -> Result:
@@ -81,6 +82,13 @@ class Row:
             self.result.routes[route]["cached"] = time.perf_counter() - started
         return self.result
 
+    def _load_libraries(self) -> None:
+        """On a tiny model, so that the route that is made first does not pay for all."""
+        module, inputs = torch.nn.Linear(8, 8).cuda().half().eval(), [torch.ones(1, 8).cuda().half()]
+        trtcore.compile(module, inputs)(*inputs)
+        if "onnx" in self._settings.peers:
+            routes.parsed_plan(routes.export_onnx(module, inputs, self._stem.with_suffix(".onnx"), 20))
+
     def _prepare_module(self) -> None:
         name = self.result.name
         module, inputs, expected = _in_half(name, self.result.batch)
@@ -92,11 +100,10 @@ class Row:
             path = routes.export_onnx(module, inputs, self._stem.with_suffix(".onnx"), opset)
             return self._parsed(f"onnx {opset}", routes.parsed_plan(path), inputs)
 
-        self._add("onnx 20", expected, lambda: parsed(20))
+        for opset in (20, 23) if name in _WITH_ATTENTION_OP else (20,):
+            self._add(f"onnx {opset}", expected, functools.partial(parsed, opset))
         for mode in ("reduce-overhead", "max-autotune"):
             self._add(mode, expected, functools.partial(routes.inductor, module, inputs, mode))
-        if name in _WITH_ATTENTION_OP:
-            self._add("onnx 23", expected, lambda: parsed(23))
         if importlib.util.find_spec("torch_tensorrt"):
             self._add("torch-tensorrt", expected, lambda: routes.torch_tensorrt(module, inputs))
 

@@ -4,6 +4,7 @@ import pytest
 
 import trtcore
 from tests.graph_cases import CASES, VARIANTS
+from tests.graph_cases.decoding import decoding_step
 from tests.support import EXACT_FLOAT32
 from trtcore import ops
 from trtcore.api.conversion import PRECISIONS
@@ -26,7 +27,7 @@ def test_imported_and_final_graphs_are_right_and_an_engine_builds(name, variant,
 
 
 def test_the_cases_reach_every_op_and_every_lowering():
-    imported, final = set(), set()
+    imported, final = set(), {type(node.op) for node in prepare_for_lowering(decoding_step()).nodes}
     for name, variant in VARIANTS:
         graph = CASES[name].graph(variant)
         imported |= {type(node.op) for node in graph.body.walk()}

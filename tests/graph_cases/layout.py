@@ -3,6 +3,7 @@ import math
 import numpy as np
 
 from tests.graph_cases.case import H, M, N, bools, case, fixed, floats, ints, weights
+from trtcore import ops
 
 f32 = np.float32
 TABLE = weights(12, 3)
@@ -233,4 +234,21 @@ case(
     floats(M, 4),
     fixed([[3, 0], [-2, 1]], "int64"),
     floats(2, 2),
+)
+
+
+def _with_tokens(cache, token, positions):
+    result = cache.copy()
+    for row, position in enumerate(positions):
+        result[row, :, position] = token[row, :, 0]
+    return result
+
+
+case(
+    "cache_update",
+    lambda b, *operands: b.emit(ops.CacheUpdate(), *operands),
+    _with_tokens,
+    floats(N, 2, 5, 3),
+    floats(N, 2, 1, 3),
+    ints(-5, 5, N),
 )

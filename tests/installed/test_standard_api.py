@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.graph_cases import CASES, VARIANTS
+from tests.graph_cases.decoding import decoding_step
 from tests.installed.api_uses import RECEIVERS, Watched, uses_in_source
 from tests.installed.support import install, run
 from tests.plugin_support import ROOT
@@ -64,7 +65,7 @@ def test_what_lowering_uses(version, missing, monkeypatch):
         with collect_errors() as errors:
             final = prepare_for_lowering(CASES[name].graph(variant), PRECISIONS.get(CASES[name].precision))
             build.define_network(final, errors)
-    dynamic = prepare_for_lowering(CASES[next(name for name, each in VARIANTS if each == "dynamic")].graph("dynamic"))
+    dynamic = prepare_for_lowering(decoding_step())
     assert build.build_plan(dynamic, BuildOptions(tf32=False, workspace_bytes=1 << 30), timings=bytearray())
     uses |= {("BuilderFlag", "REFIT", None), ("INetworkDefinition", "set_weights_name", ("Weights", ""))}  # need a GPU
     assert {name for _, name, _ in uses} >= {"add_loop", "add_dequantize", "set_shape", "set_timing_cache", "mask"}

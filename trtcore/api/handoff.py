@@ -24,6 +24,7 @@ def export_engine(model: CompiledModel, path: str | os.PathLike[str]) -> None:
     plan = _plan_of(model)
     with replacing(Path(path)) as partial:
         partial.write_bytes(plan.data)
+    _warn_of_duties(plan)
 
 
 def export_triton(model: CompiledModel, repository: str | os.PathLike[str], name: str, version: int = 1) -> Path:
@@ -33,6 +34,8 @@ def export_triton(model: CompiledModel, repository: str | os.PathLike[str], name
             f"a Triton model needs a plain name and a version of 1 or more, not {name!r} and {version!r}"
         )
     plan, folder = _plan_of(model), Path(repository, name)
+    if plan.in_place:
+        raise ConversionError("Triton cannot run a model that writes a cache in place; return the new cache instead")
     config, plan_path = "\n".join([*_config_lines(name, plan.interface), ""]), folder / str(version) / "model.plan"
     try:
         if plan_path.exists():
@@ -49,6 +52,7 @@ def export_triton(model: CompiledModel, repository: str | os.PathLike[str], name
     if not has_config:  # what was added to one by hand stays
         with replacing(folder / "config.pbtxt") as partial:
             partial.write_text(config, "utf-8")
+    _warn_of_duties(plan)
     if plan.tensorrt_release.startswith(RTX):
         warnings.warn(
             f"Triton's TensorRT backend cannot load a plan of {plan.tensorrt_release}; build with the release of "
@@ -61,7 +65,11 @@ def export_triton(model: CompiledModel, repository: str | os.PathLike[str], name
 def _plan_of(model: CompiledModel) -> Plan:
     if not isinstance(model, CompiledModel):
         raise ConversionError(f"only a compiled model can be exported, not a {type(model).__name__}")
-    plan = model.contents(lean=True).plan
+    return model.contents(lean=True).plan
+
+
+def _warn_of_duties(plan: Plan) -> None:
+    """What trtcore's runtime would have seen to."""
     duties = [f"check that {guard}" for guard in plan.interface.guards]
     duties += [
         f"keep {dim.name} to multiples of {dim.multiple_of}"
@@ -70,9 +78,11 @@ def _plan_of(model: CompiledModel) -> Plan:
     ]
     primer = plan.primer({dim.name: dim.lowest for dim in plan.interface.dim_sources})
     duties += [f"run it first at {primer}, since kernels compiled for a tiny image are wrong for others"] * bool(primer)
+    inputs, outputs = plan.interface.signature.inputs, plan.interface.signature.outputs
+    duties += [f"give {outputs[new].name!r} the address of {inputs[old].name!r}" for old, new in plan.in_place[:1]]
+    duties += ["do the same for the other caches"] * (len(plan.in_place) > 1)
     if duties:
         warnings.warn(f"whatever runs this engine must {'; '.join(duties[-5:])}", stacklevel=3)
-    return plan
 
 
 def _config_lines(name: str, interface: Interface) -> Iterator[str]:

@@ -76,3 +76,8 @@ def scatter_elements(net: Network, op: ops.ScatterElements, x: Value, indices: V
 @lowers(ops.ScatterND)
 def scatter_nd(net: Network, op: ops.ScatterND, x: Value, indices: Value, updates: Value) -> Tensor:
     return net.add("scatter", net[x], net[indices], net[updates], net.trt.ScatterMode.ND).get_output(0)
+
+
+@lowers(ops.CacheUpdate)
+def cache_update(net: Network, op: ops.CacheUpdate, cache: Value, token: Value, positions: Value) -> Tensor:
+    return net.add("kv_cache_update", net[cache], net[token], net[positions], net.trt.KVCacheMode.LINEAR).get_output(0)

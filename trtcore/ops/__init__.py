@@ -3,7 +3,7 @@
 from trtcore.ops.activations import ACTIVATIONS, Activation
 from trtcore.ops.control import If, Loop, Segment
 from trtcore.ops.elementwise import DIVISIONS, Binary, Cast, Elementwise, Unary, Where
-from trtcore.ops.indexing import Gather, GatherElements, GatherND, NonZero, ScatterElements, ScatterND
+from trtcore.ops.indexing import CacheUpdate, Gather, GatherElements, GatherND, NonZero, ScatterElements, ScatterND
 from trtcore.ops.layout import Broadcast, Concat, Pad, Padding, Reshape, Slice, Transpose
 from trtcore.ops.normalisation import BatchNorm, GroupNorm, LayerNorm, Normalisation, RmsNorm, Softmax
 from trtcore.ops.products import Attention, Linear, MatMul
@@ -34,6 +34,7 @@ __all__ = [
     "BatchNorm",
     "Binary",
     "Broadcast",
+    "CacheUpdate",
     "Cast",
     "Concat",
     "Constant",

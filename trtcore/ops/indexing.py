@@ -113,6 +113,25 @@ class ScatterND(DataMovement):
 
 
 @dataclass(frozen=True)
+class CacheUpdate(DataMovement):
+    """`result[i, :, positions[i]] = token[i, :, 0]`. In a final graph, the result has the memory of the cache."""
+
+    name = "cache_update"
+
+    def infer(self, guards: Guards, cache: TensorType, token: TensorType, positions: TensorType) -> TensorType:
+        need(cache.rank == 4, "a cache must be [batch, heads, tokens, size]")
+        need_indices(positions)
+        need_shape(guards, positions, cache.shape[:1], "the positions")
+        guards.same_type(token, cache.with_shape(replace_axis(cache.shape, 2, 1)), "the token must fit the cache")
+        return cache
+
+    def evaluate(self, cache: Array, token: Array, positions: Array) -> Array:
+        result = cache.copy()
+        result[np.arange(len(cache)), :, positions] = token[:, :, 0]
+        return result
+
+
+@dataclass(frozen=True)
 class NonZero(DataMovement):
     """The coordinates of the true elements, one row each. `count` names the dim that is one more than their number."""
 

@@ -13,6 +13,7 @@ from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import Array, DType, Graph, Node, Value
 from trtcore.ops.quantisation import LEVELS
+from trtcore.passes.caches import update_caches_in_place
 from trtcore.passes.composites import decompose_composites
 from trtcore.passes.dead_code import remove_dead_code
 from trtcore.passes.deduplication import deduplicate
@@ -112,7 +113,7 @@ def retarget(final: Graph, dims: Mapping[str, int] | None = None) -> Graph:
 def _legal(graph: Graph, tf32: bool) -> Graph:
     graph = remove_dead_code(deduplicate(legalise(graph, tf32=tf32)))
     ops.refuse_opaque_nodes(graph)
-    return graph
+    return update_caches_in_place(graph)
 
 
 def copy_constants(graph: Graph, source: Graph | None = None) -> Graph:

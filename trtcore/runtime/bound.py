@@ -33,11 +33,27 @@ class BoundCall:
         addresses = list(map(self._address, names, [*given.tensors, *results], wanted))
         sizes = [size for _, size in (*binding.input_spans, *binding.output_spans)]
         _refuse_overlaps(names, addresses, sizes, len(given.tensors))
-        updated = zip(signature.updates, addresses[len(addresses) - len(signature.updates) :], strict=True)
-        self._write_backs = [(addresses[index], source, sizes[index]) for index, source in updated]
+        first_new = len(addresses) - len(signature.updates)
+        in_place = {old: len(given.tensors) + new for old, new in engine.in_place}
+        updated = zip(signature.updates, addresses[first_new:], strict=True)
+        self._write_backs = [(addresses[old], new, sizes[old]) for old, new in updated if old not in in_place]
         self.outputs = signature.result.build(iter(results))
+        # The engine runs once now, and must not leave its mark on a cache: the cache's unused output keeps a copy.
+        spares = [(addresses[old], addresses[new], sizes[old]) for old, new in in_place.items()]
+        for old, new in in_place.items():
+            addresses[new], self._held[new] = addresses[old], None
+        stream = self._stream()
         with engine.gpu:
-            self._executor = engine.bound_executor(binding, addresses, self._stream())
+            if cuda.is_capturing(stream):
+                raise ExecutionError("bind the model before the capture of a CUDA graph begins")
+            for cache, spare, size in spares:
+                cuda.copy(spare, cache, size, stream)
+            try:
+                self._executor = engine.bound_executor(binding, addresses, stream)
+            finally:
+                for each in spares:
+                    cuda.copy(*each, stream)
+                cuda.synchronise(stream)
 
     def __call__(self) -> Any:
         """It is queued on the tensors' current stream. For a library with no such stream, it waits for the result."""

@@ -36,6 +36,7 @@ class Engine:
         self.stream = cuda.Stream(gpu)
         self.stages = Stages(gpu)
         self.branches_on_data = plan.branches_on_data
+        self.in_place = plan.in_place
         self.interface = plan.interface
         self._loaded = LoadedPlan(plan, gpu, options.cache)
         self._plan = plan
@@ -73,8 +74,6 @@ class Engine:
 
     def bound_executor(self, binding: BindingPlan, addresses: Sequence[int], stream: int) -> Executor:
         """One for the caller's buffers, whose inputs are ready on `stream`. It has run once on them."""
-        if cuda.is_capturing(stream):
-            raise ExecutionError("bind the model before the capture of a CUDA graph begins")
         cuda.synchronise(stream)
         with self._lock:
             if not self._is_primed:

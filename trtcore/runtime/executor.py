@@ -61,6 +61,8 @@ class Executor:
                 self._inputs, self._outputs = (
                     [(base + offset, size) for offset, size in spans] for spans in (plan.input_spans, plan.output_spans)
                 )
+                for old, new in self._loaded.in_place:
+                    self._outputs[new] = self._inputs[old]
                 addresses = [address for address, _ in (*self._inputs, *self._outputs)]
             for port, address in zip((*signature.inputs, *signature.outputs), addresses, strict=True):
                 context.set_tensor_address(port.name, address or base)  # an empty tensor may have no address

@@ -20,12 +20,19 @@ class Plan:
     tensorrt_release: str
     branches_on_data: bool  # a CUDA graph would replay the path that it saw
     roomy: tuple[Guard, ...] = ()
+    in_place: tuple[tuple[int, int], ...] = ()  # the numbers of each input and output that must share their memory
 
     @classmethod
     def of(cls, data: bytes, graph: Graph, tensorrt_release: str) -> Plan:
         found = (node.op for node in graph.body.walk())
         branches = any(isinstance(op, ops.If) or (isinstance(op, ops.Loop) and op.trips is None) for op in found)
-        return cls(data, graph.interface, tensorrt_release, branches, tuple(dict.fromkeys(_room_needed(graph))))
+        in_place = tuple(
+            (graph.inputs.index(node.operands[0]), graph.outputs.index(node.results[0]))
+            for node in graph.nodes
+            if isinstance(node.op, ops.CacheUpdate)
+        )
+        roomy = tuple(dict.fromkeys(_room_needed(graph)))
+        return cls(data, graph.interface, tensorrt_release, branches, roomy, in_place)
 
     def primer(self, first: Mapping[str, int]) -> dict[str, int] | None:
         """The dims to run once before these, if these must not come first."""

@@ -58,7 +58,7 @@ def packed(contents: Contents) -> tuple[Any, dict[str, Array]]:
 
 
 def unpacked(manifest: Any, blobs: dict[str, Array]) -> Contents:
-    """Version 1 has no `roomy`, `statics` and `scales`."""
+    """Version 1 has no `roomy`, `in_place`, `statics` and `scales`."""
     decoder = _decoder(blobs)
     described = enumerate([manifest, *manifest.get("statics", ())])
     plan, *statics = (_plan(each, blobs[f"plan.{index}"].tobytes(), decoder) for index, each in described)
@@ -94,7 +94,7 @@ def holds_a_model(path: Path) -> bool:
 
 
 def _described(plan: Plan, encoder: Encoder) -> dict[str, Any]:
-    names = ("interface", "tensorrt_release", "branches_on_data", "roomy")
+    names = ("interface", "tensorrt_release", "branches_on_data", "roomy", "in_place")
     return {name: encoder.encode(getattr(plan, name)) for name in names}
 
 
@@ -102,9 +102,11 @@ def _plan(described: Any, data: bytes, decoder: Decoder) -> Plan:
     interface = _checked(decoder.decode(described["interface"]), Interface)
     interface.check()
     roomy = tuple(_checked(guard, Guard) for guard in decoder.decode(described.get("roomy", [])))
-    return Plan(
-        data, interface, _checked(described["tensorrt_release"], str), bool(described["branches_on_data"]), roomy
-    )
+    in_place = decoder.decode(described.get("in_place", []))
+    if not set(in_place) <= set(zip(interface.signature.updates, count(len(interface.signature.result_ports)))):
+        raise GraphError("its plan changes an input in place that its signature does not")
+    release = _checked(described["tensorrt_release"], str)
+    return Plan(data, interface, release, bool(described["branches_on_data"]), roomy, in_place)
 
 
 def _numbered(encoder: Encoder) -> dict[str, Array]:

@@ -9,7 +9,7 @@ from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Graph, Node, Region, Value
 
-_INDEXING = ops.Gather | ops.GatherElements | ops.GatherND | ops.ScatterElements | ops.ScatterND
+_INDEXING = ops.CacheUpdate | ops.Gather | ops.GatherElements | ops.GatherND | ops.ScatterElements | ops.ScatterND
 
 
 def flatten_branches(graph: Graph) -> Graph:

@@ -80,3 +80,10 @@ def trim_to_the_indices(b: Builder, op: ops.GatherElements, x: Value, indices: V
 @rules.on(ops.ScatterElements, ops.ScatterND)
 def scatter_nothing(b: Builder, op: Op, x: Value, indices: Value, updates: Value) -> Replacement:
     return x if 0 in updates.shape else None
+
+
+@rules.on(ops.CacheUpdate)
+def cache_update(b: Builder, op: ops.CacheUpdate, cache: Value, token: Value, positions: Value) -> Value:
+    """A later pass makes it one again, where that is safe."""
+    places = b.broadcast_to(b.reshape(positions, (positions.shape[0], 1, 1, 1)), token.shape)
+    return b.scatter_elements(cache, places, token, 2)
