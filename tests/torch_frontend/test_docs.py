@@ -5,8 +5,10 @@ import trtcore
 from tests.plugin_support import examples, run_example
 from tests.support import labels
 
+PAGES = ("builder", "deployment", "fallback", "migrating", "precision")
 
-@pytest.mark.parametrize("page", ["README.md", "docs/builder.md", "docs/fallback.md"])
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
 def test_the_first_example_builds_a_model(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert run_example(examples(page)[0])["model"].plans
