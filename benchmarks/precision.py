@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 import trtcore
+from trtcore.api.calibration import CALIBRATED
 from trtcore.runtime.tensors import CallTensors
 from trtcore.runtime.timing import launch_seconds
 from trtcore.sdk import Array, Builder, Graph, Value
@@ -56,9 +57,8 @@ if __name__ == "__main__":
     print(f"| Four times, in µs | {' | '.join(PRECISIONS)} |\n|---|{'--:|' * len(PRECISIONS)}")
     for name, (layer, shape) in STACKS.items():
         graph, sample = four_of(layer, shape), _GENERATOR.standard_normal(shape).astype(np.float16)
-        first = trtcore.compile(graph, precision="int8", calibration=[sample])
         built = [
-            first if each == "int8" else trtcore.compile(graph, precision=each, calibration=first.scales)
+            trtcore.compile(graph, precision=each, calibration=[sample] if each in CALIBRATED else None)
             for each in PRECISIONS
         ]
         print(f"| {name} | {' | '.join(microseconds(built, [sample]))} |")

@@ -37,7 +37,10 @@ def scales_for(graph: Graph, calibration: Any, precision: Precision | None, opti
         )
     names = value_names(graph)
     if strangers := calibration.largest.keys() ^ set(names.values()):
-        raise ConversionError(f"the scales belong to another model: only one of the two has {min(strangers)!r}")
+        raise ConversionError(
+            "the scales belong to another model, or to another precision of one with halves: "
+            f"only one of the two has {min(strangers)!r}; calibrate again"
+        )
     for name in (names[value] for value in quantised):
         if calibration.largest[name] and name not in calibration.cut_offs:
             raise ConversionError(
