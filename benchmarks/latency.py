@@ -56,7 +56,7 @@ def main() -> int:
     parser.add_argument("--ocr", type=Path, help="a folder from benchmarks/export_ocr.py")
     parser.add_argument("--device", default="H100", help="the GPU's name in the cost model")
     parser.add_argument("--tune", action="store_true", help="build trtcore's engines with tune=True")
-    parser.add_argument("--seconds", type=float, default=1800, help="begin no more routes of a row after this long")
+    parser.add_argument("--seconds", type=float, default=1800, help="begin none of torch's compilers after this long")
     parser.add_argument("--results", type=Path, help="also keep every figure in this new file, as lines of JSON")
     arguments = parser.parse_args()
     if arguments.results and arguments.results.exists():

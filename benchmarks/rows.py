@@ -25,6 +25,7 @@ from trtcore.runtime.timing import seconds_per_call
 OCR, DYNAMIC = "PP-OCRv5 det", "ResNet-50, batch 1..64"
 OCR_SIDE, DYNAMIC_BATCHES = 640, (1, 8, 32)
 TOLERANCE = 2e-2
+_SLOW_TO_MAKE = ("reduce-overhead", "max-autotune", "torch-tensorrt")
 _WITH_ATTENTION_OP = ("ViT-B/16", "BERT-base", "GPT-2 prefill", "Llama step")  # opset 23 has one
 
 
@@ -174,7 +175,8 @@ class Row:
         if route.split()[0] not in ("trtcore", "static", "dynamic", *self._settings.peers):
             return
         notes = self.result.routes[route] = {}
-        if (started := time.perf_counter()) - self._started > self._settings.seconds_to_prepare:
+        started = time.perf_counter()
+        if route in _SLOW_TO_MAKE and started - self._started > self._settings.seconds_to_prepare:
             notes["problem"] = "out of time"
             return
         self._first_result = 0.0
