@@ -1,7 +1,10 @@
 import collections
+import copy
 import dataclasses
+import gc
 import os
 import random
+import tracemalloc
 
 import pytest
 import safetensors.numpy
@@ -98,3 +101,21 @@ def test_a_failed_save_keeps_the_old_file_and_leaves_nothing(model, saved, monke
 def test_a_saved_file_has_the_usual_permissions(saved):
     (saved.parent / "plain").touch()
     assert saved.stat().st_mode == (saved.parent / "plain").stat().st_mode
+
+
+def test_dropping_a_loaded_model_frees_its_weights_with_no_collection_of_cycles(tmp_path):
+    weight, x = normal(512, 512), normal(2, 512)
+    model = trtcore.compile(graph_of(lambda b, x: b.linear(x, weight), x=x.shape))
+    model.save(path := tmp_path / "m.trtc")
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for _ in range(20):
+            trtcore.load(path)
+        assert tracemalloc.get_traced_memory()[0] < weight.nbytes
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    graph = trtcore.load(path).graph
+    for each in (copy.deepcopy(graph), graph):
+        assert str(each) == str(model.graph)

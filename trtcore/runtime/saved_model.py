@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count, takewhile
@@ -16,6 +17,7 @@ from trtcore.ir import Array, DType, Graph, Guard, Interface
 from trtcore.ir.codec import Decoder, Encoder
 from trtcore.lowering import BuildOptions
 from trtcore.runtime.container import Container
+from trtcore.runtime.dormant import dormant
 from trtcore.runtime.plan import Plan
 from trtcore.runtime.scales import Scales
 
@@ -59,10 +61,11 @@ def packed(contents: Contents) -> tuple[Any, dict[str, Array]]:
 
 def unpacked(manifest: Any, blobs: dict[str, Array]) -> Contents:
     """Version 1 has no `roomy`, `in_place`, `statics` and `scales`."""
-    decoder = _decoder(blobs)
+    decoder = Decoder(_constants(blobs))
     described = enumerate([manifest, *manifest.get("statics", ())])
     plan, *statics = (_plan(each, blobs[f"plan.{index}"].tobytes(), decoder) for index, each in described)
-    graph = _checked(decoder.decode(manifest["graph"]), Graph | None)
+    decode = functools.partial(_graph, manifest["graph"], _constants(blobs))
+    graph = None if manifest["graph"] is None else decode()
     if graph is not None and str(graph.interface) != str(plan.interface):
         raise GraphError("its graph and its plan have different inputs or outputs")
     if graph is not None and "roomy" not in manifest:
@@ -71,6 +74,7 @@ def unpacked(manifest: Any, blobs: dict[str, Array]) -> Contents:
         plan.interface.bind_dims(static.interface.input_shapes({}))
     scales = manifest.get("scales") and Scales(**manifest["scales"])
     precision = _checked(decoder.decode(manifest["precision"]), str | None)
+    graph = graph and dormant(graph, decode)
     return Contents(plan, graph, BuildOptions(**manifest["options"]), precision, tuple(statics), scales or None)
 
 
@@ -81,8 +85,7 @@ def write_graph(path: Path, graph: Graph) -> None:
 
 def read_graph(path: Path) -> Graph:
     with _GRAPH_CONTAINER.reading(path) as (manifest, blobs):
-        graph: Graph = _checked(_decoder(blobs).decode(manifest["graph"]), Graph)
-        return graph
+        return _graph(manifest["graph"], _constants(blobs))
 
 
 def holds_a_graph(path: Path) -> bool:
@@ -113,8 +116,13 @@ def _numbered(encoder: Encoder) -> dict[str, Array]:
     return dict(zip(_constant_names(), encoder.blobs, strict=False))
 
 
-def _decoder(blobs: dict[str, Array]) -> Decoder:
-    return Decoder([blobs[name] for name in takewhile(blobs.__contains__, _constant_names())])
+def _graph(encoded: Any, constants: list[Array]) -> Graph:
+    graph: Graph = _checked(Decoder(constants).decode(encoded), Graph)
+    return graph
+
+
+def _constants(blobs: dict[str, Array]) -> list[Array]:
+    return [blobs[name] for name in takewhile(blobs.__contains__, _constant_names())]
 
 
 def _constant_names() -> Iterator[str]:
