@@ -56,8 +56,10 @@ def _latencies(rows: Results) -> Iterator[str]:
     cells = []
     for row in rows:
         ours, shown = row["routes"]["trtcore"], []
+        # A row where only eager is right would flatter the mean.
+        has_rival = any(_best(row, "default", peer) for peer in peers if peer != "eager")
         for found, (way, own) in zip(ratios.values(), (("replay", "replay"), ("tensors", "default")), strict=True):
-            if theirs := _best(row, way):
+            if theirs := has_rival and _best(row, way):
                 found.append(theirs / ours[own])
             shown.append(f"{found[-1]:.2f}x" if theirs else "-")
         others = (_cell(_best(row, "replay", peer)) for peer in peers)

@@ -17,7 +17,7 @@ from trtcore.runtime.timing import launch_seconds
 _SIDE = 4096
 _STREAMED_BYTES = 256 << 20  # well beyond any GPU's cache
 # The shares of its data sheet that an H100 reaches here, so that measured and listed devices are on one scale.
-_HALF_SHARE, _FLOAT_SHARE, _BANDWIDTH_SHARE = 1.0, 1.0, 1.0
+_HALF_SHARE, _FLOAT_SHARE, _BANDWIDTH_SHARE = 0.677, 0.573, 0.892
 
 
 def measure_gpu() -> Device:
