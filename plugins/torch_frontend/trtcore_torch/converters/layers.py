@@ -31,6 +31,33 @@ def matmul_and_add(b: Builder, addend: Value, x: Value, y: Value, *, beta: float
     return b.add(result, addend if beta == 1 else b.multiply(addend, beta))
 
 
+@converters.register("aten._grouped_mm", "transformers.grouped_mm_fallback")
+def grouped_matmul(
+    b: Builder,
+    x: Value,
+    weights: Value,
+    ends: Value | None,
+    bias: Value | None = None,
+    out_dtype: DType | None = None,
+) -> Value:
+    """The groups' sizes depend on data, so each row meets every group's weights, and keeps its own group's result."""
+    if (
+        weights.rank != 3
+        or x.rank != (3 if ends is None else 2)
+        or bias is not None
+        or out_dtype not in (None, x.dtype)
+    ):
+        raise UnsupportedFormError("it needs one matrix of weights for each group of rows, no bias and no other dtype")
+    products = b.matmul(x, weights)
+    if ends is None:
+        return products
+    rows = b.iota(x.shape[0], ends.dtype)
+    groups = b.reduce("sum", b.cast(b.less_equal(b.unsqueeze(ends, 1), rows), ends.dtype), 0)
+    last = b.subtract(b.cast(b.tensor(weights.shape[0]), groups.dtype), 1)
+    own = b.index(products, [b.minimum(groups, last), b.cast(rows, groups.dtype)])
+    return b.where(b.unsqueeze(b.less_equal(groups, last), 1), own, 0)  # rows after the last end are in no group
+
+
 @converters.register("aten.scaled_dot_product_attention")
 def attention(
     b: Builder,
