@@ -33,6 +33,8 @@ MIDDLES = {
     "mask": (lambda x: x[x[:, 0] > 0.3], 2),
     "mask_of_nothing": (lambda x: x[x[:, 0] > 99], 2),
     "size_without_limit": (lambda x: x.round().unique()[:, None].expand(-1, 8), 1),
+    "only_a_count_is_read": (lambda x: x * (x > 0).nonzero().shape[0] / 8, 2),
+    "only_an_unlimited_size_is_read": (lambda x: x * x.round().unique().shape[0], 2),
     "in_a_branch": (in_a_branch, 2),
     "beyond_tensorrt": (lambda x: x.repeat(1, 500).sort(1).values[:, ::500], 2),
     "too_little_between": (lambda x: (x.exp().lgamma() + 2).lgamma(), 2),

@@ -77,7 +77,10 @@ class Partition:
         sources = [node for node in self._graph.nodes if is_source(node) and not node.op.is_symbolic]
         nodes = list(sources)
         for stage in self._stages:
-            nodes += with_sources(stage) if stage[0] in self._reasons else [assembler.stand_in(stage[0])]
+            if stage[0] in self._reasons:  # a source may need a size that a node of this stage finds
+                nodes += [each for node in stage for each in with_sources([node])]
+            else:
+                nodes.append(assembler.stand_in(stage[0]))
         nodes += [node for node in self._graph.nodes if is_source(node)]
         body = Region(self._graph.inputs, list(dict.fromkeys(nodes)), self._graph.outputs)
         whole = assembler.run(Graph(body, self._graph.signature, self._graph.guards))

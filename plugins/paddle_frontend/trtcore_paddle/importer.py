@@ -12,6 +12,7 @@ from trtcore.sdk import (
     Array,
     Builder,
     ConversionError,
+    Dim,
     DType,
     FileError,
     Graph,
@@ -27,6 +28,7 @@ from trtcore.sdk import (
 from trtcore_paddle.control_flow import convert_if, convert_while
 from trtcore_paddle.converters import converters
 from trtcore_paddle.counting import COMPARISONS, margin_of
+from trtcore_paddle.fallback import LoneOp, can_run_alone, flattened
 from trtcore_paddle.program import Block, Operation, Result
 from trtcore_paddle.variables import TensorArray, Variables
 
@@ -59,6 +61,11 @@ def import_program(
     b = importer.b
     inputs = {each.name: b.input(each.name, each.shape, each.dtype or DType.FLOAT32) for each in arguments.tensors}
     given: dict[int, Any] = {each.results[0].id: inputs[each.attributes["name"]] for each in program.inputs}
+    importer.has_declared_sizes = all(
+        declared in (-1, size)
+        for port in program.inputs
+        for declared, size in zip(port.results[0].shape or (), given[port.results[0].id].shape, strict=False)
+    )
     for parameter in program.named("builtin.parameter"):
         name = parameter.attributes["name"]
         given[parameter.results[0].id] = b.weight(name, weights[name]) if name in weights else None
@@ -77,6 +84,8 @@ class Importer:
         self.variables = Variables(program)
         self.scope: ChainMap[int, Any] = ChainMap({0: None})
         self.margins: dict[Value, Size] = {}  # for comparisons of sizes: positive where true
+        self.has_declared_sizes = True  # not if the user has changed a size that the program fixes
+        self._read = {*program.outputs, *(operand for each in program.walk() for operand in each.operands)}
 
     def run_block(self, block: Block, given: Mapping[int, Any]) -> tuple[list[Any], Mapping[int, Any]]:
         """What the block yields, and every variable as it is at its end."""
@@ -117,7 +126,8 @@ class Importer:
         try:
             results = self._results(operation, operands)
         except (UnsupportedFormError, GraphError) as refusal:
-            results = self._refused(operation, operands, str(refusal))
+            reason = str(refusal)
+            results = self._left_to_paddle(operation, operands, reason) or self._refused(operation, operands, reason)
         except _MALFORMED as error:
             results = self._refused(operation, operands, f"it is malformed ({type(error).__name__}: {error})")
         for index, declared in enumerate(operation.results):
@@ -142,6 +152,20 @@ class Importer:
             if left is not None and right is not None:
                 self.margins[results[0]] = margin_of(operation.name, left, right)
         return results
+
+    def _left_to_paddle(self, operation: Operation, operands: list[Any], reason: str) -> list[Any] | None:
+        """The results of an opaque node that fallback can run. A size that is not declared is found when it has run."""
+        wanted = {place: each for place, each in enumerate(operation.results) if each.id in self._read}
+        are_tensors = all(each.shape is not None and each.dtype in list(DType) for each in wanted.values())
+        if not (reason and wanted and are_tensors and can_run_alone(operation, operands)):
+            return None
+        types = [TensorType(DType(x.dtype or ""), tuple(map(self._size, x.shape or ()))) for x in wanted.values()]
+        call = LoneOp(operation, operands, list(wanted), [each.dtype for each in types])
+        values = dict(zip(wanted, self.b.opaque(operation.name, reason, flattened(operands), types, call), strict=True))
+        return [values.get(place, _Absent()) for place in range(len(operation.results))]
+
+    def _size(self, declared: int) -> Size:
+        return declared if declared >= 0 and self.has_declared_sizes else Dim(self.b.new_dim_name()).size - 1
 
     def _refused(self, operation: Operation, operands: list[Any], reason: str) -> list[Any]:
         types = list(map(_static_type, operation.results))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from trtcore.sdk import FileError
@@ -15,8 +15,9 @@ LARGEST_PROGRAM_BYTES = 256 << 20
 _DEEPEST_NESTING = 8
 _MOST_ELEMENTS = 1 << 40
 _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "dist_op"}
-_ELEMENTS = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64", "ui8": "uint8"}
-_ELEMENTS |= {"i8": "int8", "i16": "int16", "i32": "int32", "i64": "int64", "c64": "complex64", "c128": "complex128"}
+ELEMENT_NAMES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64", "ui8": "uint8"}
+ELEMENT_NAMES |= {"i8": "int8", "i16": "int16", "i32": "int32", "i64": "int64"}
+ELEMENT_NAMES |= {"c64": "complex64", "c128": "complex128"}
 _NON_FINITE = {"INF": math.inf, "-INF": -math.inf, "NaN": math.nan}
 # These never change what an op computes.
 _BOOKKEEPING = {"place", "stop_gradient", "persistable", "op_callstack", "op_namescope", "op_role", "origin_id"}
@@ -40,6 +41,7 @@ class Operation:
     attributes: dict[str, Any]
     blocks: tuple[Block, ...] = ()
     layer: str = ""
+    source: Any = field(default=None, compare=False, repr=False)  # the format's version and the op's JSON
 
 
 @dataclass(frozen=True)
@@ -85,23 +87,22 @@ def parse_program(text: bytes, origin: str) -> Block:
             "upgrade trtcore, or save it with Paddle 3.3"
         )
     try:
-        program = _block(document["program"]["regions"][0], 0)
+        program = _block(document["program"]["regions"][0], header["version"], 0)
         _check_ports(program)
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         raise FileError(f"{origin} is a damaged Paddle program ({type(error).__name__}: {error})") from None
     return program
 
 
-def _block(region: Any, depth: int) -> Block:
+def _block(region: Any, version: int, depth: int) -> Block:
     if depth > _DEEPEST_NESTING:
         raise ValueError(f"control flow is nested more than {_DEEPEST_NESTING} deep")
     (block,) = region["blocks"] or [{"args": [], "ops": []}]
-    return Block(
-        tuple(int(each["#"]) for each in block["args"]), tuple(_operation(each, depth) for each in block["ops"])
-    )
+    arguments = tuple(int(each["#"]) for each in block["args"])
+    return Block(arguments, tuple(_operation(each, version, depth) for each in block["ops"]))
 
 
-def _operation(entry: Any, depth: int) -> Operation:
+def _operation(entry: Any, version: int, depth: int) -> Operation:
     if entry["#"] == "p":
         name = str(entry["A"][3])
         is_stored = bool(entry["OA"][0]) if "OA" in entry else "non_persistable" not in name
@@ -116,8 +117,9 @@ def _operation(entry: Any, depth: int) -> Operation:
         tuple(int(each["%"]) for each in entry.get("I", ())),
         tuple(map(_result, entry.get("O", ()))),
         attributes,
-        tuple(_block(region, depth + 1) for region in entry.get("regions", ())),
+        tuple(_block(region, version, depth + 1) for region in entry.get("regions", ())),
         layer,
+        (version, entry),
     )
 
 
@@ -127,7 +129,7 @@ def _result(entry: Any) -> Result:
     element, sizes = entry["TT"]["D"][0]["#"].removeprefix("0.t_"), tuple(map(int, entry["TT"]["D"][1]))
     if len(sizes) > 9 or math.prod(size for size in sizes if size > 0) > _MOST_ELEMENTS:
         raise ValueError(f"a tensor has the absurd shape {list(sizes[:10])}")
-    return Result(int(entry["%"]), _ELEMENTS.get(element, element), tuple(max(size, -1) for size in sizes))
+    return Result(int(entry["%"]), ELEMENT_NAMES.get(element, element), tuple(max(size, -1) for size in sizes))
 
 
 def _attribute(entry: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from trtcore_paddle.paths import program_file
+from trtcore_paddle.predictor import predict, predictor_of
 from trtcore_paddle.program import parse_program
 from trtcore_paddle.saved import read_program
 from trtcore_paddle.serialising import as_json, import_paddle
@@ -31,23 +32,9 @@ def run_in_paddle(source: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     )
     named = {**dict(zip((each.attributes["name"] for each in program.inputs), args, strict=False)), **kwargs}
     feed = {name: np.asarray(tensor, order="C") for name, tensor in named.items()}
-    results = (
-        _predict(paddle, program_file(source), feed) if isinstance(source, Path) else _execute(paddle, source, feed)
-    )
+    is_saved = isinstance(source, Path)
+    results = predict(predictor_of(paddle, program_file(source)), feed) if is_saved else _execute(paddle, source, feed)
     return results[0] if len(results) == 1 else results
-
-
-def _predict(paddle: Any, path: Path, feed: Mapping[str, Any]) -> list[Any]:
-    weights = path.with_suffix(".pdiparams")
-    config = paddle.inference.Config(str(path), str(weights) if weights.exists() else "")
-    config.disable_glog_info()
-    config.disable_mkldnn()  # it fails on programs that interpolate
-    config.switch_ir_optim(False)
-    predictor = paddle.inference.create_predictor(config)
-    for name, array in feed.items():
-        predictor.get_input_handle(name).copy_from_cpu(array)
-    predictor.run()
-    return [predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()]
 
 
 def _execute(paddle: Any, program: Any, feed: Mapping[str, Any]) -> list[Any]:
