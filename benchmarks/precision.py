@@ -12,6 +12,7 @@ from trtcore.runtime.timing import launch_seconds
 from trtcore.sdk import Array, Builder, Graph, Value
 
 PRECISIONS = ("fp16", "int8", "fp8", "int4")
+_WHOLE = trtcore.BuildOptions(spare_sensitive=False)
 _GENERATOR = np.random.default_rng(0)
 
 
@@ -58,7 +59,7 @@ if __name__ == "__main__":
     for name, (layer, shape) in STACKS.items():
         graph, sample = four_of(layer, shape), _GENERATOR.standard_normal(shape).astype(np.float16)
         built = [
-            trtcore.compile(graph, precision=each, calibration=[sample] if each in CALIBRATED else None)
+            trtcore.compile(graph, precision=each, calibration=[sample] if each in CALIBRATED else None, options=_WHOLE)
             for each in PRECISIONS
         ]
         print(f"| {name} | {' | '.join(microseconds(built, [sample]))} |")

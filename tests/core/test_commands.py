@@ -104,7 +104,8 @@ def test_ctrl_c_stops_a_build_promptly_and_leaves_no_file(folder, cache):
 
     trtcore.save_graph(graph_of(long_chain, x=(64,)), "long.trtg")
     script = (
-        "import logging, sys; from trtcore.cli import main\n"
+        "import logging, signal, sys; from trtcore.cli import main\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a shell's background job starts deaf to it
         "logging.basicConfig(level='DEBUG', stream=sys.stdout); main('convert long.trtg -o out'.split())"
     )
     before = set(folder.iterdir())

@@ -6,6 +6,7 @@ import pytest
 import trtcore
 from tests.support import graph_of, labels, normal
 from trtcore import BuildOptions, Dim, ops
+from trtcore.passes import sensitivity
 from trtcore.passes.histograms import METHODS, Histogram
 from trtcore.passes.legalise.quantisation import rounding_of
 from trtcore.passes.pipeline import extend, fuse
@@ -166,3 +167,46 @@ def test_a_bad_mark_is_refused(settings, message):
 def test_a_marked_product_is_given_to_tensorrt_as_int8():
     graph = graph_of(lambda b, x: b.linear(b.mark_int8(x, dynamic_range=4), normal(16, 32)), x=(8, 32))
     assert labels(trtcore.compile(graph).graph) == ["quantize_dequantize", "quantize_dequantize", "matmul"]
+
+
+def with_a_weak_spot(b, x):
+    """One layer reads a loud channel, which its weights ignore, beside the quiet ones that matter."""
+    loudness = np.float32([300] + [1] * 31)
+    for index in range(8):
+        weight = np.linalg.qr(normal(32, 32, seed=index))[0].astype(np.float32)
+        with b.at(Location("linear", f"layer{index}")):
+            if index == 5:
+                x, weight = b.multiply(b.activation("tanh", x), loudness), weight * (loudness == 1)
+            x = b.linear(b.activation("leaky_relu", x, alpha=0.9), weight)
+    return x
+
+
+def test_the_one_value_that_rounding_spoils_is_spared(tmp_path):
+    graph, x = graph_of(with_a_weak_spot, x=(64, 32)), normal(64, 32, seed=20)
+    (expected,) = trtcore.evaluate(graph, x)
+
+    def compiled(calibration, **settings):
+        model = trtcore.compile(graph, precision="int8", calibration=calibration, options=BuildOptions(**settings))
+        return model, np.linalg.norm(model.reference(x) - expected) / np.linalg.norm(expected)
+
+    calls = [normal(64, 32, seed=seed) for seed in range(10, 14)]
+    with pytest.warns(UserWarning, match="1 of 8 values are spared from int8"):
+        model, error = compiled(calls)
+    assert model.scales.spared == ("layer5 leaky_relu #0",)
+    assert [each == ["int8"] * 2 for each in quantised_products(model)] == [index != 5 for index in range(8)]
+    assert error < 0.06 < 0.3 < compiled(calls, spare_sensitive=False)[1]
+    assert compiled(calls, keep_fp32=["layer5"])[0].scales.spared == ()
+    model.scales.save(tmp_path / "scales.json")
+    model.save(tmp_path / "m.trtc")
+    assert compiled(tmp_path / "scales.json")[1] == error
+    assert trtcore.load(tmp_path / "m.trtc").scales == model.scales
+    with pytest.raises(trtcore.ConversionError, match="names that have cut-offs"):
+        trtcore.Scales(model.scales.largest, model.scales.cut_offs, ["layer9"])
+
+
+@pytest.mark.parametrize("runs", [1, 4])
+def test_a_search_that_is_cut_short_says_so(runs, monkeypatch):
+    graph = graph_of(with_a_weak_spot, x=(64, 32))
+    monkeypatch.setattr(sensitivity, "_MOST_FLOPS", trtcore.estimate(graph).flops * runs)
+    with pytest.warns(UserWarning, match="too large to search the whole model"):
+        assert trtcore.compile(graph, precision="int8", calibration=[normal(64, 32)]).scales.spared == ()

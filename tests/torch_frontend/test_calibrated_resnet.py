@@ -38,7 +38,9 @@ def test_int8_agrees_with_float32(record_property):
     is_sure = probability >= 0.5
     found = torch.cat([model.reference(batch).logits for batch in images[is_sure].split(1)]).argmax(1)
     agreement = (found == expected[is_sure]).float().mean().item()
+    record_property("spared", model.scales.spared)
     record_property("crops", len(found))
     record_property("agreement", agreement)
+    assert len(model.scales.spared) <= len(model.scales.cut_offs) // 5
     assert len(found) >= 100
     assert agreement >= 0.95

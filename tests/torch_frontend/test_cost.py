@@ -31,12 +31,13 @@ MODELS = {
     ),
 }
 LLAMA = """
-import resource, torch, transformers, trtcore
+import torch, transformers, trtcore
 with torch.device("meta"):
     module = transformers.LlamaForCausalLM(transformers.LlamaConfig()).eval()
     ids = torch.zeros(1, 128, dtype=torch.int64)
 report = trtcore.estimate(module, (ids,), kwargs={"use_cache": False})
-print(report.parameters, len(report.uncosted), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+peak = open("/proc/self/status").read().split("VmHWM:")[1].split()[0]  # getrusage counts the parent's peak too
+print(report.parameters, len(report.uncosted), int(peak) * 1024)
 """
 
 

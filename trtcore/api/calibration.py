@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from trtcore.errors import ConversionError, InputError
-from trtcore.ir import Array, Graph, Interface
+from trtcore.ir import Array, Graph, Interface, Value
 from trtcore.lowering import BuildOptions
 from trtcore.passes.pipeline import Precision, prepare_for_lowering
 from trtcore.passes.quantise import quantised_values
 from trtcore.passes.ranges import value_names
+from trtcore.passes.sensitivity import LIMITS, sensitive_values
 from trtcore.runtime import CompiledModel, cuda
 from trtcore.runtime.building import plan_for
 from trtcore.runtime.scales import Scales
@@ -28,13 +32,7 @@ def scales_for(graph: Graph, calibration: Any, precision: Precision | None, opti
     if isinstance(calibration, str | os.PathLike):
         calibration = Scales.load(calibration)
     if not isinstance(calibration, Scales):
-        return Scales.of(
-            graph,
-            flat_batches(graph.interface, calibration),
-            quantised,
-            lambda histogram: histogram.cut_off(options.calibration_method, options.calibration_percentile),
-            _on_the_gpu if cuda.gpu_count() else None,
-        )
+        return _measured(graph, flat_batches(graph.interface, calibration), quantised, str(precision), options)
     names = value_names(graph)
     if strangers := calibration.largest.keys() ^ set(names.values()):
         raise ConversionError(
@@ -47,6 +45,30 @@ def scales_for(graph: Graph, calibration: Any, precision: Precision | None, opti
                 f"the scales have no cut-off for {name!r}; calibrate with the precision {precision!r}"
             )
     return calibration
+
+
+def _measured(
+    graph: Graph, batches: Iterator[list[Array]], quantised: list[Value], format: str, options: BuildOptions
+) -> Scales:
+    first = [array.copy() for array in next(batches)]  # a loader may use its buffers again
+    scales = Scales.of(
+        graph,
+        itertools.chain([first], batches),
+        quantised,
+        lambda histogram: histogram.cut_off(options.calibration_method, options.calibration_percentile),
+        _on_the_gpu if cuda.gpu_count() else None,
+    )
+    if not (quantised and options.spare_sensitive):
+        return scales
+    names = value_names(graph)
+    spared = [names[x] for x in sensitive_values(graph, format, scales.cut_offs_in(graph), options.keep_fp32, first)]
+    if spared:
+        warnings.warn(
+            f"{len(spared)} of {len(quantised)} values are spared from {format}, since rounding any one of them moves "
+            f"an output by over {LIMITS[format]:.1%}; model.scales.spared names them",
+            stacklevel=5,
+        )
+    return dataclasses.replace(scales, spared=tuple(spared))
 
 
 def _on_the_gpu(probe: Graph) -> CompiledModel:

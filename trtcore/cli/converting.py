@@ -42,6 +42,7 @@ def convert(
     graph_only: Annotated[
         bool, typer.Option("--graph-only", help="Save the imported graph; needs no TensorRT.")
     ] = False,
+    spare: Annotated[bool, typer.Option(help="Leave in fp16 the values that rounding would spoil.")] = True,
 ) -> None:
     """Build an engine from a model file and save it. This needs no GPU."""
     specs = parse_inputs(
@@ -61,7 +62,12 @@ def convert(
             trtcore.save_graph(graph, output)
         else:
             settings = trtcore.BuildOptions(
-                tf32=tf32, calibration_method=method, keep_fp32=tuple(keep_fp32 or ()), tune=tune, cache=cache
+                tf32=tf32,
+                calibration_method=method,
+                keep_fp32=tuple(keep_fp32 or ()),
+                spare_sensitive=spare,
+                tune=tune,
+                cache=cache,
             )
             data = _calibration(graph.interface, calibration) if calibration else None
             model = trtcore.compile(graph, precision=precision, calibration=data, options=settings, progress=progress)

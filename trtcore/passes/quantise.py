@@ -10,16 +10,14 @@ from trtcore import ops
 from trtcore.ir import Array, DType, Graph, Node, Value
 from trtcore.ops.quantisation import covering, output_axis, step_for
 from trtcore.passes.precision import HalfPrecision
-from trtcore.passes.ranges import Ranges, value_names
+from trtcore.passes.ranges import Ranges
 
 _INT4_BLOCKS = (128, 64, 32)
 
 
 def quantise(graph: Graph, format: str, pins: Sequence[str], ranges: Ranges | None) -> Graph:
-    """The graph must have no halves. A value with no cut-off in `ranges` stays as it is, and so do pinned nodes."""
-    known = {} if ranges is None else ranges.cut_offs
-    cut_offs = {value: known[name] for value, name in value_names(graph).items() if name in known}
-    return _Quantiser(graph, format, pins, ranges, cut_offs).run(graph)
+    """The graph must have no halves. Values that are spared or have no cut-off stay as they are, as do pinned nodes."""
+    return _Quantiser(graph, format, pins, ranges, ranges.cut_offs_in(graph) if ranges else {}).run(graph)
 
 
 def quantised_values(graph: Graph) -> list[Value]:
@@ -46,20 +44,34 @@ def _rounded_places(node: Node) -> list[int]:
     return [shortcut] if any(convolved) and ops.constant_of(node.operands[shortcut]) is None else []
 
 
+def roundings_of(node: Node, format: str, cut_offs: Mapping[Value, float]) -> dict[int, ops.QuantizeDequantize]:
+    """By the place of the operand. In 8 bits, a weight is rounded only if the input is."""
+    if format == "int4":
+        if (weight := _weight_of(node)) is None or isinstance(node.op, ops.Conv):
+            return {}
+        axis = 1 - output_axis(node.op, 2)
+        block = next((size for size in _INT4_BLOCKS if weight.shape[axis] % size == 0), None)
+        return {} if block is None else {1: covering(weight, "int4", axis, block)}
+    if cut_offs.keys().isdisjoint(node.operands):
+        return {}
+    places = (place for place in _rounded_places(node) if node.operands[place] in cut_offs)
+    found = {i: ops.QuantizeDequantize(format, step_for(cut_offs[node.operands[i]], format)) for i in places}
+    if found and (weight := _weight_of(node)) is not None:
+        found[1] = covering(weight, format, output_axis(node.op, weight.ndim))
+    return found
+
+
 class _Quantiser(HalfPrecision):
     def __init__(
         self, graph: Graph, format: str, pins: Sequence[str], ranges: Ranges | None, cut_offs: Mapping[Value, float]
     ) -> None:
         super().__init__(graph, DType.FLOAT16, pins, ranges)
-        self._format = format
-        self._roundings = {
-            value: ops.QuantizeDequantize(format, step_for(largest, format)) for value, largest in cut_offs.items()
-        }
+        self._format, self._cut_offs = format, cut_offs
 
     def copy(self, node: Node, operands: Sequence[Value]) -> list[Value]:
         if node.regions or not operands or not operands[0].dtype.is_half:
             return super().copy(node, operands)
-        roundings = self._roundings_of(node)
+        roundings = roundings_of(node, self._format, self._cut_offs)
         # In half, TensorRT rounds an fp8 product before it scales it, which overflows.
         dtype = DType.FLOAT32 if roundings and self._format == "fp8" else None
         rounded = [self.b.tensor(each, dtype) for each in operands]
@@ -68,19 +80,5 @@ class _Quantiser(HalfPrecision):
         return [self.b.tensor(each, dtype and DType.FLOAT16) for each in super().copy(node, rounded)]
 
     def _working_type(self, node: Node, floats: list[Value]) -> DType:
-        is_residual = node.op.label == "add" and self._roundings_of(node)
+        is_residual = node.op.label == "add" and roundings_of(node, self._format, self._cut_offs)
         return DType.FLOAT16 if is_residual else super()._working_type(node, floats)
-
-    def _roundings_of(self, node: Node) -> dict[int, ops.QuantizeDequantize]:
-        weight = _weight_of(node)
-        if self._format == "int4":
-            if weight is None or isinstance(node.op, ops.Conv):
-                return {}
-            axis = 1 - output_axis(node.op, 2)
-            block = next((size for size in _INT4_BLOCKS if weight.shape[axis] % size == 0), None)
-            return {} if block is None else {1: covering(weight, "int4", axis, block)}
-        places = (place for place in _rounded_places(node) if node.operands[place] in self._roundings)
-        found = {place: self._roundings[node.operands[place]] for place in places}
-        if found and weight is not None:
-            found[1] = covering(weight, self._format, output_axis(node.op, weight.ndim))
-        return found

@@ -23,6 +23,11 @@ class Ranges:
 
     largest: Mapping[str, float]
     cut_offs: Mapping[str, float]
+    spared: tuple[str, ...] = ()  # not rounded, in spite of their cut-offs
+
+    def cut_offs_in(self, graph: Graph) -> dict[Value, float]:
+        names = self.cut_offs.keys() - self.spared
+        return {value: self.cut_offs[name] for value, name in value_names(graph).items() if name in names}
 
     @classmethod
     def of(

@@ -28,11 +28,15 @@ class Scales(Ranges):
             for name, number in numbers.items():
                 if not isinstance(number, int | float) or not least <= number <= _LARGEST_FLOAT32:
                     raise ConversionError(f"the scale of {name!r} must be positive and finite, not {number!r}")
+        is_listed = isinstance(self.spared, tuple | list) and all(isinstance(name, str) for name in self.spared)
+        if not is_listed or not self.cut_offs.keys() >= set(self.spared):
+            raise ConversionError(f"`spared` must list names that have cut-offs, and is {self.spared!r}")
+        object.__setattr__(self, "spared", tuple(self.spared))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        contents = {"format": _FORMAT, "version": _VERSION, "cut_offs": {**self.cut_offs}, "largest": {**self.largest}}
+        contents = {"spared": self.spared, "cut_offs": {**self.cut_offs}, "largest": {**self.largest}}
         with replacing(Path(path)) as partial:
-            partial.write_text(json.dumps(contents, indent=1), "utf-8")
+            partial.write_text(json.dumps({"format": _FORMAT, "version": _VERSION, **contents}, indent=1), "utf-8")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Scales:
@@ -40,7 +44,7 @@ class Scales(Ranges):
             contents = json.loads(Path(path).read_bytes())
             if (contents["format"], contents["version"]) != (_FORMAT, _VERSION):
                 raise FileError(f"{path} has scales of another format or a newer version; calibrate again")
-            return cls(contents["largest"], contents["cut_offs"])
+            return cls(contents["largest"], contents["cut_offs"], contents.get("spared", ()))
         except OSError as error:
             raise FileError(f"cannot read {path}: {error.strerror or error}") from error
         except (ValueError, TypeError, LookupError, RecursionError) as error:
