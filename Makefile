@@ -9,7 +9,7 @@ demo: $(READY)
 	$(BIN)/python examples/resnet50.py
 
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --ignore tests/installed
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal --ignore tests/installed
 
 # In an environment of its own, with the core as a wheel: as a third party has it.
 test-onnx:

@@ -75,7 +75,7 @@ def test_the_main_job_runs_with_an_extra(wheel, repository, python, tmp_path, ex
     framework, page = EXTRAS[extra]
     # The release under test, which is at hand; torch's newest may be a download of gigabytes.
     pin = f"{framework}=={metadata.version(framework).partition('+')[0]}"
-    for url in (wheel.as_uri(), f"git+{repository.as_uri()}"):
+    for url in (wheel.as_uri(), f"git+file://localhost{repository}"):
         install(f"trtcore[{extra}] @ {url}", pin, python=python)
         run(python, "-c", examples(page)[0], cwd=tmp_path)
         (saved,) = tmp_path.glob("*.trtc")

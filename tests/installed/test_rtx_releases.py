@@ -1,13 +1,18 @@
 """The releases of TensorRT-RTX on either side of 1.6, which all other tests use."""
 
 import json
+import re
 import sys
+from xml.etree import ElementTree
 
 import pytest
 
+from tests.graph_cases import VARIANTS
 from tests.installed.support import install, run
 from tests.plugin_support import ROOT
 
+# 1.4 refuses these, some of them only where there is no GPU.
+WITH_INT8 = {"marked_linear", "integers_int8", "promotion", "cast_from_int8", "casts_truncate_and_wrap", "bitwise_int8"}
 CONVOLUTION = """
 import json, trtcore
 from tests.support import graph_of, labels, normal
@@ -36,10 +41,21 @@ def release(request, tmp_path_factory):
     return request.param, python
 
 
-def test_the_op_cases_build(release):
-    assert " passed" in release[1](
-        "-m", "pytest", "-q", "--tb=line", "tests/core/test_graph_cases.py", "-k", "an_engine_builds"
-    )
+def test_the_op_cases_build(release, tmp_path):
+    number, python = release
+    arguments = [
+        "-q",
+        f"--junitxml={tmp_path / 'cases.xml'}",
+        "tests/core/test_graph_cases.py",
+        "-k",
+        "an_engine_builds",
+    ]
+    python("-c", f"import pytest; pytest.main({arguments})")
+    cases = list(ElementTree.parse(tmp_path / "cases.xml").iter("testcase"))
+    problems = {re.search(r"\[(.*)-", case.get("name"))[1]: each.text for case in cases for each in case}
+    assert len(cases) == len(VARIANTS)
+    assert problems.keys() <= (WITH_INT8 if number == "1.4" else set()), problems
+    assert all("BuildError" in message and "install TensorRT-RTX 1.6" in message for message in problems.values())
 
 
 def test_a_convolution_builds_as_int8_from_1_7(release):

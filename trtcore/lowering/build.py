@@ -6,11 +6,11 @@ import functools
 from typing import Any
 
 from trtcore.errors import BuildError, ConversionError
-from trtcore.ir import Graph, Interface, bounds
+from trtcore.ir import DType, Graph, Interface, bounds
 from trtcore.lowering.interruption import Progress, interruptibly
 from trtcore.lowering.network import Network
 from trtcore.lowering.options import BuildOptions
-from trtcore.target import collect_errors, load_tensorrt, tensorrt_logger
+from trtcore.target import capabilities, collect_errors, load_tensorrt, tensorrt_logger
 
 _CULPRITS_SHOWN = 5
 
@@ -43,8 +43,16 @@ def _build(graph: Graph, options: BuildOptions, timings: bytearray | None, progr
         message = "\n".join(errors)
         culprits = dict.fromkeys(str(node) for name, node in network.nodes_by_layer_name.items() if name in message)
         pointers = "".join(f"\nIt points to {culprit}" for culprit in list(culprits)[:_CULPRITS_SHOWN])
-        raise BuildError(f"TensorRT could not build the engine:\n{message}{pointers}")
+        raise BuildError(f"TensorRT could not build the engine:\n{message}{pointers}{_int8_remedy(graph)}")
     return bytes(plan)
+
+
+def _int8_remedy(graph: Graph) -> str:
+    is_quantised = any(getattr(node.op, "format", None) == "int8" for node in graph.body.walk())
+    has_int8 = is_quantised or any(value.dtype is DType.INT8 for value in (*graph.inputs, *graph.outputs))
+    if capabilities().int8_tensors or not has_int8:
+        return ""
+    return "\nThis release takes no int8 input, and builds other int8 only with a GPU; install TensorRT-RTX 1.6"
 
 
 def define_network(graph: Graph, errors: list[str]) -> tuple[Any, Network]:

@@ -14,8 +14,8 @@ from trtcore.ir import Array, Graph, Node, Value, evaluate_graph
 from trtcore.passes.precision import is_pinned
 from trtcore.passes.quantise import roundings_of
 
-# Half of what `verify` allows the whole model.
-LIMITS = {"int8": 0.05, "fp8": 0.075}
+# About twice the error of one ordinary product in that format.
+LIMITS = {"int8": 0.025, "fp8": 0.075}
 _MOST_FLOPS = 1e13  # some minutes on the evaluator
 _FEWEST_TO_CENTRE = 16
 

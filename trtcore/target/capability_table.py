@@ -18,10 +18,11 @@ class Capabilities:
     timing_cache: bool  # the builder times kernels on the GPU, and so needs one
     runtime_cache: bool  # kernels are compiled when they are first run
     data_dependent_sizes: bool  # NonZero and NMS build; trtcore's runtime does not take their results yet
+    int8_tensors: bool = True  # else no input can be int8, and any other int8 tensor needs a GPU to build
 
 
 TABLE = {
-    (RTX, ">=1.4,<1.5"): Capabilities(False, False, False, True, False),
+    (RTX, ">=1.4,<1.5"): Capabilities(False, False, False, True, False, int8_tensors=False),
     (RTX, ">=1.5,<1.7"): Capabilities(False, True, False, True, False),
     (RTX, ">=1.7,<2"): Capabilities(True, True, False, True, False),
     (STANDARD, ">=10.16,<11"): Capabilities(True, False, True, False, True),
