@@ -1,9 +1,12 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
 import trtcore
 from tests.support import assert_same, graph_of, labels, normal
 from trtcore import Dim, Input, ops, passes
+from trtcore.passes.pipeline import fuse, in_precision
 from trtcore.sdk import DType, Location
 
 STATISTICS = normal(6, seed=1), np.abs(normal(6, seed=2)) + 0.1, normal(6, seed=3), normal(6, seed=4)
@@ -71,6 +74,36 @@ def test_batch_norm_stays_if_the_layer_has_another_reader_or_other_channels():
 
     for build in (shared, lambda b, x: b.batch_norm(b.linear(x, normal(6, 6)), *STATISTICS)):
         assert "batch_norm" in labels(passes.fold_batch_norms(graph_of(build, x=(2, 6, 6))))
+
+
+@pytest.mark.parametrize("half", [DType.FLOAT16, DType.BFLOAT16])
+@pytest.mark.parametrize(("factor", "shift"), [(3.0, 1.0), (1.0, 1.0), (1e6, 1.0), (3.0, 1e6), (1.0, 1e6)])
+def test_weights_narrowed_as_they_are_folded_give_the_same_results(half, factor, shift):
+    def build(b, x):
+        return b.add(b.multiply(b.batch_norm(b.conv(x, normal(6, 4, 3)), *STATISTICS), factor), shift)
+
+    graph, x = graph_of(build, x=(2, 4, 5)), normal(2, 4, 5)
+    early, late = (in_precision(fuse(graph, half, narrows_weights=each), half, (), None) for each in (True, False))
+    assert [(node.op.name, node.results[0].type) for node in early.nodes] == [
+        (node.op.name, node.results[0].type) for node in late.nodes
+    ]
+    assert_equivalent(late, early, x, tolerance=1e-6)
+
+
+def test_folding_for_fp16_adds_less_than_a_copy_of_the_weights():
+    weights = [normal(6, 6, 4001, seed=seed) for seed in range(20)]
+
+    def build(b, x):
+        return [b.batch_norm(b.conv(x, weight), *STATISTICS) for weight in weights]
+
+    graph = graph_of(build, x=(1, 6, 4001))
+    tracemalloc.start()
+    try:
+        passes.prepare_for_lowering(graph, DType.FLOAT16)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < sum(weight.nbytes for weight in weights)
 
 
 def test_fp16_changes_only_the_inside():

@@ -20,7 +20,7 @@ class Preparation:
 
     def __init__(self, extended: Graph, precision: Precision | None, calibration: Any, options: BuildOptions) -> None:
         self._source, self._options = extended, options
-        graph = fuse(extended, precision)
+        graph = fuse(extended, precision, narrows_weights=not options.keep_fp32 and calibration is None)
         self.scales: Scales | None = None if calibration is None else scales_for(graph, calibration, precision, options)
         self._graph = in_precision(graph, precision, options.keep_fp32, self.scales)
 

@@ -71,20 +71,19 @@ def finish(
     pins: Sequence[str] = (),
     calibration: Batches | Ranges | None = None,
 ) -> Graph:
-    precise = in_precision(fuse(graph, precision), precision, pins, calibration)
+    fused = fuse(graph, precision, narrows_weights=not pins and calibration is None)
+    precise = in_precision(fused, precision, pins, calibration)
     return copy_constants(in_forms(precise, Forms(), tf32=tf32), graph)
 
 
-def fuse(graph: Graph, precision: Precision | None) -> Graph:
-    """The graph that calibration measures."""
+def fuse(graph: Graph, precision: Precision | None, *, narrows_weights: bool = False) -> Graph:
+    """The graph that calibration measures. `narrows_weights` saves memory, where no layer is to be kept in float32."""
     refuse_unbuildable(graph)
     graph = remove_dead_code(recognise_composites(narrow_float64(graph)))
-    graph = remove_dead_code(fold_into_weights(lighten_projections(graph)))
-    return (
-        graph
-        if precision is None
-        else widen_halves(graph, keep=DType.FLOAT32 if precision in LEVELS else DType(precision))
-    )
+    dtype = DType.FLOAT32 if precision is None or precision in LEVELS else DType(precision)
+    half = dtype if narrows_weights and dtype.is_half else None
+    graph = remove_dead_code(fold_into_weights(lighten_projections(graph), half))
+    return graph if precision is None else widen_halves(graph, keep=dtype)
 
 
 def in_precision(
@@ -93,7 +92,7 @@ def in_precision(
     if precision is None:
         return graph
     if precision not in LEVELS:
-        return simplify(set_precision(graph, DType(precision), pins, calibration))
+        return simplify(remove_dead_code(set_precision(graph, DType(precision), pins, calibration)))
     if calibration is not None and not isinstance(calibration, Ranges):
         calibration = Ranges.of(graph, calibration, quantised_values(graph))
     return simplify(quantise(graph, precision, pins, calibration))

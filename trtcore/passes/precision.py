@@ -58,7 +58,7 @@ class HalfPrecision(Rewriter):
     def replace(self, node: Node, operands: list[Value]) -> Replacement:
         if isinstance(node.op, ops.Constant) and node.results[0].dtype is DType.FLOAT32:
             (constant,) = self.copy(node, operands)
-            (self._fitting if self._fits(node.op.value) else self._unfitting).add(constant)
+            (self._fitting if fits_half(node.op.value, self._half) else self._unfitting).add(constant)
             return constant
         if isinstance(node.op, ops.Cast):
             return self.b.cast(operands[0], node.op.dtype)
@@ -72,7 +72,7 @@ class HalfPrecision(Rewriter):
         if isinstance(node.op, ops.Attention):
             return self._attention(node, *operands)
         dtype = self._working_type(node, floats)
-        results = self.copy(node, [self.b.cast(value, dtype) if value in floats else value for value in operands])
+        results = self.copy(node, [self._operand(value, dtype) if value in floats else value for value in operands])
         if node.op.moves_data and dtype is DType.FLOAT32:
             if self._fitting.issuperset(floats):
                 self._fitting.update(results)
@@ -110,11 +110,20 @@ class HalfPrecision(Rewriter):
         operands += [] if mask is None else [mask]
         return self.copy(node, [self.b.cast(each, self._half) if each.dtype.is_float else each for each in operands])
 
-    def _fits(self, array: Array) -> bool:
-        finite = np.isfinite(array)
-        largest = max(array.max(initial=0, where=finite), -array.min(initial=0, where=finite))
-        underflows = self._half is DType.FLOAT16 and 0 < largest < _SMALLEST_NORMAL_FLOAT16
-        return bool(largest <= self._half.limits[1] and not underflows)
+    def _operand(self, value: Value, dtype: DType) -> Value:
+        """A half constant that was widened is made anew, just where a folded cast would be: refit goes by order."""
+        cast = value.producer
+        array = ops.constant_of(cast.operands[0]) if cast and isinstance(cast.op, ops.Cast) else None
+        if array is not None and DType.of(array.dtype) is dtype is self._half:
+            return self.b.constant(array)
+        return self.b.cast(value, dtype)
+
+
+def fits_half(array: Array, half: DType) -> bool:
+    finite = np.isfinite(array)
+    largest = max(array.max(initial=0, where=finite), -array.min(initial=0, where=finite))
+    underflows = half is DType.FLOAT16 and 0 < largest < _SMALLEST_NORMAL_FLOAT16
+    return bool(largest <= half.limits[1] and not underflows)
 
 
 def _is_product(node: Node) -> bool:

@@ -9,19 +9,24 @@ import numpy as np
 
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
-from trtcore.ir import Array, Graph, Node, Value, resolve
+from trtcore.ir import Array, DType, Graph, Node, Value, resolve
 from trtcore.passes.patterns import number_in
+from trtcore.passes.precision import fits_half
 
 _SMALLEST_FOLDED = 2.0**-12  # below it, weights would lose their digits in fp16
 
 
-def fold_into_weights(graph: Graph) -> Graph:
-    return _WeightFolder(graph).run(graph)
+def fold_into_weights(graph: Graph, half: DType | None = None) -> Graph:
+    """If the layers will run in `half`, their new weights are held in it, so no float32 copy of them all is made."""
+    return _WeightFolder(graph, half).run(graph)
 
 
 class _WeightFolder(Rewriter):
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, half: DType | None) -> None:
         super().__init__()
+        self._half = half
+        # Each narrowed weight's original and factors, so that a further fold does not round twice.
+        self._narrowed: dict[Value, tuple[Array, Array]] = {}
         self._use_counts = Counter([*graph.outputs, *(value for node in graph.body.walk() for value in node.reads())])
 
     def replace(self, node: Node, operands: list[Value]) -> Replacement:
@@ -74,22 +79,30 @@ class _WeightFolder(Rewriter):
         layer = x.producer
         if layer is None or _channel_axis(x) is None:
             return None
-        weight, *bias = map(ops.constant_of, layer.operands[1:])
-        if weight is None or any(each is None for each in bias):
+        source, weight, *bias = layer.operands
+        original, earlier = self._narrowed.get(weight, (ops.constant_of(weight), 1))
+        biases = [array for array in map(ops.constant_of, bias) if array is not None]
+        if original is None or len(biases) < len(bias):
             return None
         factors = np.full(resolve(x.shape[_channel_axis(x) or 0], {}), factor, np.float64)
         with np.errstate(all="ignore"):
-            shifts = sum(np.asarray(each, np.float64) for each in bias) * factors + shift
-            folded = [weight if (factors == 1).all() else _scale_outputs(layer, weight, factors), shifts]
-            folded = [array.astype(x.dtype.numpy, copy=False) for array in folded]
-        is_tiny = (
-            folded[0] is not weight and max(folded[0].max(initial=0), -folded[0].min(initial=0)) < _SMALLEST_FOLDED
-        )
-        if is_tiny or not all(np.isfinite(array).all() for array in folded):
+            shifts = np.asarray(sum(biases) * factors + shift).astype(x.dtype.numpy)
+            half = self._half if self._half and x.dtype is DType.FLOAT32 and fits_half(shifts, self._half) else None
+            is_scaled = not (factors == 1).all() or (weight in self._narrowed and not half)
+            factors = factors * earlier
+            scaled = _scale_outputs(layer, original, factors) if is_scaled else original
+            scaled = scaled.astype(x.dtype.numpy, copy=False)
+        is_tiny = is_scaled and max(scaled.max(initial=0), -scaled.min(initial=0)) < _SMALLEST_FOLDED
+        if is_tiny or not (np.isfinite(scaled).all() and np.isfinite(shifts).all()):
             return None
-        needs_bias = bias or not isinstance(shift, int)
         with self.b.at(layer.location):
-            return self.b.emit(layer.op, layer.operands[0], *map(self.b.constant, folded[: 2 if needs_bias else 1]))
+            if is_scaled and half and fits_half(scaled, half):
+                weight = self.b.cast(self.b.constant(scaled.astype(half.numpy)), x.dtype)
+                self._narrowed[weight] = original, factors
+            elif is_scaled or weight not in self._narrowed:
+                weight = self.b.constant(scaled)
+            needs_bias = bias or not isinstance(shift, int)
+            return self.b.emit(layer.op, source, weight, *([self.b.constant(shifts)] if needs_bias else []))
 
 
 def _channel_axis(x: Value) -> int | None:
