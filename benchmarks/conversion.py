@@ -1,5 +1,6 @@
 """trtcore's own time and memory for a conversion, without torch.export's or TensorRT's. It needs no GPU."""
 
+import gc
 import time
 import tracemalloc
 
@@ -13,14 +14,15 @@ from trtcore.passes import prepare_for_lowering
 
 
 def seconds_for(layers: int) -> float:
+    """The mean over equal work, since the best of a few short runs would leave out Python's full collections."""
     blocks = (nn.Sequential(nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU()) for _ in range(layers))
     program = torch.export.export(nn.Sequential(*blocks).eval(), (torch.randn(1, 8, 8, 8),))
-    times = []
-    for _ in range(3):
-        started = time.process_time()
+    runs = 3000 // layers
+    gc.collect()
+    started = time.process_time()
+    for _ in range(runs):
         prepare_for_lowering(trtcore.convert(program), DType.FLOAT16)
-        times.append(time.process_time() - started)
-    return min(times)
+    return (time.process_time() - started) / runs
 
 
 def copies_of_weights(name: str, precision: DType | None) -> float:
