@@ -92,6 +92,7 @@ def in_precision(
     if precision is None:
         return graph
     if precision not in LEVELS:
+        # Dead casts of narrowed weights go first, or folding would make a float32 copy of each.
         return simplify(remove_dead_code(set_precision(graph, DType(precision), pins, calibration)))
     if calibration is not None and not isinstance(calibration, Ranges):
         calibration = Ranges.of(graph, calibration, quantised_values(graph))
