@@ -70,13 +70,22 @@ def check(case, results):
 
 
 def outcome(case):
-    """("passed", "refused" or "wrong", why). The engine runs too if there is a GPU."""
+    """("passed", "passed with fallback", "refused" or "wrong", why). Engines run too if there is a GPU."""
+    status, why = attempt(case, fallback=False)
+    if status != "refused":
+        return status, why
+    status, other_why = attempt(case, fallback=True)
+    return ("passed with fallback", why) if status == "passed" else (status, other_why)
+
+
+def attempt(case, fallback):
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "TensorRT has no float64")
             graph, inputs = converted(case)
-            check(case, trtcore.evaluate(graph, *inputs))
-            model = trtcore.compile(graph, options=trtcore.BuildOptions(tf32=False))
+            if not fallback:
+                check(case, trtcore.evaluate(graph, *inputs))
+            model = trtcore.compile(graph, fallback=fallback, options=trtcore.BuildOptions(tf32=False))
         check(case, model.reference(*inputs))
         if trtcore.gpu_count():
             check(case, model(*inputs))

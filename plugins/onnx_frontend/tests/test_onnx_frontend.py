@@ -2,8 +2,8 @@ import collections
 
 import numpy as np
 import onnx
-import onnx.parser
 import pytest
+from model_texts import BATCH, X, model_of
 from node_cases import load_cases, outcomes
 
 import trtcore
@@ -11,19 +11,13 @@ from trtcore.conformance import pytest_cases
 
 test_conformance = pytest_cases("onnx", unsupported=["nonzero/*"])
 
-BATCH = trtcore.Dim("batch", max=8)
-X = np.float32([[1, -2, 3], [4, 5, -6]])
-
-
-def model_of(body, opset=18, functions=""):
-    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>'
-    return onnx.parser.parse_model(f"{header} main (float[batch, 3] x) => (float[] y) {{ {body} }} {functions}")
-
 
 def test_onnx_s_own_node_tests_pass_or_are_refused():
     found = outcomes(load_cases())
     assert {name: why for name, (status, why) in found.items() if status == "wrong"} == {}
-    assert collections.Counter(status for status, _ in found.values())["passed"] >= 1612
+    counts = collections.Counter(status for status, _ in found.values())
+    assert counts["passed"] >= 1612
+    assert counts["passed"] + counts["passed with fallback"] >= 1612 + 165
 
 
 def test_a_file_with_external_weights_converts_and_verifies(tmp_path):

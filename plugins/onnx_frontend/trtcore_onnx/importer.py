@@ -13,7 +13,8 @@ from onnx import AttributeProto, helper, numpy_helper
 
 from trtcore.sdk import Builder, DType, GraphError, Location, TensorType, UnsupportedFormError, Value
 from trtcore_onnx.converters import converters
-from trtcore_onnx.converters.common import NotConstantError, dtype_of
+from trtcore_onnx.converters.common import NotConstantError, dtype_of, type_proto
+from trtcore_onnx.fallback import left_to_onnx
 
 # A later opset may change what an op means.
 NEWEST_OPSET = 29
@@ -78,9 +79,9 @@ class Importer:
         try:
             results = self._results(node, operands, scope)
         except NotConstantError as error:
-            results = self._refuse(node, f"{error}{self._inputs_behind(error.value)}")
+            results = self._fall_back(node, operands, scope, f"{error}{self._inputs_behind(error.value)}")
         except (UnsupportedFormError, GraphError) as refusal:
-            results = self._refuse(node, str(refusal))
+            results = self._fall_back(node, operands, scope, str(refusal))
         except _MALFORMED as error:
             results = self._refuse(node, f"it is malformed ({type(error).__name__}: {error})")
         for index, name in enumerate(node.output):
@@ -89,13 +90,11 @@ class Importer:
                 scope.values[name] = results[index] if index < len(results) else lacking
 
     def _results(self, node: onnx.NodeProto, operands: list[Any], scope: _Scope) -> Sequence[Any]:
-        domain = "" if node.domain == "ai.onnx" else node.domain
+        domain = _domain(node)
         name, opset = f"{domain}.{node.op_type}".lstrip("."), scope.opsets.get(domain, 0)
         if not domain and opset > NEWEST_OPSET:
             raise UnsupportedFormError(f"the newest opset that is known is {NEWEST_OPSET}, not {opset}")
-        schema: Any = (
-            onnx.defs.get_schema(node.op_type, opset, domain) if onnx.defs.has(node.op_type, opset, domain) else None
-        )
+        schema = _schema(node, scope)
         function = self._functions.get((node.domain, node.op_type, node.overload))
         is_function = function or (schema and (schema.has_function or schema.has_context_dependent_function))
         if not is_function and name not in converters:
@@ -141,12 +140,21 @@ class Importer:
             self._node(node, scope)
         return _read(scope, function.output)
 
+    def _fall_back(self, node: onnx.NodeProto, operands: list[Any], scope: _Scope, reason: str) -> Sequence[Any]:
+        schema = _schema(node, scope)
+        if not reason or schema is None or any(isinstance(each, _Absent) for each in operands):
+            return self._refuse(node, reason)
+        attributes, wanted = _attributes(node, scope, None, None).values(), list(map(bool, node.output))
+        results = left_to_onnx(self._b, schema, attributes, operands, wanted, self._naming(node, reason))
+        return results or self._refuse(node, reason)
+
     def _refuse(self, node: onnx.NodeProto, reason: str) -> list[_Absent]:
-        origin = self._b.location.op
-        self._b.opaque(
-            origin, f"{reason} (as {node.op_type})" if reason and origin != node.op_type else reason, [], [_UNTYPED]
-        )
+        self._b.opaque(self._b.location.op, self._naming(node, reason), [], [_UNTYPED])
         return [_Absent()] * len(node.output)
+
+    def _naming(self, node: onnx.NodeProto, reason: str) -> str:
+        """Inside an expanded function, the reason names the inner op."""
+        return f"{reason} (as {node.op_type})" if reason and self._b.location.op != node.op_type else reason
 
     def _inputs_behind(self, value: Value) -> str:
         seen, pending = {value}, [value]
@@ -159,8 +167,20 @@ class Importer:
         return f"; make initializers of the inputs {names}" if names else ""
 
 
+def _domain(owner: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
+    return "" if owner.domain == "ai.onnx" else owner.domain
+
+
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {"" if each.domain == "ai.onnx" else each.domain: each.version for each in imports}
+    return {_domain(each): each.version for each in imports}
+
+
+def _schema(node: onnx.NodeProto, scope: _Scope) -> Any:
+    """None if ONNX does not define the op in the scope's opset, or that opset is too new to be known."""
+    domain = _domain(node)
+    opset = scope.opsets.get(domain, 0)
+    is_known = (domain or opset <= NEWEST_OPSET) and onnx.defs.has(node.op_type, opset, domain)
+    return onnx.defs.get_schema(node.op_type, opset, domain) if is_known else None
 
 
 def _read(scope: _Scope, names: Iterable[str]) -> list[Any]:
@@ -202,13 +222,6 @@ def _body(
         return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
     names = ["" if operand is None else name for name, operand in zip(node.input, operands, strict=True)]
     call = onnx.NodeProto(op_type=node.op_type, input=names, output=node.output, attribute=attributes.values())
-    types = [_type_proto(each).SerializeToString() for each in operands]
+    types = [type_proto(each).SerializeToString() for each in operands]
     body = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
     return onnx.FunctionProto.FromString(body)
-
-
-def _type_proto(value: Value | None) -> onnx.TypeProto:
-    if value is None:
-        return onnx.TypeProto()
-    shape = [size if isinstance(size, int) else None for size in value.shape]
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype.numpy), shape)

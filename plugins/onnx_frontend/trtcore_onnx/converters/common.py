@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx import TensorProto
+from onnx import TensorProto, TypeProto, helper
 
 from trtcore.sdk import Array, Builder, ConverterRegistry, DType, Size, UnsupportedFormError, Value
 
@@ -22,6 +22,13 @@ class NotConstantError(UnsupportedFormError):
 def dtype_of(code: int) -> DType:
     name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else str(code)
     return DType.of({"float": "float32", "double": "float64"}.get(name, name))
+
+
+def type_proto(value: Value | None, *, names_sizes: bool = False) -> TypeProto:
+    if value is None:
+        return TypeProto()
+    shape = [size if isinstance(size, int) else str(size) if names_sizes else None for size in value.shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype.numpy), shape)
 
 
 def contents_of(b: Builder, value: Value) -> Array:

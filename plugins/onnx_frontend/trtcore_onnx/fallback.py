@@ -1,0 +1,104 @@
+"""Runs a refused op with ONNX's own evaluator, as a model of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+from trtcore.sdk import Array, Builder, Dim, InputError, Size, TensorType, Value
+from trtcore_onnx.converters.common import dtype_of, type_proto
+
+_LONGEST_SETTING = 64  # a constant operand of up to this many elements may decide a result's shape
+
+
+def left_to_onnx(
+    b: Builder,
+    schema: Any,
+    attributes: Iterable[AttributeProto],
+    operands: Sequence[Value | None],
+    wanted: Sequence[bool],
+    reason: str,
+) -> list[Value | None] | None:
+    """The `wanted` results of an opaque node that fallback can run. None if ONNX cannot type the node or run it."""
+    given = {f"operand_{place}": each for place, each in enumerate(operands) if each is not None}
+    node = onnx.NodeProto(
+        op_type=schema.name,
+        domain=schema.domain,
+        input=["" if each is None else f"operand_{place}" for place, each in enumerate(operands)],
+        output=[f"result_{place}" if each else "" for place, each in enumerate(wanted)],
+        attribute=attributes,
+    )
+    has_body = any(each.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS) for each in node.attribute)
+    is_random = "seed" in schema.attributes
+    if has_body or is_random or not any(wanted) or _has_changed_since(schema):
+        return None
+    try:
+        types = _result_types(b, schema, node, given)
+        call = _LoneOp(schema, node, given, types)
+    except Exception:  # ONNX's checks and loaders raise errors of many kinds; the op stays refused for `reason`
+        return None
+    results = iter(b.opaque(b.location.op, reason, list(given.values()), types, call))
+    return [next(results) if each else None for each in wanted]
+
+
+def _has_changed_since(schema: Any) -> bool:
+    """ONNX's evaluator gives most old ops the meaning of their newest version, with no warning."""
+
+    def form(of: Any) -> tuple[list[str], dict[str, Any]]:
+        return [each.name for each in of.inputs], {name: each.default_value for name, each in of.attributes.items()}
+
+    return form(schema) != form(onnx.defs.get_schema(schema.name, schema.domain))
+
+
+def _result_types(b: Builder, schema: Any, node: onnx.NodeProto, given: Mapping[str, Value]) -> list[TensorType]:
+    """A size that ONNX cannot infer is found when the op has run."""
+    sizes = {str(size): size for each in given.values() for size in each.shape}
+    settings = {
+        name: numpy_helper.from_array(contents, name)
+        for name, each in given.items()
+        if isinstance(count := each.type.element_count, int) and count <= _LONGEST_SETTING
+        if (contents := b.known_contents(each)) is not None
+    }
+    typed = {name: type_proto(each, names_sizes=True) for name, each in given.items()}
+    inferred = onnx.shape_inference.infer_node_outputs(schema, node, typed, settings, opset_imports=_opsets(schema))
+
+    def size_of(axis: onnx.TensorShapeProto.Dimension) -> Size:
+        if axis.HasField("dim_value"):
+            return int(axis.dim_value)
+        return sizes[axis.dim_param] if axis.dim_param in sizes else Dim(b.new_dim_name()).size - 1
+
+    tensors = [inferred[name].tensor_type for name in node.output if name]
+    if not all(each.HasField("shape") for each in tensors):
+        raise TypeError("a result is no tensor of known rank")
+    return [TensorType(dtype_of(each.elem_type), tuple(map(size_of, each.shape.dim))) for each in tensors]
+
+
+def _opsets(schema: Any) -> list[onnx.OperatorSetIdProto]:
+    return [helper.make_opsetid(schema.domain, schema.since_version)]
+
+
+class _LoneOp:
+    def __init__(
+        self, schema: Any, node: onnx.NodeProto, given: Mapping[str, Value], types: Sequence[TensorType]
+    ) -> None:
+        self._name, self._inputs, self._types = schema.name, list(given), types
+        inputs = [helper.make_value_info(name, type_proto(each)) for name, each in given.items()]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        graph = helper.make_graph([node], self._name, inputs, outputs)
+        self._evaluator = ReferenceEvaluator(helper.make_model(graph, opset_imports=_opsets(schema)))
+
+    def __call__(self, *tensors: Any) -> list[Array]:
+        try:
+            arrays = (np.asarray(each.cpu() if hasattr(each, "cpu") else each) for each in tensors)
+            # Copies, so that no op can write into a weight or the caller's tensor.
+            feed = {name: each.copy() for name, each in zip(self._inputs, arrays, strict=True)}
+            with np.errstate(all="ignore"):
+                results = self._evaluator.run(None, feed)
+            return [np.asarray(each, to.dtype.numpy) for each, to in zip(results, self._types, strict=True)]
+        except Exception as error:
+            raise InputError(f"ONNX could not run {self._name}: {error}") from error
