@@ -204,6 +204,18 @@ def test_the_one_value_that_rounding_spoils_is_spared(tmp_path):
         trtcore.Scales(model.scales.largest, model.scales.cut_offs, ["layer9"])
 
 
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+def test_a_model_with_a_spared_value_is_close(place, precision):
+    graph, x = graph_of(with_a_weak_spot, x=(64, 32)), normal(64, 32, seed=20)
+    with pytest.warns(UserWarning, match="1 of 8 values are spared"):
+        scales = trtcore.compile(graph, precision="int8", calibration=[normal(64, 32, seed=10)]).scales
+    model = trtcore.compile(graph, precision=precision, calibration=scales)
+    assert [each == [precision] * 2 for each in quantised_products(model)] == [index != 5 for index in range(8)]
+    limit = 2 * LIMITS[precision]  # for twice the layers
+    (expected,) = trtcore.evaluate(graph, x)
+    assert np.linalg.norm(place.run(model)(x) - expected) < np.linalg.norm(expected) * limit
+
+
 @pytest.mark.parametrize("runs", [1, 4])
 def test_a_search_that_is_cut_short_says_so(runs, monkeypatch):
     graph = graph_of(with_a_weak_spot, x=(64, 32))
