@@ -10,7 +10,16 @@ from trtcore.api.tuning import fastest_form
 from trtcore.errors import ConversionError, InputError
 from trtcore.ir import Graph, Interface
 from trtcore.lowering import BuildOptions, Progress
-from trtcore.passes.pipeline import Forms, Precision, copy_constants, fuse, in_forms, in_precision, simplify
+from trtcore.passes.pipeline import (
+    Forms,
+    Precision,
+    copy_constants,
+    fuse,
+    in_forms,
+    in_precision,
+    keeps_no_layer_wide,
+    simplify,
+)
 from trtcore.passes.specialise import fix_dims
 from trtcore.runtime.scales import Scales
 
@@ -20,7 +29,7 @@ class Preparation:
 
     def __init__(self, extended: Graph, precision: Precision | None, calibration: Any, options: BuildOptions) -> None:
         self._source, self._options = extended, options
-        graph = fuse(extended, precision, narrows_weights=not options.keep_fp32 and calibration is None)
+        graph = fuse(extended, precision, narrows_weights=keeps_no_layer_wide(options.keep_fp32, calibration))
         self.scales: Scales | None = None if calibration is None else scales_for(graph, calibration, precision, options)
         self._graph = in_precision(graph, precision, options.keep_fp32, self.scales)
 

@@ -71,9 +71,14 @@ def finish(
     pins: Sequence[str] = (),
     calibration: Batches | Ranges | None = None,
 ) -> Graph:
-    fused = fuse(graph, precision, narrows_weights=not pins and calibration is None)
+    fused = fuse(graph, precision, narrows_weights=keeps_no_layer_wide(pins, calibration))
     precise = in_precision(fused, precision, pins, calibration)
     return copy_constants(in_forms(precise, Forms(), tf32=tf32), graph)
+
+
+def keeps_no_layer_wide(pins: Sequence[str], calibration: object) -> bool:
+    """A pin, or a range that calibration finds, may keep a layer in float32 after its weights are folded."""
+    return not pins and calibration is None
 
 
 def fuse(graph: Graph, precision: Precision | None, *, narrows_weights: bool = False) -> Graph:
