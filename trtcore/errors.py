@@ -24,6 +24,11 @@ class UnsupportedFormError(ConversionError):
     """Raised by a converter or a rewrite to refuse one node. The message is the reason."""
 
 
+def with_preposition(place: str) -> str:
+    """A place that has no source line starts with its own, as in "in layer1"."""
+    return place if place.startswith("in ") else f"at {place}"
+
+
 @dataclass(frozen=True)
 class UnsupportedOp:
     """All uses of one source op that were refused for one reason."""
@@ -35,7 +40,7 @@ class UnsupportedOp:
 
     def __str__(self) -> str:
         lines = [f"  {self.name} ({self.count} {'use' if self.count == 1 else 'uses'}): {self.reason}"]
-        lines += [f"    at {place}" for place in self.places[:_PLACES_SHOWN]]
+        lines += [f"    {with_preposition(place)}" for place in self.places[:_PLACES_SHOWN]]
         if len(self.places) > _PLACES_SHOWN:
             lines.append(f"    and {len(self.places) - _PLACES_SHOWN} more places")
         return "\n".join(lines)

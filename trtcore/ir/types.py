@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from trtcore.errors import with_preposition
 from trtcore.ir.dims import Shape, Size, product, provably_equal, resolve
 from trtcore.ir.dtypes import DType
 
@@ -60,4 +61,4 @@ class Location:
         return " ".join(filter(None, parts)) + (f": {self.code}" if self.code else "")
 
     def __str__(self) -> str:
-        return " at ".join(filter(None, (self.op, self.place)))
+        return f"{self.op} {with_preposition(self.place)}" if self.op and self.place else self.op or self.place
