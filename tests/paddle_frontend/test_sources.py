@@ -49,10 +49,22 @@ def test_vision_models(name):
 
 
 class Collecting(nn.Layer):
+    """Not with `for`: Paddle 3.3.1 now and then crashes while it traces `append` in one."""
+
     def forward(self, x):
-        rows = []
-        for step in range(paddle.shape(x)[1]):
+        rows, step = [], paddle.zeros([], "int64")
+        while step < paddle.shape(x)[1]:
             rows.append(x[:, step] * 2)
+            step = step + 1
+        return paddle.stack(rows, 1), paddle.concat(rows)
+
+
+class Writing(nn.Layer):
+    def forward(self, x):
+        rows = paddle.tensor.create_array("float32")
+        for step in range(paddle.shape(x)[1]):
+            end = paddle.to_tensor([len(rows)]) if paddle.in_dynamic_mode() else paddle.tensor.array_length(rows)
+            paddle.tensor.array_write(x[:, step] * 2, end, rows)
         return paddle.stack(rows, 1), paddle.concat(rows)
 
 
@@ -71,6 +83,7 @@ SEQUENCE_LAYERS = {
     "gru": lambda: nn.GRU(8, 5),
     "loop_that_mutates_outer_values": lambda: nn.RNN(nn.LSTMCell(8, 5), is_reverse=True),
     "list_filled_in_a_loop": Collecting,
+    "array_written_in_a_loop": Writing,
     "control_flow_on_data": Branching,
 }
 
