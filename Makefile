@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 ONNX_BIN := .venv/onnx/bin
+# Compiling modules as they are first imported is far quicker than pip compiling them all.
+INSTALL := -m pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-onnx test-install test-gpu lint
 
@@ -15,12 +18,12 @@ test: $(READY)
 test-onnx:
 	$(PYTHON) -m venv .venv/onnx
 	rm -rf build plugins/onnx_frontend/build
-	$(ONNX_BIN)/python -m pip install --quiet '.[rtx]' './plugins/onnx_frontend[test]'
+	$(ONNX_BIN)/python $(INSTALL) '.[rtx]' './plugins/onnx_frontend[test]'
 	cd plugins/onnx_frontend && OMP_NUM_THREADS=1 "$(CURDIR)/$(ONNX_BIN)/pytest" -q
 
-# Downloads other TensorRT releases, and installs trtcore outside the checkout.
+# Downloads other TensorRT releases, and installs trtcore outside the checkout. Each file has a worker.
 test-install: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile tests/installed
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 3 --dist loadfile tests/installed
 
 test-gpu: $(READY)
 	PATH="$(CURDIR)/$(BIN):$$PATH" .ci/gpu
@@ -33,5 +36,5 @@ lint: $(READY)
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python $(INSTALL) --editable '.[dev]'
 	touch $@

@@ -45,6 +45,7 @@ def test_the_op_cases_build(release, tmp_path):
     number, python = release
     arguments = [
         "-q",
+        "--numprocesses=2",
         f"--junitxml={tmp_path / 'cases.xml'}",
         "tests/core/test_graph_cases.py",
         "-k",
