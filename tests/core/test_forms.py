@@ -11,9 +11,10 @@ from trtcore import Dim, Input
 ROWS = Dim("rows", 1, 2, 4)
 
 
-def checked(place, graph, *arrays, precision="fp16", tolerance=3e-3):
+def checked(place, graph, *arrays, precision="fp16", tolerance=3e-3, **options):
     """The final graph, once its results are known to be close, and the same at every call."""
-    model, (expected,) = trtcore.compile(graph, precision=precision), trtcore.evaluate(graph, *arrays)
+    model = trtcore.compile(graph, precision=precision, options=trtcore.BuildOptions(**options))
+    (expected,) = trtcore.evaluate(graph, *arrays)
     run = place.run(model)
     first = run(*arrays)
     assert first.shape == expected.shape
@@ -85,7 +86,8 @@ def test_a_convolution_may_have_no_output_channel_but_needs_an_input_channel():
 
 
 @pytest.mark.parametrize(
-    ("shape", "is_pooled"), [((4, 32, 96, 88), True), ((4, 32, 96, 90), False), ((1, 32, 96, 88), False)]
+    ("shape", "is_pooled"),
+    [((4, 32, 96, 88), True), ((32, 768, 7, 7), True), ((4, 32, 96, 90), False), ((1, 32, 96, 88), False)],
 )
 @pytest.mark.parametrize("centre", [0, 30_000])
 def test_the_mean_of_a_large_image_is_pooled_first_and_does_not_overflow(place, shape, is_pooled, centre):

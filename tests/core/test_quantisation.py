@@ -38,7 +38,7 @@ def error_of(run):
 
 
 def quantised_products(model):
-    products = [node for node in model.graph.nodes if isinstance(node.op, ops.Conv | ops.MatMul)]
+    products = [node for node in model.graph.nodes if isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.MatMul)]
     return [[getattr(rounding_of(each), "format", None) for each in node.operands[:2]] for node in products]
 
 

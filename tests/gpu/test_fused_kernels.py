@@ -12,6 +12,7 @@ MODES = {  # precision, TF32, and the tolerance that `verify` has for them
     "tf32": (None, True, 5e-3),
     "fp32": (None, False, 1e-3),
     "fp16": ("fp16", True, 1e-2),
+    "dynamic fp16": ("fp16", True, 1e-2),
     "bf16": ("bf16", True, 5e-2),
 }
 # Batch, channels, image size and window.
@@ -52,7 +53,8 @@ def computed_kernel(b, x, window):
 @pytest.mark.parametrize("build", [residual_and_gate, distant_residual, linear_residual, computed_kernel])
 def test_every_call_is_right(build, mode, batch, channels, size, window):
     precision, tf32, tolerance = MODES[mode]
-    graph = graph_of(lambda b, x: build(b, x, window), x=(batch, channels, size, size))
+    count = trtcore.Dim("count", batch, batch, 2 * batch) if "dynamic" in mode else batch
+    graph = graph_of(lambda b, x: build(b, x, window), x=(count, channels, size, size))
     model = trtcore.compile(graph, precision=precision, options=trtcore.BuildOptions(tf32=tf32))
     x = normal(batch, channels, size, size)
     (expected,) = trtcore.evaluate(graph, x)

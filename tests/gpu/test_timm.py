@@ -1,5 +1,7 @@
 """The smallest model of 32 timm families, with seeded weights."""
 
+import copy
+
 import pytest
 import torch
 
@@ -17,8 +19,8 @@ MODELS = {
     **dict.fromkeys(["test_vit", "test_mambaout", "selecsls42"], 160),
     **dict.fromkeys(["mixer_s32_224", "pit_ti_224", "resmlp_12_224", "levit_128s"], 224),
 }
-# The error that an H100 gave in each mode that misses its limit. docs/performance.md has the likely causes.
-SENSITIVE = {"mobilenetv4_conv_small_050": {"tf32": 7.8e-3, "fp16": 1.4e-2}, "selecsls42": {"fp16": 1.8e-2}}
+# At 64 pixels, these magnify each rounding the most.
+SENSITIVE = "mobilenetv4_conv_small_050", "selecsls42"
 # The precision, whether TF32 is on, and the limit that `verify` has for them.
 MODES = {"fp32": (None, False, 1e-3), "tf32": (None, True, 5e-3), "fp16": ("fp16", True, 1e-2)}
 BATCH = trtcore.Dim("batch", 1, 2, 4)
@@ -60,11 +62,35 @@ def test_a_model_matches_torch(name, side, record_property):
     assert half < MODES["fp16"][2]
 
 
-@pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("name", SENSITIVE)
-def test_a_sensitive_model_matches_torch_where_little_is_rounded(name, mode, request, record_property):
-    (error,) = errors_of(name, 64, [mode])
-    record_property("relative_error", error)
-    if mode in SENSITIVE[name]:  # marked only now, so that it must still convert and run
-        request.applymarker(pytest.mark.xfail(reason=f"{mode} is off by {SENSITIVE[name][mode]}", strict=True))
-    assert error < MODES[mode][2]
+def test_a_sensitive_model_matches_torch(name, record_property):
+    single, half = errors_of(name, 64, ["fp32", "fp16"])
+    record_property("relative_errors", [single, half])
+    assert single < MODES["fp32"][2]
+    assert half < MODES["fp16"][2]
+
+
+@pytest.mark.parametrize("name", SENSITIVE)
+def test_tf32_misses_its_limit_only_where_torch_does_too_and_verify_tells(name, record_property):
+    module, x = seeded(name, 64), torch.randn(2, 3, 64, 64)
+    model = trtcore.compile(module, (x,), dynamic=[{0: BATCH}])
+    with torch.no_grad():
+        ours, theirs = (relative_error(run(x), module(x)) for run in (model, with_tf32_operands(module)))
+    record_property("relative_errors", [ours, theirs])
+    assert ours < MODES["tf32"][2] or MODES["tf32"][2] < theirs
+    assert ours < 2 * theirs
+    assert trtcore.verify(model, module, (x,)).ok == (ours < MODES["tf32"][2])
+
+
+def with_tf32_operands(module):
+    """A copy that rounds the operands of its products as the format does, and is exact in all else."""
+
+    def rounded(x):
+        return ((x.contiguous().view(torch.int32) + (1 << 12)) & -(1 << 13)).view(torch.float32)
+
+    module = copy.deepcopy(module)
+    for layer in module.modules():
+        if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d) and getattr(layer, "groups", 1) == 1:
+            layer.weight.data = rounded(layer.weight.data)
+            layer.register_forward_pre_hook(lambda _, inputs: rounded(inputs[0]))
+    return module

@@ -88,7 +88,9 @@ def compile(
                 f"calibration, tune, specialise and refittable need a model that converts whole:\n{summary}"
             )
         graph, engines = parts.assemble(
-            functools.partial(finish, precision=inside, tf32=options.tf32, pins=options.keep_fp32)
+            functools.partial(
+                finish, precision=inside, tf32=options.tf32, pins=options.keep_fp32, float32_sums=options.float32_sums
+            )
         )
         return CompiledModel([_plan(each, options, report) for each in engines], graph, options, inside, summary)
 

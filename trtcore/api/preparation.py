@@ -40,7 +40,9 @@ class Preparation:
         return self.in_forms(forms, graph)
 
     def in_forms(self, forms: Forms, graph: Graph | None = None) -> Graph:
-        return copy_constants(in_forms(graph or self._graph, forms, tf32=self._options.tf32), self._source)
+        options = self._options
+        final = in_forms(graph or self._graph, forms, tf32=options.tf32, float32_sums=options.float32_sums)
+        return copy_constants(final, self._source)
 
 
 def check_specialised_shapes(interface: Interface, options: BuildOptions) -> None:

@@ -38,11 +38,11 @@ class _Contest:
     def __init__(self, graph: Graph, options: BuildOptions, progress: Progress | None) -> None:
         self._graph, self._options, self._progress = graph, options, progress
         self.best = Forms()
-        self._final = in_forms(graph, self.best, tf32=options.tf32)
+        self._final = self._in_forms(self.best)
         self._engine: Engine | None = None
 
     def enter(self, forms: Forms) -> None:
-        final = in_forms(self._graph, forms, tf32=self._options.tf32)
+        final = self._in_forms(forms)
         if str(final) == str(self._final):
             return
         self._engine = self._engine or self._loaded(self._final)
@@ -60,6 +60,9 @@ class _Contest:
             return  # TensorRT has no kernel for this form
         if rival < best * _CLEAR_GAIN:
             self.best, self._final, self._engine = forms, final, engine
+
+    def _in_forms(self, forms: Forms) -> Graph:
+        return in_forms(self._graph, forms, tf32=self._options.tf32, float32_sums=self._options.float32_sums)
 
     def _loaded(self, final: Graph) -> Engine:
         return Engine(plan_for(final, self._options, self._progress), self._options, cuda.gpu(cuda.current_gpu()))

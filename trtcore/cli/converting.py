@@ -28,6 +28,7 @@ def convert(
     max_shapes: Annotated[str | None, typer.Option("--maxShapes", help="The largest shapes.")] = None,
     precision: Annotated[Precision | None, typer.Option(help="Default: the model's own types.")] = None,
     tf32: Annotated[bool, typer.Option(help="Let float32 products round to TF32.")] = True,
+    float32_sums: Annotated[bool, typer.Option(help="Sum every fp16 convolution and layer in float32.")] = False,
     lean: Annotated[bool, typer.Option("--lean", help="Leave out the graph: smaller, but no --reference.")] = False,
     as_json: AsJson = False,
     calibration: Annotated[
@@ -63,6 +64,7 @@ def convert(
         else:
             settings = trtcore.BuildOptions(
                 tf32=tf32,
+                float32_sums=float32_sums,
                 calibration_method=method,
                 keep_fp32=tuple(keep_fp32 or ()),
                 spare_sensitive=spare,

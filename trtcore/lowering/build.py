@@ -26,7 +26,7 @@ def build_plan(
 def _build(graph: Graph, options: BuildOptions, timings: bytearray | None, progress: Progress) -> bytes:
     """Any error that TensorRT logs is fatal: after a refused setting, it would build another network."""
     with collect_errors() as errors:
-        builder, network = define_network(graph, errors)
+        builder, network = define_network(graph, errors, options.float32_sums)
         config = _configure(builder, graph.interface, options)
         for name, (_, weights) in network.all_weights.items() if options.refittable else ():
             network.definition.set_weights_name(weights, name)
@@ -55,11 +55,12 @@ def _int8_remedy(graph: Graph) -> str:
     return "\nThis release takes no int8 input, and builds other int8 only with a GPU; install TensorRT-RTX 1.6"
 
 
-def define_network(graph: Graph, errors: list[str]) -> tuple[Any, Network]:
+def define_network(graph: Graph, errors: list[str], float32_sums: bool = False) -> tuple[Any, Network]:
     """The network, and the builder that must outlive it."""
     trt = load_tensorrt()
     builder = trt.Builder(tensorrt_logger())
-    network = Network(builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)), graph, errors)
+    definition = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    network = Network(definition, graph, errors, float32_sums)
     network.define()
     return builder, network
 

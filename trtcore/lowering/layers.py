@@ -7,9 +7,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from trtcore import ops
-from trtcore.ir import DType, Value
+from trtcore.ir import DType, Value, bounds, product
 from trtcore.lowering.network import Network, Tensor, lowers
 from trtcore.target import capabilities
+
+_FEW_ROWS = 64
 
 
 def _axis_mask(axes: Iterable[int]) -> int:
@@ -52,7 +54,17 @@ def layer_norm(net: Network, op: ops.LayerNorm, x: Value, *parameters: Value) ->
 @lowers(ops.MatMul)
 def matmul(net: Network, op: ops.MatMul, a: Value, b: Value) -> Tensor:
     forms = {False: net.trt.MatrixOperation.NONE, True: net.trt.MatrixOperation.TRANSPOSE}
-    return net.add("matrix_multiply", net[a], forms[op.transpose_a], net[b], forms[op.transpose_b]).get_output(0)
+    widens = _sums_in_float32(net, a, b)
+    left, right = (net.cast(net[x], DType.FLOAT32) if widens else net[x] for x in (a, b))
+    result = net.add("matrix_multiply", left, forms[op.transpose_a], right, forms[op.transpose_b]).get_output(0)
+    return net.cast(result, a.dtype) if widens else result
+
+
+def _sums_in_float32(net: Network, a: Value, b: Value) -> bool:
+    """TensorRT takes casts around an fp16 product as the type of its sums. With few rows, that is also the faster."""
+    if a.dtype is not DType.FLOAT16 or ops.constant_of(b) is None:
+        return False
+    return net.float32_sums or 1 < bounds(product(net.node.results[0].shape[:-1]))[1] <= _FEW_ROWS
 
 
 @lowers(ops.Attention)

@@ -38,8 +38,9 @@ def lowers(op_type: type[Op]) -> Callable[[LoweringT], LoweringT]:
 
 
 class Network:
-    def __init__(self, definition: Any, graph: Graph, errors: list[str]) -> None:
+    def __init__(self, definition: Any, graph: Graph, errors: list[str], float32_sums: bool = False) -> None:
         self.trt = load_tensorrt()
+        self.float32_sums = float32_sums
         self.definition = definition
         self.nodes_by_layer_name: dict[str, Node] = {}
         self._graph = graph

@@ -14,6 +14,7 @@ class BuildOptions:
     """The rarer settings of `compile`. They are saved with the model; docs/api.md explains each."""
 
     tf32: bool = True
+    float32_sums: bool = False
     keep_fp32: tuple[str, ...] = ()
     calibration_method: str = "percentile"
     calibration_percentile: float = 99.99
@@ -33,7 +34,7 @@ class BuildOptions:
         if not isinstance(self.keep_fp32, tuple | list) or not all(isinstance(pin, str) for pin in self.keep_fp32):
             raise ConversionError(f"BuildOptions.keep_fp32 must be a list of names, not {self.keep_fp32!r}")
         object.__setattr__(self, "keep_fp32", tuple(self.keep_fp32))
-        for name in ("tf32", "cuda_graphs", "tune", "refittable", "cache", "spare_sensitive"):
+        for name in ("tf32", "float32_sums", "cuda_graphs", "tune", "refittable", "cache", "spare_sensitive"):
             if not isinstance(getattr(self, name), bool):
                 raise ConversionError(f"BuildOptions.{name} must be True or False, not {getattr(self, name)!r}")
         if not isinstance(self.optimization_level, int) or not 0 <= self.optimization_level <= 5:

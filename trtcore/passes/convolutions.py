@@ -1,4 +1,4 @@
-"""Other forms for the half-precision convolutions and means whose own kernels leave most of the GPU idle."""
+"""Other forms for the half-precision convolutions whose own kernels leave most of the GPU idle."""
 
 from __future__ import annotations
 
@@ -12,19 +12,19 @@ from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import DType, Graph, Node, Value
 from trtcore.passes.dead_code import remove_dead_code
+from trtcore.passes.means import IMAGE_MEANS
 
 Form = Callable[[Builder, Node, list[Value]], Value | None]
 
-_CHANNEL_TILE = 8  # tensor cores take channels in multiples of this
+CHANNEL_TILE = 8  # tensor cores take channels in multiples of this
 _MOST_ROWS_AS_PRODUCT, _FEWEST_WEIGHTS_AS_PRODUCT = 8, 1 << 20
 _PARTS, _MOST_POSITIONS_SPLIT, _LEAST_DEPTH_SPLIT, _LEAST_CHANNELS_SPLIT = 4, 256, 2048, 1024
-_BLOCK, _FEWEST_ELEMENTS_POOLED = 4, 1 << 20
-_IMAGE_MEANS = ops.Reduce("mean", (2, 3)), ops.AdaptivePool((1, 1), "adaptive_average")
+_PAIRED_CHANNELS, _FEWEST_POSITIONS_PAIRED = 16, 200_000
 
 
 def reform_convolutions(graph: Graph, forms: Sequence[Form]) -> Graph:
     """Each node takes the first of the forms that fits it."""
-    has_any = any(isinstance(node.op, ops.Conv | ops.ConvTranspose) or node.op in _IMAGE_MEANS for node in graph.nodes)
+    has_any = any(isinstance(node.op, ops.Conv | ops.ConvTranspose) or node.op in IMAGE_MEANS for node in graph.nodes)
     return remove_dead_code(_Reformer(forms).run(graph)) if has_any and forms else graph
 
 
@@ -39,12 +39,12 @@ class _Reformer(Rewriter):
 
 def shuffled_upsampling(b: Builder, node: Node, operands: list[Value]) -> Value | None:
     """A transposed convolution to few channels, whose windows do not overlap, as a 1x1 one and a pixel shuffle."""
-    if not isinstance(node.op, ops.ConvTranspose) or not _is_plain(node):
+    if not isinstance(node.op, ops.ConvTranspose) or not is_plain(node):
         return None
     x, weight, *bias = operands
     (count, _, rows, columns), (inputs, outputs, height, width) = x.shape, weight.shape
     is_tiled = (node.op.strides, node.op.padding, node.op.dilations) == ((height, width), ((0, 0),) * 2, (1, 1))
-    if not is_tiled or outputs % _CHANNEL_TILE == 0:
+    if not is_tiled or outputs % CHANNEL_TILE == 0:
         return None
     taps = b.reshape(b.transpose(weight, (2, 3, 1, 0)), (height * width * outputs, inputs, 1, 1))
     blocks = b.conv(x, taps, *(b.tile(each, (height * width,)) for each in bias))
@@ -54,7 +54,7 @@ def shuffled_upsampling(b: Builder, node: Node, operands: list[Value]) -> Value 
 
 def pixel_product(b: Builder, node: Node, operands: list[Value]) -> Value | None:
     """A convolution of a single pixel, as in squeeze-and-excitation and in classifiers, as a matrix product."""
-    if not isinstance(node.op, ops.Conv) or not _is_plain(node) or not operands[0].type.is_static:
+    if not isinstance(node.op, ops.Conv) or not is_plain(node) or not operands[0].type.is_static:
         return None
     x, weight, *bias = operands
     if any(each.shape[2:] != (1, 1) for each in (x, weight)) or node.op.padding != ((0, 0),) * 2:
@@ -66,7 +66,7 @@ def pixel_product(b: Builder, node: Node, operands: list[Value]) -> Value | None
 
 def split_depth(b: Builder, node: Node, operands: list[Value]) -> Value | None:
     """A convolution of many channels at few positions as the sum of a grouped one's parts, which run side by side."""
-    if not isinstance(node.op, ops.Conv) or not _is_plain(node) or not operands[0].type.is_static:
+    if not isinstance(node.op, ops.Conv) or not is_plain(node) or not operands[0].type.is_static:
         return None
     (x, weight, *bias), result = operands, node.results[0]
     outputs, inputs, *window = weight.shape
@@ -75,7 +75,7 @@ def split_depth(b: Builder, node: Node, operands: list[Value]) -> Value | None:
     is_deep = narrows and depth >= _LEAST_CHANNELS_SPLIT if window == [1, 1] else depth >= _LEAST_DEPTH_SPLIT
     if not is_deep or not 1 < positions <= _MOST_POSITIONS_SPLIT:
         return None
-    if x.dtype is not DType.FLOAT16 or inputs % (_PARTS * _CHANNEL_TILE) != 0 or outputs % _CHANNEL_TILE != 0:
+    if x.dtype is not DType.FLOAT16 or inputs % (_PARTS * CHANNEL_TILE) != 0 or outputs % CHANNEL_TILE != 0:
         return None
     groups = b.move_axis(b.reshape(weight, (outputs, _PARTS, inputs // _PARTS, *window)), 1, 0)
     parts = b.cast(b.emit(dataclasses.replace(node.op, groups=_PARTS), x, b.flatten(groups, 0, 1)), DType.FLOAT32)
@@ -83,26 +83,30 @@ def split_depth(b: Builder, node: Node, operands: list[Value]) -> Value | None:
     return b.cast(functools.reduce(b.add, [*b.split(parts, [outputs] * _PARTS, 1), *shifts]), x.dtype)
 
 
-def pooled_mean(b: Builder, node: Node, operands: list[Value]) -> Value | None:
-    """The mean of each large image as that of its pooled blocks, since one kernel sums an image on few threads.
-
-    The blocks are rounded to half, so the mean must be one that is rounded too.
-    """
-    mean, x = node.op, next(iter(operands), None)
-    if isinstance(mean, ops.Cast) and x is not None and x.producer is not None and x.producer.operands:
-        mean, x = x.producer.op, x.producer.operands[0]
-    if x is None or mean not in _IMAGE_MEANS or node.results[0].dtype is not DType.FLOAT16:
+def paired_columns(b: Builder, node: Node, operands: list[Value]) -> Value | None:
+    """A stem's 16 channels fill half of the kernel's tile, so each pixel takes in the channels of the next one too."""
+    if not isinstance(node.op, ops.Conv) or not is_plain(node) or not operands[0].type.is_static:
         return None
-    if x.producer is not None and isinstance(x.producer.op, ops.Cast) and x.dtype is DType.FLOAT32:
-        x = x.producer.operands[0]
-    if x.rank != 4 or x.dtype is not DType.FLOAT16 or not x.type.is_static or _count(x) < _FEWEST_ELEMENTS_POOLED:
+    x, weight, *bias = operands
+    outputs, inputs, height, width = weight.shape
+    if (inputs, width % 2, node.op.strides, node.op.dilations) != (_PAIRED_CHANNELS, 0, (1, 1), (1, 1)):
         return None
-    if any(size % _BLOCK != 0 for size in x.shape[2:]):
+    if _count(x) < _FEWEST_POSITIONS_PAIRED * _PAIRED_CHANNELS:
         return None
-    return b.emit(mean, b.average_pool(x, (_BLOCK, _BLOCK), strides=_BLOCK))
+    pixels = b.pad(b.move_axis(x, 1, 3), [node.op.padding[1], (0, 0)])
+    pairs = b.move_axis(b.concat([b.slice(pixels, 2, 0, -1), b.slice(pixels, 2, 1)], 3), 3, 1)
+    taps = b.flatten(b.move_axis(b.reshape(weight, (outputs, inputs, height, width // 2, 2)), 4, 1), 1, 2)
+    return b.conv(pairs, taps, *bias, padding=[node.op.padding[0], (0, 0)], dilations=(1, 2))
 
 
-def _is_plain(node: Node) -> bool:
+def strided(b: Builder, x: Value, strides: Sequence[int]) -> Value:
+    """The pixels that a window of one pixel meets."""
+    for axis, stride in enumerate(strides, 2):
+        x = b.slice(x, axis, step=stride)
+    return x
+
+
+def is_plain(node: Node) -> bool:
     """In two dimensions and one group, with constant half-precision weights that are not empty."""
     x, *parameters = node.operands
     is_constant = all(ops.constant_of(each) is not None and 0 not in each.shape for each in parameters)

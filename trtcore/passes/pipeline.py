@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -13,7 +13,7 @@ from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import Array, DType, Graph, Node, Value
 from trtcore.ops.quantisation import LEVELS
-from trtcore.passes import convolutions
+from trtcore.passes import convolutions, means, transposing
 from trtcore.passes.caches import update_caches_in_place
 from trtcore.passes.composites import decompose_composites
 from trtcore.passes.dead_code import remove_dead_code
@@ -23,15 +23,20 @@ from trtcore.passes.folding import fold_constants
 from trtcore.passes.forms import spell_out_attention
 from trtcore.passes.legalise import legalise
 from trtcore.passes.merged_heads import merge_projections
+from trtcore.passes.padded_tokens import pad_tokens
+from trtcore.passes.positions import drop_unused_positions
 from trtcore.passes.precision import set_precision
 from trtcore.passes.projections import lighten_projections
 from trtcore.passes.quantise import quantise, quantised_values
 from trtcore.passes.ranges import Batches, Ranges
 from trtcore.passes.recognition import recognise_composites
 from trtcore.passes.retyping import narrow_float64, widen_halves
+from trtcore.passes.row_sums import sum_single_rows
+from trtcore.passes.shortcuts import merge_shortcuts
 from trtcore.passes.specialise import fix_dims
 from trtcore.passes.stems import deepen_stems
 from trtcore.passes.weights import fold_into_weights
+from trtcore.target import capabilities
 
 Precision: TypeAlias = DType | str  # a float type, or a format of `ops.QuantizeDequantize`
 SIZE_FROM_DATA = "the size of its result depends on the data, which TensorRT-RTX cannot build"
@@ -48,6 +53,13 @@ class Forms:
     pixel_products: bool = True
     split_depth: bool = True
     pooled_means: bool = True
+    lone_positions: bool = True
+    padded_tokens: bool = True
+    merged_shortcuts: bool = True
+    paired_columns: bool = True
+    transposed_convolutions: bool = True
+    row_sums: bool = True
+    pooled_rows: bool = True
 
 
 def prepare_for_lowering(
@@ -77,10 +89,11 @@ def finish(
     tf32: bool,
     pins: Sequence[str] = (),
     calibration: Batches | Ranges | None = None,
+    float32_sums: bool = False,
 ) -> Graph:
     fused = fuse(graph, precision, narrows_weights=keeps_no_layer_wide(pins, calibration))
     precise = in_precision(fused, precision, pins, calibration)
-    return copy_constants(in_forms(precise, Forms(), tf32=tf32), graph)
+    return copy_constants(in_forms(precise, Forms(), tf32=tf32, float32_sums=float32_sums), graph)
 
 
 def keeps_no_layer_wide(pins: Sequence[str], calibration: object) -> bool:
@@ -111,17 +124,33 @@ def in_precision(
     return simplify(quantise(graph, precision, pins, calibration))
 
 
-def in_forms(graph: Graph, forms: Forms, *, tf32: bool) -> Graph:
-    graph = remove_dead_code(deepen_stems(graph)) if forms.deep_stems else graph
-    graph = merge_projections(graph) if forms.merged_projections else graph
-    graph = spell_out_attention(graph) if forms.spelt_out_attention else graph
+def in_forms(graph: Graph, forms: Forms, *, tf32: bool, float32_sums: bool = False) -> Graph:
+    # A builder that times its kernels needs no steering away from the slow ones.
+    steers = not capabilities().timing_cache
     choices = {
         convolutions.shuffled_upsampling: forms.shuffled_upsampling,
         convolutions.pixel_product: forms.pixel_products,
+        transposing.transposed: float32_sums and steers,
+        transposing.widened: float32_sums,
         convolutions.split_depth: forms.split_depth,
-        convolutions.pooled_mean: forms.pooled_means,
+        convolutions.paired_columns: forms.paired_columns and steers,
+        transposing.transposed_where_faster: forms.transposed_convolutions and steers,
+        means.pooled_mean: forms.pooled_means,
+        means.pooled_rows: forms.pooled_rows and steers,
     }
-    return _legal(convolutions.reform_convolutions(graph, [form for form in choices if choices[form]]), tf32)
+    steps: dict[Callable[[Graph], Graph], bool] = {
+        drop_unused_positions: forms.lone_positions,
+        lambda graph: remove_dead_code(deepen_stems(graph)): forms.deep_stems,
+        merge_shortcuts: forms.merged_shortcuts and steers,
+        merge_projections: forms.merged_projections,
+        pad_tokens: forms.padded_tokens and steers,
+        spell_out_attention: forms.spelt_out_attention,
+        lambda graph: convolutions.reform_convolutions(graph, [form for form in choices if choices[form]]): True,
+        sum_single_rows: forms.row_sums and steers,
+    }
+    for step in filter(steps.get, steps):
+        graph = step(graph)
+    return _legal(graph, tf32)
 
 
 def retarget(final: Graph, dims: Mapping[str, int] | None = None) -> Graph:

@@ -45,6 +45,8 @@ class _StemDeepener(Rewriter):
             padding.append(((before + 1) // 2, total - (before + 1) // 2))
         if not all(isinstance(after, int) and after >= 0 for _, after in padding):
             return None
+        if ops.constant_of(operands[1]) is not None:  # which later forms look for
+            weight = self.b.constant(self.b.known_contents(weight))
         return self.b.conv(x, weight, *bias, padding=padding)
 
     def _patches_times_weights(self, result: Value, x: Value, weight: Value, *bias: Value) -> Value:

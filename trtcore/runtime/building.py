@@ -26,7 +26,9 @@ def plan_for(final: Graph, options: BuildOptions, progress: Progress | None = No
 
 def build_key(purpose: str, graph: Graph, options: BuildOptions) -> str:
     """It covers all that a build depends on. The other options have had their effect on the graph already."""
-    settings = repr((options.tf32, options.optimization_level, options.workspace_bytes, options.refittable))
+    settings = repr(
+        (options.tf32, options.float32_sums, options.optimization_level, options.workspace_bytes, options.refittable)
+    )
     return cache.key_of(purpose, _lowering_key(), tensorrt_release(), _gpu_name(), settings, graph)
 
 
