@@ -25,9 +25,10 @@ def seconds_for(layers: int) -> float:
     return (time.process_time() - started) / runs
 
 
-def copies_of_weights(name: str, precision: DType | None) -> float:
-    module, inputs = example(name, 1)
-    graph = trtcore.convert(module, inputs)
+def copies_of_weights(name: str, precision: DType | None, is_dynamic: bool) -> float:
+    module, inputs = example(name, 2 if is_dynamic else 1)
+    batch = {0: trtcore.Dim("batch", 1, 2, 8)}
+    graph = trtcore.convert(module, inputs, dynamic=[batch] * len(inputs) if is_dynamic else None)
     tracemalloc.start()  # which sees NumPy's arrays
     prepare_for_lowering(graph, precision)
     peak = tracemalloc.get_traced_memory()[1]
@@ -39,5 +40,6 @@ if __name__ == "__main__":
     short, long = seconds_for(100), seconds_for(1000)
     print(f"100 layers: {short:.2f} s; 1000 layers: {long:.2f} s; {long / short:.1f}x")
     for model in ("ResNet-50", "BERT-base"):
-        for dtype in (None, DType.FLOAT16):
-            print(f"{model}, {dtype or DType.FLOAT32}: {copies_of_weights(model, dtype):.2f} copies of the weights")
+        for dtype, is_dynamic in ((None, False), (DType.FLOAT16, False), (DType.FLOAT16, True)):
+            case = f"{model}, {dtype or DType.FLOAT32}{', dynamic' * is_dynamic}"
+            print(f"{case}: {copies_of_weights(model, dtype, is_dynamic):.2f} copies of the weights")

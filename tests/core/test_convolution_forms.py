@@ -7,6 +7,7 @@ import trtcore
 from tests.core.test_forms import ROWS, checked
 from tests.support import graph_of, labels, normal
 from trtcore import Dim
+from trtcore.runtime.engines import HOT_CALLS
 
 WIDTH = Dim("width", 1, 6, 40)
 
@@ -117,3 +118,32 @@ def test_the_stem_of_a_large_batch_takes_two_pixels_at_once(place, count, window
     graph = graph_of(lambda b, x: conv(b, x, 8, (window,) * 2, padding=window // 2, strides=2), x=(count, 3, 224, 224))
     final = checked(place, graph, normal(count, 3, 224, 224, seed=1))
     assert [node.operands[0].shape[1] for node in final.nodes if node.op.label == "conv"] == [channels]
+
+
+def classifier(b, x, seed):
+    last = conv(b, b.activation("relu", conv(b, x, 32, (3, 3), seed, padding=1, strides=2)), 64, seed=seed + 1)
+    x = b.reduce("mean", b.activation("relu", b.add(last, conv(b, x, 64, seed=seed + 2, strides=2))), (2, 3))
+    return b.concat([b.linear(x, normal(n, 64, seed=seed + n) / 8, normal(n, seed=seed)) for n in (16, 8)], 1)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("float32_sums", [False, True])
+@pytest.mark.parametrize("count", [1, ROWS], ids=["static", "dynamic"])
+def test_weights_in_these_forms_can_be_refitted(count, float32_sums):
+    old, new = (graph_of(lambda b, x, seed=seed: classifier(b, x, seed), x=(count, 32, 8, 8)) for seed in (0, 100))
+    options = trtcore.BuildOptions(refittable=True, float32_sums=float32_sums)
+    model, x = trtcore.refit(trtcore.compile(old, precision="fp16", options=options), new), normal(1, 32, 8, 8)
+    (expected,) = trtcore.evaluate(new, x)
+    assert np.linalg.norm(model(x) - expected) < 3e-3 * np.linalg.norm(expected)
+
+
+@pytest.mark.gpu
+def test_a_hot_shape_of_transposed_convolutions_stays_right():
+    graph = graph_of(lambda b, x: classifier(b, x, 0), x=(ROWS, 32, 8, 8))
+    model, x = trtcore.compile(graph, precision="fp16"), normal(3, 32, 8, 8)
+    for _ in range(HOT_CALLS):
+        model(x)
+    model.wait_for_builds()
+    (expected,) = trtcore.evaluate(graph, x)
+    assert model.specialised_shapes == [(x.shape,)]
+    assert np.linalg.norm(model(x) - expected) < 3e-3 * np.linalg.norm(expected)

@@ -87,7 +87,13 @@ def test_a_convolution_may_have_no_output_channel_but_needs_an_input_channel():
 
 @pytest.mark.parametrize(
     ("shape", "is_pooled"),
-    [((4, 32, 96, 88), True), ((32, 768, 7, 7), True), ((4, 32, 96, 90), False), ((1, 32, 96, 88), False)],
+    [
+        ((4, 32, 96, 88), True),
+        ((32, 768, 7, 7), True),
+        ((32, 192, 14, 14), True),
+        ((4, 32, 96, 90), False),
+        ((1, 32, 96, 88), False),
+    ],
 )
 @pytest.mark.parametrize("centre", [0, 30_000])
 def test_the_mean_of_a_large_image_is_pooled_first_and_does_not_overflow(place, shape, is_pooled, centre):

@@ -121,6 +121,11 @@ def test_layers_on_one_row_are_sums(place, shape, products, precision):
     assert labels(final).count("matmul") == products
 
 
+def test_one_row_of_a_very_large_layer_stays_a_product():
+    graph = graph_of(lambda b, x: b.linear(x, np.ones((9000, 1024), np.float32)), x=(1, 1024))
+    assert "matmul" in labels(trtcore.compile(graph, precision="fp16").graph)
+
+
 def test_a_row_sum_keeps_its_weights_in_half_and_its_terms_in_float32(place):
     weight = np.tile(np.float32([[300, -300], [2**-12, 2**-12]]), (512, 512))
     model = trtcore.compile(graph_of(lambda b, x: b.linear(x, weight), x=(1, 1024)), precision="fp16")

@@ -10,9 +10,10 @@ from collections.abc import Callable, Sequence
 from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement, Rewriter
-from trtcore.ir import DType, Graph, Node, Value
+from trtcore.ir import DType, Graph, Node, Size, Value
 from trtcore.passes.dead_code import remove_dead_code
 from trtcore.passes.means import IMAGE_MEANS
+from trtcore.passes.patterns import number_in
 
 Form = Callable[[Builder, Node, list[Value]], Value | None]
 
@@ -93,10 +94,19 @@ def paired_columns(b: Builder, node: Node, operands: list[Value]) -> Value | Non
         return None
     if _count(x) < _FEWEST_POSITIONS_PAIRED * _PAIRED_CHANNELS:
         return None
-    pixels = b.pad(b.move_axis(x, 1, 3), [node.op.padding[1], (0, 0)])
+    x, added = _before_zero_channels(x)  # TensorRT makes a slow kernel of two pads in a row
+    pixels = b.pad(b.move_axis(x, 1, 3), [node.op.padding[1], added])
     pairs = b.move_axis(b.concat([b.slice(pixels, 2, 0, -1), b.slice(pixels, 2, 1)], 3), 3, 1)
     taps = b.flatten(b.move_axis(b.reshape(weight, (outputs, inputs, height, width // 2, 2)), 4, 1), 1, 2)
     return b.conv(pairs, taps, *bias, padding=[node.op.padding[0], (0, 0)], dilations=(1, 2))
+
+
+def _before_zero_channels(x: Value) -> tuple[Value, tuple[Size, Size]]:
+    pad = x.producer
+    if pad is None or not isinstance(pad.op, ops.Pad) or pad.op.mode != "constant" or number_in(pad.operands[1]) != 0:
+        return x, (0, 0)
+    batch, channels, *sides = pad.op.padding
+    return (pad.operands[0], channels) if {batch, *sides} == {(0, 0)} else (x, (0, 0))
 
 
 def strided(b: Builder, x: Value, strides: Sequence[int]) -> Value:

@@ -9,25 +9,23 @@ from trtcore.builder import Builder
 from trtcore.ir import DType, Node, Op, Value
 
 IMAGE_MEANS = ops.Reduce("mean", (2, 3)), ops.AdaptivePool((1, 1), "adaptive_average")
-_BLOCK, _LONGEST_ROW, _FEWEST_ELEMENTS = 4, 16, 1 << 20
+_BLOCK, _FEWEST_ELEMENTS = 4, 1 << 20
+# For the last stages of a network that takes 224 pixels.
+_STRIPS: dict[tuple[int, ...], tuple[int, int]] = {(7, 7): (1, 7), (14, 14): (2, 7)}
 
 
 def pooled_mean(b: Builder, node: Node, operands: list[Value]) -> Value | None:
     mean, x = _large_mean(node, operands)
-    if x is None or not _has_whole_blocks(x):
+    if x is None or any(size % _BLOCK != 0 for size in x.shape[2:]):
         return None
     return b.emit(mean, b.average_pool(x, (_BLOCK, _BLOCK), strides=_BLOCK))
 
 
-def pooled_rows(b: Builder, node: Node, operands: list[Value]) -> Value | None:
+def pooled_strips(b: Builder, node: Node, operands: list[Value]) -> Value | None:
     mean, x = _large_mean(node, operands)
-    if x is None or _has_whole_blocks(x) or not _BLOCK < (width := x.type.shape_at({})[3]) <= _LONGEST_ROW:
+    if x is None or (strip := _STRIPS.get(x.type.shape_at({})[2:])) is None:
         return None
-    return b.emit(mean, b.average_pool(x, (1, width)))
-
-
-def _has_whole_blocks(x: Value) -> bool:
-    return all(size % _BLOCK == 0 for size in x.shape[2:])
+    return b.emit(mean, b.average_pool(x, strip, strides=strip))
 
 
 def _large_mean(node: Node, operands: list[Value]) -> tuple[Op, Value | None]:

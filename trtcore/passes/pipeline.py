@@ -59,7 +59,7 @@ class Forms:
     paired_columns: bool = True
     transposed_convolutions: bool = True
     row_sums: bool = True
-    pooled_rows: bool = True
+    pooled_strips: bool = True
 
 
 def prepare_for_lowering(
@@ -136,7 +136,7 @@ def in_forms(graph: Graph, forms: Forms, *, tf32: bool, float32_sums: bool = Fal
         convolutions.paired_columns: forms.paired_columns and steers,
         transposing.transposed_where_faster: forms.transposed_convolutions and steers,
         means.pooled_mean: forms.pooled_means,
-        means.pooled_rows: forms.pooled_rows and steers,
+        means.pooled_strips: forms.pooled_strips and steers,
     }
     steps: dict[Callable[[Graph], Graph], bool] = {
         drop_unused_positions: forms.lone_positions,

@@ -12,6 +12,8 @@ from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import DType, Graph, Node, Value
 from trtcore.passes.dead_code import remove_dead_code
 
+_MOST_WEIGHTS = 1 << 23  # for a vocabulary's worth, the library's kernel is the faster
+
 
 def sum_single_rows(graph: Graph) -> Graph:
     readers: dict[Value, list[Node]] = defaultdict(list)
@@ -30,7 +32,8 @@ def _has_one_row(node: Node) -> bool:
         return False
     x, weight, *_ = node.operands
     is_row = x.dtype.is_half and x.type.is_static and all(size == 1 for size in x.shape[:-1])
-    return is_row and ops.constant_of(weight) is not None and not {0, 1} & set(weight.shape)
+    array = ops.constant_of(weight)
+    return is_row and array is not None and min(array.shape) > 1 and array.size <= _MOST_WEIGHTS
 
 
 class _Summer(Rewriter):

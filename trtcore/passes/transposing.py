@@ -5,6 +5,8 @@ Those sum in float32 where a convolution's sum in half, and they stay fast when 
 
 from __future__ import annotations
 
+import numpy as np
+
 from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.ir import DType, Node, Value, provably_equal
@@ -50,7 +52,9 @@ def transposed(b: Builder, node: Node, operands: list[Value]) -> Value | None:
     cuts = [(taps - 1 - before, size + before - wanted) for size, taps, before, wanted in sizes]
     if not all(isinstance(cut, int) and cut >= 0 for pair in cuts for cut in pair):
         return None
-    return b.conv_transpose(x, b.move_axis(b.flip(weight, (2, 3)), 0, 1), *bias, padding=cuts)
+    # Computed at once, since folding step by step would hold a copy for each step.
+    taps = np.ascontiguousarray(b.known_contents(b.move_axis(b.flip(weight, (2, 3)), 0, 1)))
+    return b.conv_transpose(x, taps, *bias, padding=cuts)
 
 
 def widened(b: Builder, node: Node, operands: list[Value]) -> Value | None:
