@@ -46,6 +46,16 @@ def test_a_dynamic_or_wide_convolution_is_transposed(place, shape, window, setti
     assert ("conv_transpose" in labels(checked(place, graph, normal(*sizes, seed=1)))) == is_transposed
 
 
+def test_convolutions_of_a_dynamic_channel_axis_stay_as_they_are():
+    def build(b, x):
+        return b.add(*(b.conv(x, normal(64, 32, 1, 1, seed=seed) / 6) for seed in (1, 2)))
+
+    graph, x = graph_of(build, x=(2, Dim("channels", 32, 32, 64), 5, 5)), normal(2, 32, 5, 5)
+    model, (expected,) = trtcore.compile(graph, precision="fp16"), trtcore.evaluate(graph, x)
+    assert labels(model.graph).count("conv") == 2
+    assert np.linalg.norm(model.reference(x) - expected) < 3e-3 * np.linalg.norm(expected)
+
+
 def test_a_dynamic_side_that_is_even_can_be_strided(place):
     graph = graph_of(lambda b, x: conv(b, b.tile(x, (2,)), 32, (3, 3), padding=1, strides=2), x=(2, 32, 9, WIDTH))
     assert "conv_transpose" in labels(checked(place, graph, normal(2, 32, 9, 7, seed=1)))

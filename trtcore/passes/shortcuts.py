@@ -34,6 +34,8 @@ class _Merger(Rewriter):
             x, weight, *bias = (self._new[each] for each in layer.operands)
             if not is_plain(layer) or weight.shape[2:] != (1, 1) or layer.op.padding != ((0, 0),) * 2:
                 return None
+            if not isinstance(x.shape[1], int):
+                return None
             images.append(strided(b, x, layer.op.strides))
             weights.append(weight)
             biases += [b.cast(each, DType.FLOAT32) for each in bias]

@@ -34,7 +34,8 @@ def transposed(b: Builder, node: Node, operands: list[Value]) -> Value | None:
     outputs, inputs, *window = weight.type.shape_at({})
     if x.dtype is not DType.FLOAT16 or inputs < _FEWEST_INPUTS or outputs < _FEWEST_OUTPUTS:
         return None
-    if inputs % CHANNEL_TILE != 0 or outputs % CHANNEL_TILE != 0:
+    # Unlike a convolution, a transposed one takes no dynamic channel axis.
+    if inputs % CHANNEL_TILE != 0 or outputs % CHANNEL_TILE != 0 or not isinstance(x.shape[1], int):
         return None
     leading = [before for before, _ in op.padding]
     if window == [1, 1] and op.padding == ((0, 0),) * 2:
