@@ -31,13 +31,13 @@ class DType(enum.StrEnum):
     @classmethod
     def of(cls, dtype: object) -> DType:
         """The DType for a name, a NumPy type, or a framework's type that prints as `framework.name`."""
-        name = np.dtype(dtype).name if isinstance(dtype, np.dtype | type) else str(dtype).rpartition(".")[2]
+        name = _name_of(np.dtype(dtype)) if isinstance(dtype, np.dtype | type) else str(dtype).rpartition(".")[2]
         try:
             return cls(name)
         except ValueError:
             raise UnsupportedFormError(f"dtype {name} is not supported; use one of {', '.join(cls)}") from None
 
-    @property
+    @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
         return np.dtype(ml_dtypes.bfloat16 if self is DType.BFLOAT16 else self.value)
 
@@ -45,11 +45,11 @@ class DType(enum.StrEnum):
     def itemsize(self) -> int:
         return self.numpy.itemsize
 
-    @property
+    @functools.cached_property
     def is_float(self) -> bool:
         return "float" in self.value
 
-    @property
+    @functools.cached_property
     def is_half(self) -> bool:
         return self in (DType.FLOAT16, DType.BFLOAT16)
 
@@ -64,3 +64,9 @@ class DType(enum.StrEnum):
             highest = float(ml_dtypes.finfo(self.numpy).max)
             return -highest, highest
         return (0, 1) if self is DType.BOOL else (np.iinfo(self.numpy).min, np.iinfo(self.numpy).max)
+
+
+@functools.lru_cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works a name out anew each time, and every pass asks for that of every constant."""
+    return dtype.name

@@ -70,7 +70,8 @@ class Conv(Windowed):
         return x.with_shape((x.shape[0], weight.shape[0], *sizes))
 
     def evaluate(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
-        patches = np.stack(list(self._taps(x, weight.shape[2:], 0)), axis=2)
+        taps = list(self._taps(x, weight.shape[2:], 0))
+        patches = np.stack(taps, axis=2) if len(taps) > 1 else np.ascontiguousarray(taps[0])[:, :, None]
         depth, sizes = math.prod(weight.shape[1:]), patches.shape[3:]
         columns = patches.reshape(len(x), self.groups, depth, math.prod(sizes))
         result = weight.reshape(self.groups, -1, depth) @ columns
