@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from types import SimpleNamespace
@@ -27,6 +28,10 @@ def pytest_collection_modifyitems(items):
         for item in items:
             if item.get_closest_marker("gpu"):
                 item.add_marker(pytest.mark.skip(reason="needs a CUDA GPU; `make test-gpu` runs it on one"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full sweep walks all of torch, Paddle and transformers
 
 
 @pytest.fixture

@@ -1,8 +1,9 @@
 """Seeded damage to all that trtcore parses itself. It must give a TrtcoreError or a valid result, quickly."""
 
 import contextlib
-import copy
+import functools
 import json
+import operator
 import random
 import time
 import tracemalloc
@@ -45,20 +46,24 @@ ODD_VALUES = [
 DEEP = json.loads("[" * 200 + "]" * 200)
 
 
-def places_in(item):
+def paths_in(item):
     for key in item if isinstance(item, dict) else range(len(item)) if isinstance(item, list) else ():
-        yield item, key
-        yield from places_in(item[key])
+        yield (key,)
+        yield from ((key, *path) for path in paths_in(item[key]))
 
 
-def mutated_json(original, generator):
-    item = copy.deepcopy(original)
-    places = list(places_in(item))
-    (holder, key), (other, other_key) = generator.choices(places, k=2)
+def mutated_json(original, paths, generator):
+    """Only the containers that lead to the damage are copied."""
+    path, other_path = generator.choices(paths, k=2)
+    item = holder = original.copy()
+    for key in path[:-1]:
+        holder[key] = holder[key].copy()
+        holder = holder[key]
     if generator.random() < 0.15:
-        del holder[key]
+        del holder[path[-1]]
     else:
-        holder[key] = copy.deepcopy(generator.choice([other[other_key], generator.choice([*ODD_VALUES, DEEP])]))
+        other = functools.reduce(operator.getitem, other_path, original)
+        holder[path[-1]] = generator.choice([other, generator.choice([*ODD_VALUES, DEEP])])
     return item
 
 
@@ -117,6 +122,7 @@ def test_saved_files(graph, kind, level, tmp_path):
     whole = path.read_bytes()
     with container.reading(path) as (manifest, blobs):
         blobs = {name: blob[:64] if name.startswith("plan") else blob for name, blob in blobs.items()}
+    paths = list(paths_in(manifest))
 
     def write(generator):
         if level == "bytes":
@@ -126,7 +132,7 @@ def test_saved_files(graph, kind, level, tmp_path):
                 else mutated_bytes(whole, generator)
             )
         else:
-            container.write(path, mutated_json(manifest, generator), blobs, durable=False)
+            container.write(path, mutated_json(manifest, paths, generator), blobs, durable=False)
 
     def read(_):
         if kind == "model":
@@ -143,8 +149,9 @@ def test_paddle_files(target, tmp_path):
     (tmp_path / "inference.yml").write_text(RANGES)
     write_weights(weights, WEIGHTS.values())
     whole = weights.read_bytes()
+    paths = list(paths_in(original := json.loads(text)))
     writers = {
-        "program": lambda generator: program.write_text(json.dumps(mutated_json(document(), generator))),
+        "program": lambda generator: program.write_text(json.dumps(mutated_json(original, paths, generator))),
         "program bytes": lambda generator: program.write_bytes(mutated_bytes(text.encode(), generator)),
         "weights": lambda generator: weights.write_bytes(mutated_bytes(whole, generator)),
     }

@@ -78,14 +78,14 @@ def store(key: str, data: bytes) -> None:
 def _trim(limit: int) -> None:
     """Drop the entries that were used longest ago, and what killed writers left. Other files are not ours."""
     entries = []
-    for path in folder().iterdir():
+    for entry in list(os.scandir(folder())):  # a Path for each of thousands would cost more than a small build
         with contextlib.suppress(OSError):  # another process may be trimming too
-            status = path.stat()
-            if path.suffix == _SUFFIX:
-                entries.append((status.st_mtime, status.st_size, path))
-            elif path.match(".*.partial") and status.st_mtime < time.time() - _ABANDONED_SECONDS:
-                path.unlink()
+            status = entry.stat()
+            if entry.name.endswith(_SUFFIX):
+                entries.append((status.st_mtime, status.st_size, entry.path))
+            elif Path(entry).match(".*.partial") and status.st_mtime < time.time() - _ABANDONED_SECONDS:
+                Path(entry).unlink()
     for _, size, path in sorted(entries, reverse=True):
         limit -= size
         if limit < 0:
-            path.unlink(missing_ok=True)
+            Path(path).unlink(missing_ok=True)
