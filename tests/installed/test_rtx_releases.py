@@ -11,6 +11,7 @@ from tests.graph_cases import VARIANTS
 from tests.installed.support import install, run
 from tests.plugin_support import ROOT
 
+BUILDING_TEST = "tests/core/test_graph_cases.py::test_imported_and_final_graphs_are_right_and_an_engine_builds"
 # 1.4 refuses these, some of them only where there is no GPU.
 WITH_INT8 = {"marked_linear", "integers_int8", "promotion", "cast_from_int8", "casts_truncate_and_wrap", "bitwise_int8"}
 CONVOLUTION = """
@@ -41,20 +42,15 @@ def release(request, tmp_path_factory):
     return request.param, python
 
 
-def test_the_op_cases_build(release, tmp_path):
+@pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.long)])
+def test_the_op_cases_build(release, stride, tmp_path):
     number, python = release
-    arguments = [
-        "-q",
-        "--numprocesses=2",
-        f"--junitxml={tmp_path / 'cases.xml'}",
-        "tests/core/test_graph_cases.py",
-        "-k",
-        "an_engine_builds",
-    ]
+    chosen = [f"{BUILDING_TEST}[{name}-{variant}]" for name, variant in VARIANTS[::stride]]
+    arguments = ["-q", "--numprocesses=2", f"--junitxml={tmp_path / 'cases.xml'}", *chosen]
     python("-c", f"import pytest; pytest.main({arguments})")
     cases = list(ElementTree.parse(tmp_path / "cases.xml").iter("testcase"))
     problems = {re.search(r"\[(.*)-", case.get("name"))[1]: each.text for case in cases for each in case}
-    assert len(cases) == len(VARIANTS)
+    assert len(cases) == len(chosen)
     assert problems.keys() <= (WITH_INT8 if number == "1.4" else set()), problems
     assert all("BuildError" in message and "install TensorRT-RTX 1.6" in message for message in problems.values())
 

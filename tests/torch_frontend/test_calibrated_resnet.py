@@ -8,7 +8,7 @@ from PIL import Image
 
 import trtcore
 
-pytestmark = pytest.mark.pretrained
+pytestmark = [pytest.mark.pretrained, pytest.mark.long]
 
 CALIBRATION_PHOTOGRAPHS = ("astronaut.png", "motorcycle_left.png", "camera.png", "coins.png")
 TEST_PHOTOGRAPHS = ("chelsea.png", "coffee.png", "rocket.jpg", "clock_motion.png")

@@ -12,12 +12,15 @@ from trtcore.conformance import pytest_cases
 test_conformance = pytest_cases("onnx", unsupported=["nonzero/*"])
 
 
-def test_onnx_s_own_node_tests_pass_or_are_refused():
-    found = outcomes(load_cases())
+@pytest.mark.parametrize(
+    ("stride", "whole", "with_fallback"), [(11, 146, 9), pytest.param(1, 1612, 165, marks=pytest.mark.long)]
+)
+def test_onnx_s_own_node_tests_pass_or_are_refused(stride, whole, with_fallback):
+    found = outcomes(sorted(load_cases(), key=lambda case: case.name)[::stride])
     assert {name: why for name, (status, why) in found.items() if status == "wrong"} == {}
     counts = collections.Counter(status for status, _ in found.values())
-    assert counts["passed"] >= 1612
-    assert counts["passed"] + counts["passed with fallback"] >= 1612 + 165
+    assert counts["passed"] >= whole
+    assert counts["passed"] + counts["passed with fallback"] >= whole + with_fallback
 
 
 def test_a_file_with_external_weights_converts_and_verifies(tmp_path):
