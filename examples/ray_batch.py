@@ -1,8 +1,10 @@
 """Batch inference with Ray Data: `python examples/ray_batch.py MODEL.trtc INPUT.parquet OUTPUT_FOLDER`.
 
-It needs trtcore's [ray] extra. The data has a column for each input of the model, and gains one for each output.
+It needs trtcore's [ray] extra, and a running cluster: this machine's, or that of RAY_ADDRESS. It starts none.
+The data has a column for each input of the model, and gains one for each output.
 """
 
+import os
 import sys
 from typing import Any
 
@@ -50,5 +52,10 @@ if __name__ == "__main__":
     limits = [dim.max for dim, source in loaded.interface.dim_sources.items() if source.axis == 0 and dim.min == 1]
     if not limits or limits[0] is None:
         sys.exit("error: the model needs a dynamic first axis that starts at 1, since the last batch may be short")
-    ray.init()
+    if os.environ.get("RAY_ADDRESS") == "local":
+        sys.exit("error: RAY_ADDRESS=local would start a cluster; give the address of a running one")
+    try:
+        ray.init(address="auto")
+    except ConnectionError as error:
+        sys.exit(f"error: there is no Ray cluster to join; start one, or set RAY_ADDRESS ({error})")
     predict(loaded, ray.data.read_parquet(sys.argv[2]), limits[0]).write_parquet(sys.argv[3])

@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from trtcore.errors import (
+    AccuracyWarning,
     BuildError,
     ConversionError,
     ExecutionError,
@@ -63,6 +64,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "AccuracyWarning",
     "BuildError",
     "BuildOptions",
     "CompiledModel",

@@ -1,4 +1,4 @@
-"""Every error that trtcore raises on purpose."""
+"""Every error that trtcore raises on purpose, and its warning."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 _PLACES_SHOWN = 5
+NO_VALUES = "it has no values"  # why a missing weight is refused
 
 
 class TrtcoreError(Exception):
@@ -54,6 +55,12 @@ class UnsupportedOpError(ConversionError):
         self.ops = tuple(ops)
 
     def __str__(self) -> str:
+        if missing := next((op for op in self.ops if op.reason == NO_VALUES), None):
+            return (
+                f"{missing.count} of the model's weights have no values, as on a meta device; the first is "
+                f"{missing.places[0].removeprefix('in ') if missing.places else 'unnamed'}. Load them before you "
+                "convert it: only `estimate` and `trtcore inspect` do without"
+            )
         heading = f"{len(self.ops)} unsupported {'op' if len(self.ops) == 1 else 'ops'}:"
         remedy = (
             "Write these lines with other ops, register a converter (docs/custom-ops.md), "
@@ -88,3 +95,7 @@ class FileError(TrtcoreError):
 
 class MissingDependencyError(TrtcoreError):
     """An optional package is needed and not installed."""
+
+
+class AccuracyWarning(UserWarning):
+    """`compile` checked the model that it built, and a result departs from the source's."""

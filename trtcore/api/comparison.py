@@ -7,7 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtcore.ir import Array, DType
+from trtcore.ir import Array, DType, Interface
+
+_FLOAT32_TOLERANCE = 1e-3
+_TF32_TOLERANCE = 5e-3
+_HALF_TOLERANCES = {DType.FLOAT16: 1e-2, DType.BFLOAT16: 5e-2}
+_QUANTISED_TOLERANCES = {"int8": 0.1, "fp8": 0.15, "int4": 0.25}
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,16 @@ class OutputReport:
     def __str__(self) -> str:
         figures = f"relative L2 error {self.relative_error:.2e}, largest difference {self.max_error:.2e}"
         return f"{self.name}: {'ok' if self.ok else 'DIFFERS'}, {self.problem or figures}"
+
+
+def default_tolerance(interface: Interface, precision: DType | str | None, tf32: bool) -> float:
+    dtypes = {precision, *(tensor.dtype for tensor in (*interface.inputs, *interface.outputs))}
+    halves = (tolerance for dtype, tolerance in _HALF_TOLERANCES.items() if dtype in dtypes)
+    return max(_TF32_TOLERANCE if tf32 else _FLOAT32_TOLERANCE, _QUANTISED_TOLERANCES.get(precision or "", 0), *halves)
+
+
+def is_all_nan(array: Array) -> bool:
+    return array.size > 0 and DType.of(array.dtype).is_float and bool(np.isnan(array).all())
 
 
 def compare(name: str, actual: Array, expected: Array, tolerance: float) -> OutputReport:

@@ -10,6 +10,7 @@ from typing import Any
 
 from trtcore import ops
 from trtcore.api.calibration import CALIBRATED
+from trtcore.api.checking import check_model, example_in
 from trtcore.api.files import is_saved, load_graph
 from trtcore.api.memory import warn_if_too_large
 from trtcore.api.preparation import Preparation, check_specialised_shapes
@@ -66,14 +67,28 @@ def compile(
     "int8" and "fp8" need it, and whatever would overflow half precision on it stays in float32.
     With `fallback`, what TensorRT cannot run goes outside it; `model.partition` says what.
     `progress` is called with the name of each step, and the part of it that is done if that is known.
+    The result is run on the examples, and an `AccuracyWarning` says if it departs from the source.
     """
     options = BuildOptions() if options is None else options
-    inside = _checked_precision(precision, calibration, options)
+    inside = checked_precision(precision, calibration, options)
     load_tensorrt()  # fail before the import, if it is missing
     report = progress or (lambda step, done: None)
 
     report("Importing the model", None)
+    source = as_source(source)
     graph = convert(source, args, kwargs=kwargs, dynamic=dynamic)
+    model = model_from(graph, inside, calibration, fallback, options, report)
+    if options.check:
+        report("Checking the result", None)
+        example = example_in(graph.signature, as_arguments(args), as_keywords(kwargs))
+        check_model(model, source, graph, example).warn(stacklevel=2)
+    return model
+
+
+def model_from(
+    graph: Graph, inside: Precision | None, calibration: Any, fallback: bool, options: BuildOptions, report: Progress
+) -> CompiledModel:
+    """All of `compile` between the import and the check."""
     for pin in options.keep_fp32:
         if not any(is_pinned(node, pin) for node in graph.body.walk()):
             raise ConversionError(f"keep_fp32 names {pin!r}, which is no op or layer of the model")
@@ -101,7 +116,7 @@ def compile(
     return CompiledModel([plan], final, options, inside, summary, statics=statics, scales=preparation.scales)
 
 
-def _checked_precision(precision: Any, calibration: Any, options: Any) -> Precision | None:
+def checked_precision(precision: Any, calibration: Any, options: Any) -> Precision | None:
     if precision is not None and not (isinstance(precision, str) and precision in PRECISIONS):
         raise ConversionError(f"precision must be None or one of {', '.join(map(repr, PRECISIONS))}, not {precision!r}")
     if not isinstance(options, BuildOptions):

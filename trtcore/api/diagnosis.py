@@ -66,8 +66,13 @@ def diagnose(
         return evaluate_graph(graph, fitted(graph))
 
     def prepared(precision: Precision | None, graph: Graph, more_pins: Sequence[str] = ()) -> list[Array]:
-        pins, scales = (*model.options.keep_fp32, *more_pins), model.scales
-        return evaluated(prepare_for_lowering(graph, precision, tf32=model.options.tf32, pins=pins, calibration=scales))
+        options = model.options
+        pins, sums = (*options.keep_fp32, *more_pins), options.float32_sums
+        return evaluated(
+            prepare_for_lowering(
+                graph, precision, tf32=options.tf32, pins=pins, calibration=model.scales, float32_sums=sums
+            )
+        )
 
     def suffice(pins: list[str]) -> bool:
         return not _first_difference(prepared(model.precision, imported, pins)[: len(expected)], expected, tolerance)

@@ -27,11 +27,18 @@ from trtcore.runtime.scales import Scales
 class Preparation:
     """The work that all forms and shapes of one model share is done once."""
 
-    def __init__(self, extended: Graph, precision: Precision | None, calibration: Any, options: BuildOptions) -> None:
+    def __init__(
+        self,
+        extended: Graph,
+        precision: Precision | None,
+        calibration: Any,
+        options: BuildOptions,
+        follows_uses: bool = True,
+    ) -> None:
         self._source, self._options = extended, options
         graph = fuse(extended, precision, narrows_weights=keeps_no_layer_wide(options.keep_fp32, calibration))
         self.scales: Scales | None = None if calibration is None else scales_for(graph, calibration, precision, options)
-        self._graph = in_precision(graph, precision, options.keep_fp32, self.scales)
+        self._graph = in_precision(graph, precision, options.keep_fp32, self.scales, follows_uses)
 
     def final(self, progress: Progress | None = None, dims: Mapping[str, int] | None = None) -> Graph:
         """With `dims`, for that one shape."""

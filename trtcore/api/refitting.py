@@ -31,9 +31,9 @@ def refit(model: CompiledModel, source: Any) -> CompiledModel:
         raise NoGpuError("refitting needs a CUDA GPU; compile the source again to do without one")
     old, saved = model.graph, model.contents()
     refuse_unbuildable(imported := imported_like(model, source))
-    preparation = Preparation(extend(imported), model.precision, model.scales, model.options)
-    differences = []
-    for new in _in_all_forms(preparation):
+    extended, differences = extend(imported), []
+    preparations = (Preparation(extended, model.precision, model.scales, model.options, x) for x in (True, False))
+    for preparation, new in ((each, new) for each in preparations for new in _in_all_forms(each)):
         differences.append(_difference(old, new))
         if differences[-1] is None:
             statics = tuple(plan_for(preparation.final(dims=dims), model.options) for dims in model.options.specialise)

@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trtcore.api.comparison import OutputReport, compare
+from trtcore.api.comparison import OutputReport, compare, default_tolerance, is_all_nan
 from trtcore.api.conversion import as_arguments, as_keywords, as_source, imported_like
 from trtcore.api.diagnosis import Diagnosis, diagnose
+from trtcore.api.observation import from_model, from_source, observed_names
 from trtcore.errors import ConversionError, InputError
-from trtcore.ir import Array, DType, Graph, evaluate_graph
+from trtcore.ir import Array, Graph
 from trtcore.runtime import CompiledModel, gpu_count
-from trtcore.runtime.tensors import adapter_for, on_host, result_arrays
-from trtcore.sdk.plugins import frontend_for
-
-_FLOAT32_TOLERANCE = 1e-3
-_TF32_TOLERANCE = 5e-3
-_HALF_TOLERANCES = {DType.FLOAT16: 1e-2, DType.BFLOAT16: 5e-2}
-_QUANTISED_TOLERANCES = {"int8": 0.1, "fp8": 0.15, "int4": 0.25}
+from trtcore.runtime.tensors import on_host
 
 
 @dataclass(frozen=True)
@@ -69,29 +63,19 @@ def verify(
     source = as_source(source)
     on_gpu = not reference and gpu_count() > 0
     tf32 = on_gpu and model.options.tf32
-    tolerance = _default_tolerance(model, tf32) if tolerance is None else tolerance
-    arguments, fresh = signature.flatten(args, kwargs), model.with_fresh_state()
-    written = [index for index in signature.updates if index < len(arguments)]
-
-    def observed(run: Callable[[Any, Any], Any]) -> list[Array]:
-        """The results, then what became of copies of the arguments that are changed in place."""
-        leaves = [adapter_for(x, "an input").copy(x) if i in written else x for i, x in enumerate(arguments)]
-        results = result_arrays(model.interface, run(*(signature.unflatten(leaves) if written else (args, kwargs))))
-        return results + [on_host(leaves[i]) for i in written]
-
-    actual = observed(lambda args, kwargs: (fresh if on_gpu else fresh.reference)(*args, **kwargs))
-    if isinstance(source, Graph):
-        flat = evaluate_graph(source, list(map(on_host, arguments)))
-        count = len(signature.result_ports)
-        expected = flat[:count] + [flat[count + signature.updates.index(index)] for index in written]
-    else:
-        try:
-            expected = observed(functools.partial(frontend_for(source).run, source))
-        except InputError as error:
-            mismatch = OutputReport("result", False, math.inf, math.inf, f"the source's has another structure: {error}")
-            return VerifyReport((mismatch,), "gpu" if on_gpu else "reference", tf32, tolerance)
-    pairs = zip([*signature.result_ports, *(signature.inputs[i] for i in written)], actual, expected, strict=True)
-    outputs = tuple(compare(port.name, got, wanted, tolerance) for port, got, wanted in pairs)
+    tolerance = default_tolerance(model.interface, model.precision, tf32) if tolerance is None else tolerance
+    arguments = signature.flatten(args, kwargs)
+    actual = from_model(model, arguments, on_gpu)
+    try:
+        expected = from_source(source, model.interface, arguments)
+    except InputError as error:
+        if isinstance(source, Graph):
+            raise
+        mismatch = OutputReport("result", False, math.inf, math.inf, f"the source's has another structure: {error}")
+        return VerifyReport((mismatch,), "gpu" if on_gpu else "reference", tf32, tolerance)
+    outputs = tuple(
+        _compared(*each, tolerance) for each in zip(observed_names(signature), actual, expected, strict=True)
+    )
     diagnosis = None
     if locate and not all(output.ok for output in outputs):
         if model.partition is not None and not model.partition.is_whole:
@@ -102,10 +86,8 @@ def verify(
     return VerifyReport(outputs, "gpu" if on_gpu else "reference", tf32, tolerance, diagnosis)
 
 
-def _default_tolerance(model: CompiledModel, tf32: bool) -> float:
-    interface = model.interface
-    dtypes = {model.precision, *(tensor.dtype for tensor in (*interface.inputs, *interface.outputs))}
-    halves = (tolerance for dtype, tolerance in _HALF_TOLERANCES.items() if dtype in dtypes)
-    return max(
-        _TF32_TOLERANCE if tf32 else _FLOAT32_TOLERANCE, _QUANTISED_TOLERANCES.get(model.precision or "", 0), *halves
-    )
+def _compared(name: str, actual: Array, expected: Array, tolerance: float) -> OutputReport:
+    if is_all_nan(actual) and is_all_nan(expected):
+        problem = "it is all NaN, as the source's is, which shows nothing; look for NaN in the weights and the inputs"
+        return OutputReport(name, False, math.inf, math.inf, problem)
+    return compare(name, actual, expected, tolerance)

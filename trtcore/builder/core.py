@@ -11,7 +11,7 @@ import numpy as np
 
 from trtcore import ops
 from trtcore.builder.size_folding import LARGEST_SHAPE_TENSOR, fold_sizes
-from trtcore.errors import GraphError
+from trtcore.errors import NO_VALUES, GraphError
 from trtcore.ir import (
     Array,
     Dim,
@@ -149,7 +149,7 @@ class Core:
         """A constant that the source stores. With only a type, the graph can be costed but not built."""
         with self.at(Location(ops.PARAMETER if is_parameter else "buffer", name)):
             if isinstance(contents, TensorType):
-                return self.emit(ops.MissingWeight("weight", "it has no values", (contents,)))
+                return self.emit(ops.MissingWeight("weight", NO_VALUES, (contents,)))
             return self.constant(contents)
 
     def sizes(self, sizes: Iterable[Size]) -> Value:

@@ -1,11 +1,13 @@
 """The builder, with every family of methods."""
 
 from trtcore.builder.contraction import Contraction
+from trtcore.builder.plain_integers import takes_numpy_integers
 from trtcore.builder.quantisation import Quantisation
 from trtcore.builder.recurrent import Recurrent
 from trtcore.builder.sampling import Sampling
 from trtcore.builder.scattering import Scattering
 
 
+@takes_numpy_integers
 class Builder(Contraction, Quantisation, Recurrent, Sampling, Scattering):
     """Makes a Graph. docs/builder.md lists what it offers."""

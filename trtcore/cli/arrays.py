@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from trtcore.api.samples import random_arrays
 from trtcore.errors import FileError, InputError
 from trtcore.ir import Array, DType, Interface
 from trtcore.runtime.files import replacing
@@ -41,12 +40,13 @@ def _load(path: Path) -> Array | dict[str, Array]:
             return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror or error}") from error
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except Exception as error:  # zipfile, each decompressor and the header's parser all have their own
         raise FileError(f"{path} is not a whole .npy or .npz file of numbers; write one with numpy.save") from error
 
 
-def random_inputs(interface: Interface, dims: Mapping[str, int]) -> list[Array]:
-    return random_arrays(interface, dims)[: len(interface.signature.argument_ports)]
+def check_array_file(path: Path) -> None:
+    if path.suffix.lower() not in (".npy", ".npz", ""):
+        raise FileError(f"outputs are written in NumPy's formats, not as {path.suffix}; name an .npz or .npy file")
 
 
 def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
@@ -54,10 +54,11 @@ def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
     arrays = {
         name: each.astype(np.float32) if each.dtype.name == DType.BFLOAT16 else each for name, each in outputs.items()
     }
-    if path.suffix == ".npy" and len(arrays) != 1:
+    is_lone = path.suffix.lower() == ".npy"
+    if is_lone and len(arrays) != 1:
         raise FileError(f"an .npy file holds one array, and the model gives {len(arrays)}; name an .npz file")
     with replacing(path) as partial, partial.open("wb") as file:
-        if path.suffix == ".npy":
+        if is_lone:
             np.save(file, next(iter(arrays.values())))
             return
         with zipfile.ZipFile(file, "w") as archive:  # numpy.savez would take an output named "file" for its own

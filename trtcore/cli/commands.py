@@ -10,8 +10,9 @@ import numpy as np
 import typer
 
 import trtcore
+from trtcore.api.samples import random_arguments
 from trtcore.cli.arguments import InputFiles, Model, Source, check_output
-from trtcore.cli.arrays import random_inputs, read_inputs, write_outputs
+from trtcore.cli.arrays import check_array_file, read_inputs, write_outputs
 from trtcore.cli.converting import convert, export
 from trtcore.cli.doctor import examine
 from trtcore.cli.extending import conformance, plugins
@@ -60,11 +61,12 @@ def run(
     """Run a saved model once; with --reference, also a saved graph."""
     if output is not None:
         check_output(output, model)
+        check_array_file(output)
     loaded = trtcore.load_graph(model) if reference and holds_a_graph(model) else trtcore.load(model)
     interface = loaded.interface
     if not reference and not trtcore.gpu_count():
         raise trtcore.NoGpuError("there is no CUDA GPU to run the engine on; --reference runs the model on the CPU")
-    arrays = read_inputs(interface, inputs) if inputs else random_inputs(interface, interface.optimum)
+    arrays = read_inputs(interface, inputs) if inputs else random_arguments(interface, interface.optimum)
     if isinstance(loaded, trtcore.Graph):
         results = trtcore.evaluate(loaded, *arrays)
     else:
@@ -131,7 +133,7 @@ app.command()(conformance)
 def _random_calls(interface: Interface) -> list[list[Array]]:
     smallest = {dim.name: dim.lowest for dim in interface.dim_sources}
     is_own_case = smallest != interface.optimum and all(guard.holds(smallest) for guard in interface.input_guards)
-    return [random_inputs(interface, dims) for dims in ([smallest] if is_own_case else []) + [interface.optimum]]
+    return [random_arguments(interface, dims) for dims in ([smallest] if is_own_case else []) + [interface.optimum]]
 
 
 def _preview(array: Array) -> str:

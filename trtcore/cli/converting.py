@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import time
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,6 +12,10 @@ from typing import Annotated, Any, Literal
 import typer
 
 import trtcore
+from trtcore.api.checking import Check, carried_example, check_model, is_worth_running
+from trtcore.api.conversion import checked_precision, model_from
+from trtcore.api.files import is_saved
+from trtcore.api.samples import random_arguments, takes_any_values
 from trtcore.cli.arguments import InputSpecs, Model, Precision, Source, check_output
 from trtcore.cli.arrays import read_inputs
 from trtcore.cli.printing import AsJson, print_report
@@ -23,12 +29,19 @@ def convert(
     source: Source,
     output: Annotated[Path, typer.Option("--output", "-o", help="The file to save the model to.")],
     inputs: InputSpecs = None,
-    min_shapes: Annotated[str | None, typer.Option("--minShapes", help="As in trtexec: x:1x3x224x224,y:1x4.")] = None,
-    opt_shapes: Annotated[str | None, typer.Option("--optShapes", help="The shapes to tune for.")] = None,
-    max_shapes: Annotated[str | None, typer.Option("--maxShapes", help="The largest shapes.")] = None,
+    min_shapes: Annotated[
+        list[str] | None, typer.Option("--minShapes", help="As in trtexec: x:1x3x224x224,y:1x4.")
+    ] = None,
+    opt_shapes: Annotated[list[str] | None, typer.Option("--optShapes", help="The shapes to tune for.")] = None,
+    max_shapes: Annotated[list[str] | None, typer.Option("--maxShapes", help="The largest shapes.")] = None,
     precision: Annotated[Precision | None, typer.Option(help="Default: the model's own types.")] = None,
     tf32: Annotated[bool, typer.Option(help="Let float32 products round to TF32.")] = True,
-    float32_sums: Annotated[bool, typer.Option(help="Sum every fp16 convolution and layer in float32.")] = False,
+    float32_sums: Annotated[
+        bool | None,
+        typer.Option(
+            help="Accumulate fp16 in float32 everywhere, or only where it is free. Default: where it matters."
+        ),
+    ] = None,
     lean: Annotated[bool, typer.Option("--lean", help="Leave out the graph: smaller, but no --reference.")] = False,
     as_json: AsJson = False,
     calibration: Annotated[
@@ -44,18 +57,20 @@ def convert(
         bool, typer.Option("--graph-only", help="Save the imported graph; needs no TensorRT.")
     ] = False,
     spare: Annotated[bool, typer.Option(help="Leave in fp16 the values that rounding would spoil.")] = True,
+    check: Annotated[bool, typer.Option(help="Run the result, and warn if it departs from the source.")] = True,
+    gpus: Annotated[list[str] | None, typer.Option("--gpu", help="A GPU to build for, as sm75; repeatable.")] = None,
 ) -> None:
     """Build an engine from a model file and save it. This needs no GPU."""
     specs = parse_inputs(
         inputs or [], {"--minShapes": min_shapes, "--optShapes": opt_shapes, "--maxShapes": max_shapes}
     )
-    if graph_only and (precision or lean or calibration or keep_fp32 or tune):
+    if graph_only and (precision or lean or calibration or keep_fp32 or tune or gpus):
         raise typer.BadParameter("--graph-only builds nothing, so it takes no setting of a build")
     for read in (source, *(calibration or ())):
         check_output(output, read)
     if not graph_only:
         load_tensorrt()  # fail before the import, if it is missing
-    started = time.perf_counter()
+    started, checked = time.perf_counter(), Check()
     with progress_bar() as progress:
         progress("Importing the model", None)
         graph = trtcore.convert(source, kwargs=specs)
@@ -70,17 +85,45 @@ def convert(
                 spare_sensitive=spare,
                 tune=tune,
                 cache=cache,
+                check=check,
+                gpus=tuple(gpus or ()),
             )
             data = _calibration(graph.interface, calibration) if calibration else None
-            model = trtcore.compile(graph, precision=precision, calibration=data, options=settings, progress=progress)
+            model = model_from(graph, checked_precision(precision, data, settings), data, False, settings, progress)
+            progress("Checking the result", None)
+            checked = _checked(model, source, graph, calibration or []) if check else Check(["Not checked"])
             progress("Saving", None)
             model.save(output, lean=lean)
+    for problem in checked.problems:
+        warnings.warn(problem, trtcore.AccuracyWarning, stacklevel=1)
     seconds, size = time.perf_counter() - started, output.stat().st_size
     dims = list(graph.interface.dim_sources)
     lines = [f"Saved {output} ({size / 1e6:.1f} MB) in {seconds:.1f} s", f"  {graph.interface}"]
     lines += [f"  {dim.name}: {dim.describe_range()}, tuned for {dim.optimum}" for dim in dims]
+    lines += [f"  {note}" for note in checked.notes] + ["  It did NOT pass; see the warning"] * bool(checked.problems)
     ranges = {dim.name: {"min": dim.lowest, "opt": dim.optimum, "max": dim.highest} for dim in dims}
-    print_report(as_json, lines, {"file": str(output), "bytes": size, "seconds": seconds, "dims": ranges})
+    print_report(
+        as_json,
+        lines,
+        {"file": str(output), "bytes": size, "seconds": seconds, "dims": ranges, "check": dataclasses.asdict(checked)},
+    )
+
+
+def _checked(model: trtcore.CompiledModel, path: Path, graph: trtcore.Graph, calibration: list[Path]) -> Check:
+    """On the first calibration call, or else on the file's own examples, or else on made-up inputs."""
+    source, interface = graph if is_saved(path) else path, graph.interface
+    example: list[Any] | None = None
+    if calibration and calibration[0].suffix.lower() != ".json":
+        example, origin = read_inputs(interface, [str(calibration[0])]), calibration[0].name
+    elif is_worth_running(model) and (example := carried_example(source, graph.signature)) is not None:
+        origin = "the file's example inputs"
+    else:
+        source, origin = graph, "made-up inputs"
+        # They would lie outside the ranges that scales were measured for.
+        if model.scales is None and takes_any_values(graph):
+            example = random_arguments(interface, interface.optimum)
+    checked = check_model(model, source, graph, example)
+    return Check([f"{x}, on {origin}" if x.startswith("Checked") else x for x in checked.notes], checked.problems)
 
 
 def _calibration(interface: Interface, files: list[Path]) -> Path | Iterator[dict[str, Any]]:

@@ -17,7 +17,7 @@ _INPUT = re.compile(rf"(?P<name>.+?):(?P<shape>scalar|{_AXIS}(?:x{_AXIS})*)(?::(
 _TRTEXEC_SHAPE = re.compile(rf"(?P<name>.+):(?P<shape>scalar|{_NUMBER}(?:x{_NUMBER})*)")
 
 
-def parse_inputs(specs: Sequence[str], trtexec: Mapping[str, str | None]) -> dict[str, Input]:
+def parse_inputs(specs: Sequence[str], trtexec: Mapping[str, str | Sequence[str] | None]) -> dict[str, Input]:
     """`trtexec` has the values of --minShapes, --optShapes and --maxShapes, in that order and by those names."""
     inputs: dict[str, Input] = {}
     for spec in [*specs, *_as_input_specs(trtexec)]:
@@ -46,8 +46,9 @@ def _size(name: str, text: str) -> int | Dim:
     return Dim(name, min=numbers[0], opt=numbers[1] if len(numbers) == 3 else None, max=numbers[-1])
 
 
-def _as_input_specs(trtexec: Mapping[str, str | None]) -> list[str]:
-    given = {flag: _trtexec_shapes(flag, text) for flag, text in trtexec.items() if text is not None}
+def _as_input_specs(trtexec: Mapping[str, str | Sequence[str] | None]) -> list[str]:
+    texts = {flag: [each] if isinstance(each, str) else each for flag, each in trtexec.items()}
+    given = {flag: _trtexec_shapes(flag, ",".join(each)) for flag, each in texts.items() if each}
     if given and list(given) != ["--optShapes"] and not {"--minShapes", "--maxShapes"} <= given.keys():
         raise typer.BadParameter("give --minShapes and --maxShapes together, or --optShapes alone")
     specs = []

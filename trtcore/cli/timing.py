@@ -12,8 +12,9 @@ import typer
 
 import trtcore
 from trtcore.api.measuring import measure_gpu
+from trtcore.api.samples import random_arguments
 from trtcore.cli.arguments import InputFiles, Model, check_output
-from trtcore.cli.arrays import random_inputs, read_inputs
+from trtcore.cli.arrays import read_inputs
 from trtcore.cli.figures import duration
 from trtcore.cli.printing import AsJson, print_report
 from trtcore.runtime.files import check_writable, replacing
@@ -35,7 +36,7 @@ def bench(
     started = time.perf_counter()
     compiled = trtcore.load(model)
     interface = compiled.interface
-    arrays = read_inputs(interface, inputs) if inputs else random_inputs(interface, interface.optimum)
+    arrays = read_inputs(interface, inputs) if inputs else random_arguments(interface, interface.optimum)
     if not trtcore.gpu_count():
         raise trtcore.NoGpuError("there is no CUDA GPU to time the engine on; `trtcore inspect` predicts its latency")
     args, kwargs = interface.signature.unflatten(arrays)

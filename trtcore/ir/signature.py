@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from trtcore.errors import InputError
 from trtcore.ir.dtypes import Array, DType
-from trtcore.ir.trees import Tree
+from trtcore.ir.trees import Tree, entries_of
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,15 @@ class Signature:
         is_plain = names == self.positional[: len(names)] and all(tree.kind == "tensor" for tree in trees)
         return len(names) if is_plain else None
 
+    @functools.cached_property
+    def _roots(self) -> tuple[str, ...]:
+        """The arguments that inputs such as `a.0` and `a.1` are parts of, where a frontend left them flat."""
+        roots = tuple(dict.fromkeys(name.partition(".")[0] for name in self.positional))
+        return roots if self._plain_count and roots != self.positional else ()
+
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        if self._roots and any(entries_of(each) is not None for each in (*args, *kwargs.values())):
+            args, kwargs = (), dict(_by_path(name_arguments(self._roots, args, kwargs)))
         if not kwargs and len(args) == self._plain_count:
             return list(args)
         given = name_arguments(self.positional, args, kwargs)
@@ -107,6 +115,12 @@ def name_arguments(positional: Sequence[str], args: Sequence[Any], kwargs: Mappi
     if twice := named.keys() & kwargs.keys():
         raise InputError(f"{', '.join(sorted(twice))} given both by position and by keyword")
     return {**named, **kwargs}
+
+
+def _by_path(entries: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, item in entries.items():
+        inner = entries_of(item)
+        yield from [(f"{prefix}{key}", item)] if inner is None else _by_path(inner, f"{prefix}{key}.")
 
 
 def _distinct(names: Iterable[str]) -> list[str]:

@@ -3,48 +3,73 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from trtcore.errors import BuildError, ConversionError
 from trtcore.ir import DType, Graph, Interface, bounds
+from trtcore.lowering.hardware import refuse_older_gpus
 from trtcore.lowering.interruption import Progress, interruptibly
 from trtcore.lowering.network import Network
 from trtcore.lowering.options import BuildOptions
 from trtcore.target import capabilities, collect_errors, load_tensorrt, tensorrt_logger
+from trtcore.target.messages import collect_build_errors
 
 _CULPRITS_SHOWN = 5
 
 
 def build_plan(
-    graph: Graph, options: BuildOptions, progress: Progress | None = None, timings: bytearray | None = None
+    graph: Graph,
+    options: BuildOptions,
+    progress: Progress | None = None,
+    timings: bytearray | None = None,
+    architectures: Sequence[int] = (),
 ) -> bytes:
     """`timings` is standard TensorRT's timing cache, which the build reads and updates."""
     check_profile(graph.interface)
-    return interruptibly(functools.partial(_build, graph, options, timings), progress or (lambda step, done: None))
+    refuse_older_gpus(graph, architectures)
+    build = functools.partial(_build, graph, options, timings, architectures)
+    return interruptibly(build, progress or (lambda step, done: None))
 
 
-def _build(graph: Graph, options: BuildOptions, timings: bytearray | None, progress: Progress) -> bytes:
-    """Any error that TensorRT logs is fatal: after a refused setting, it would build another network."""
+def _build(
+    graph: Graph, options: BuildOptions, timings: bytearray | None, architectures: Sequence[int], progress: Progress
+) -> bytes:
+    """Until the build starts, any logged error is fatal: after a refused setting, TensorRT would build another network.
+
+    In the build itself it also logs each tactic that it skips as an error, so there only a missing plan counts.
+    """
     with collect_errors() as errors:
         builder, network = define_network(graph, errors, options.float32_sums)
-        config = _configure(builder, graph.interface, options)
+        config = _configure(builder, graph.interface, options, architectures)
         for name, (_, weights) in network.all_weights.items() if options.refittable else ():
             network.definition.set_weights_name(weights, name)
-        if timings is not None:
-            timing_cache = config.create_timing_cache(bytes(timings))
-            config.set_timing_cache(timing_cache, False)
+        timing_cache = None if timings is None else _attach_timing_cache(config, bytes(timings))
         monitor = config.progress_monitor = _monitor(progress)
-        plan = builder.build_serialized_network(network.definition, config)
-        if timings is not None:
-            timings[:] = bytes(timing_cache.serialize())
+    plan = None
+    if not errors:
+        with collect_build_errors() as errors:
+            plan = builder.build_serialized_network(network.definition, config)
     if monitor.interruption is not None:
         raise monitor.interruption
-    if errors or plan is None:
+    if plan is None:
         message = "\n".join(errors)
         culprits = dict.fromkeys(str(node) for name, node in network.nodes_by_layer_name.items() if name in message)
         pointers = "".join(f"\nIt points to {culprit}" for culprit in list(culprits)[:_CULPRITS_SHOWN])
         raise BuildError(f"TensorRT could not build the engine:\n{message}{pointers}{_int8_remedy(graph)}")
+    if timings is not None and timing_cache is not None:
+        timings[:] = bytes(timing_cache.serialize())
     return bytes(plan)
+
+
+def _attach_timing_cache(config: Any, stored: bytes) -> Any:
+    """One that does not fit, as after a change of driver, gives way to an empty one. None if that fails too."""
+    for contents in (stored, b""):
+        with collect_errors() as errors:
+            cache = config.create_timing_cache(contents)
+            if cache is not None and config.set_timing_cache(cache, False) and not errors:
+                return cache
+    return None
 
 
 def _int8_remedy(graph: Graph) -> str:
@@ -55,7 +80,7 @@ def _int8_remedy(graph: Graph) -> str:
     return "\nThis release takes no int8 input, and builds other int8 only with a GPU; install TensorRT-RTX 1.6"
 
 
-def define_network(graph: Graph, errors: list[str], float32_sums: bool = False) -> tuple[Any, Network]:
+def define_network(graph: Graph, errors: list[str], float32_sums: bool | None = None) -> tuple[Any, Network]:
     """The network, and the builder that must outlive it."""
     trt = load_tensorrt()
     builder = trt.Builder(tensorrt_logger())
@@ -82,7 +107,7 @@ def check_profile(interface: Interface) -> None:
             raise ConversionError(f"the model cannot take the optimum sizes {optimum}: it needs {guard}; set `opt`")
 
 
-def _configure(builder: Any, interface: Interface, options: BuildOptions) -> Any:
+def _configure(builder: Any, interface: Interface, options: BuildOptions, architectures: Sequence[int]) -> Any:
     trt = load_tensorrt()
     config = builder.create_builder_config()
     config.builder_optimization_level = options.optimization_level
@@ -91,6 +116,13 @@ def _configure(builder: Any, interface: Interface, options: BuildOptions) -> Any
         config.clear_flag(trt.BuilderFlag.TF32)
     if options.refittable:
         config.set_flag(trt.BuilderFlag.REFIT)
+    if capabilities().timing_cache:
+        # Or each context would hold the scratch memory of the largest shape.
+        config.set_preview_feature(trt.PreviewFeature.RUNTIME_ACTIVATION_RESIZE_10_10, True)
+    elif architectures:
+        config.num_compute_capabilities = len(architectures)
+        for index, architecture in enumerate(architectures):
+            config.set_compute_capability(getattr(trt.ComputeCapability, f"SM{architecture}"), index)
     if options.workspace_bytes is not None:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace_bytes)
     if interface.dim_sources:

@@ -9,6 +9,7 @@ import numpy as np
 from trtcore import ops
 from trtcore.ir import DType, Value, bounds, product
 from trtcore.lowering.network import Network, Tensor, lowers
+from trtcore.passes.legalise.quantisation import rounding_of
 from trtcore.target import capabilities
 
 _FEW_ROWS = 64
@@ -62,9 +63,10 @@ def matmul(net: Network, op: ops.MatMul, a: Value, b: Value) -> Tensor:
 
 def _sums_in_float32(net: Network, a: Value, b: Value) -> bool:
     """TensorRT takes casts around an fp16 product as the type of its sums. With few rows, that is also the faster."""
-    if a.dtype is not DType.FLOAT16 or ops.constant_of(b) is None:
+    if a.dtype is not DType.FLOAT16 or rounding_of(b) is not None:
         return False
-    return net.float32_sums or 1 < bounds(product(net.node.results[0].shape[:-1]))[1] <= _FEW_ROWS
+    has_few_rows = 1 < bounds(product(net.node.results[0].shape[:-1]))[1] <= _FEW_ROWS
+    return net.float32_sums is not False or (has_few_rows and ops.constant_of(b) is not None)
 
 
 @lowers(ops.Attention)
@@ -77,6 +79,7 @@ def attention(
         layer = net.add("attention_v2", *operands, kinds.UPPER_LEFT if op.causal else kinds.NONE)
     else:
         layer = net.add("attention", *operands, op.causal)
+    layer.decomposable = True  # which head sizes have a kernel depends on the GPU
     if mask is not None:
         layer.mask = net[mask]
     return layer.get_output(0)
@@ -101,7 +104,8 @@ def convolution(
 @lowers(ops.Pool)
 def pool(net: Network, op: ops.Pool, x: Value) -> Tensor:
     kind = net.trt.PoolingType.MAX if op.kind == "max_pool" else net.trt.PoolingType.AVERAGE
-    layer = net.add("pooling_nd", net[x], kind, op.window, stride_nd=op.strides, average_count_excludes_padding=False)
+    layer = net.add("pooling_nd", net[x], kind, op.window, stride_nd=op.strides)
+    layer.average_count_excludes_padding = op.kind == "average_pool" and not op.counts_padding
     layer.pre_padding, layer.post_padding = zip(*op.padding, strict=True)
     return layer.get_output(0)
 

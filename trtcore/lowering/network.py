@@ -38,7 +38,7 @@ def lowers(op_type: type[Op]) -> Callable[[LoweringT], LoweringT]:
 
 
 class Network:
-    def __init__(self, definition: Any, graph: Graph, errors: list[str], float32_sums: bool = False) -> None:
+    def __init__(self, definition: Any, graph: Graph, errors: list[str], float32_sums: bool | None = None) -> None:
         self.trt = load_tensorrt()
         self.float32_sums = float32_sums
         self.definition = definition

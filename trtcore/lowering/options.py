@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from trtcore.errors import ConversionError
 from trtcore.passes.histograms import METHODS
+from trtcore.target.architectures import architecture_named
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,7 +15,9 @@ class BuildOptions:
     """The rarer settings of `compile`. They are saved with the model; docs/api.md explains each."""
 
     tf32: bool = True
-    float32_sums: bool = False
+    float32_sums: bool | None = None
+    check: bool = True
+    gpus: tuple[str, ...] = ()
     keep_fp32: tuple[str, ...] = ()
     calibration_method: str = "percentile"
     calibration_percentile: float = 99.99
@@ -34,7 +37,12 @@ class BuildOptions:
         if not isinstance(self.keep_fp32, tuple | list) or not all(isinstance(pin, str) for pin in self.keep_fp32):
             raise ConversionError(f"BuildOptions.keep_fp32 must be a list of names, not {self.keep_fp32!r}")
         object.__setattr__(self, "keep_fp32", tuple(self.keep_fp32))
-        for name in ("tf32", "float32_sums", "cuda_graphs", "tune", "refittable", "cache", "spare_sensitive"):
+        if not isinstance(self.gpus, tuple | list):
+            raise ConversionError(f'BuildOptions.gpus must be a list like ["sm75", "sm86"], not {self.gpus!r}')
+        object.__setattr__(self, "gpus", tuple(f"sm{architecture_named(name)}" for name in self.gpus))
+        if not isinstance(self.float32_sums, bool | None):
+            raise ConversionError(f"BuildOptions.float32_sums must be True, False or None, not {self.float32_sums!r}")
+        for name in ("tf32", "check", "cuda_graphs", "tune", "refittable", "cache", "spare_sensitive"):
             if not isinstance(getattr(self, name), bool):
                 raise ConversionError(f"BuildOptions.{name} must be True or False, not {getattr(self, name)!r}")
         if not isinstance(self.optimization_level, int) or not 0 <= self.optimization_level <= 5:

@@ -6,7 +6,10 @@ import numpy as np
 
 from trtcore import ops
 from trtcore.builder import Builder
-from trtcore.ir import Array, DType, Node, Value, bounds
+from trtcore.ir import Array, DType, Value, bounds
+
+_SMALL_PENALTY = 16  # no larger than scores are
+_ABSORBING_PENALTY = -(2.0**27)  # beside it, float32 counts in steps of 16
 
 
 def narrowest(b: Builder, mask: Value) -> Value:
@@ -29,13 +32,26 @@ def known_visibility(b: Builder, mask: Value) -> Array | None:
     return np.asarray(contents == 0) if ((contents == 0) | (contents == -np.inf)).all() else None
 
 
-def always_leaves_a_key(b: Builder, attention: Node) -> bool:
-    assert isinstance(attention.op, ops.Attention)
-    _, key, _, *mask = attention.operands
-    if not mask:
+def always_leaves_a_key(b: Builder, op: ops.Attention, key: Value, mask: Value | None = None) -> bool:
+    if mask is None:
         return bounds(key.shape[2])[0] > 0
-    visible = None if attention.op.causal else known_visibility(b, mask[0])
+    visible = None if op.causal else known_visibility(b, mask)
     return visible is not None and bool(np.atleast_1d(visible).any(-1).all())
+
+
+def without_row_penalties(b: Builder, query: Value, mask: Value) -> tuple[Value, Value]:
+    """A query and a float32 additive mask that mean the same once they are narrowed.
+
+    A row in which every key is penalised, as that of a padding token, would lose its scores to rounding. Softmax
+    ignores a shift, so its best key gets none. Where float32 itself loses the scores, the query is made zero.
+    """
+    rows = b.with_rank(narrowest(b, mask), 4)
+    contents = b.known_contents(rows)
+    if 0 not in rows.shape and (contents is None or (np.abs(contents.max(-1)) > _SMALL_PENALTY).any()):
+        best = b.reduce("max", rows, -1, keepdim=True)
+        mask = b.subtract(rows, b.where(b.unary("isinf", best), 0, best))
+        query = b.where(b.less(best, _ABSORBING_PENALTY), 0, query)
+    return query, mask
 
 
 def _is_all_true(contents: Array | None) -> bool:

@@ -69,10 +69,11 @@ def prepare_for_lowering(
     tf32: bool = True,
     pins: Sequence[str] = (),
     calibration: Batches | Ranges | None = None,
+    float32_sums: bool | None = None,
 ) -> Graph:
     """The final graph: optimised, legal for TensorRT, and sharing no memory with the source."""
     refuse_unbuildable(graph)
-    return finish(extend(graph), precision, tf32=tf32, pins=pins, calibration=calibration)
+    return finish(extend(graph), precision, tf32=tf32, pins=pins, calibration=calibration, float32_sums=float32_sums)
 
 
 def extend(graph: Graph) -> Graph:
@@ -89,7 +90,7 @@ def finish(
     tf32: bool,
     pins: Sequence[str] = (),
     calibration: Batches | Ranges | None = None,
-    float32_sums: bool = False,
+    float32_sums: bool | None = None,
 ) -> Graph:
     fused = fuse(graph, precision, narrows_weights=keeps_no_layer_wide(pins, calibration))
     precise = in_precision(fused, precision, pins, calibration)
@@ -112,26 +113,31 @@ def fuse(graph: Graph, precision: Precision | None, *, narrows_weights: bool = F
 
 
 def in_precision(
-    graph: Graph, precision: Precision | None, pins: Sequence[str], calibration: Batches | Ranges | None
+    graph: Graph,
+    precision: Precision | None,
+    pins: Sequence[str],
+    calibration: Batches | Ranges | None,
+    follows_uses: bool = True,
 ) -> Graph:
     if precision is None:
         return graph
     if precision not in LEVELS:
         # Dead casts of narrowed weights go first, or folding would make a float32 copy of each.
-        return simplify(remove_dead_code(set_precision(graph, DType(precision), pins, calibration)))
+        return simplify(remove_dead_code(set_precision(graph, DType(precision), pins, calibration, follows_uses)))
     if calibration is not None and not isinstance(calibration, Ranges):
         calibration = Ranges.of(graph, calibration, quantised_values(graph))
-    return simplify(quantise(graph, precision, pins, calibration))
+    return simplify(quantise(graph, precision, pins, calibration, follows_uses))
 
 
-def in_forms(graph: Graph, forms: Forms, *, tf32: bool, float32_sums: bool = False) -> Graph:
+def in_forms(graph: Graph, forms: Forms, *, tf32: bool, float32_sums: bool | None = None) -> Graph:
     # A builder that times its kernels needs no steering away from the slow ones.
     steers = not capabilities().timing_cache
     choices = {
         convolutions.shuffled_upsampling: forms.shuffled_upsampling,
         convolutions.pixel_product: forms.pixel_products,
-        transposing.transposed: float32_sums and steers,
-        transposing.widened: float32_sums,
+        transposing.where_deep: float32_sums is None and steers,
+        transposing.transposed: bool(float32_sums) and steers,
+        transposing.widened: bool(float32_sums),
         convolutions.split_depth: forms.split_depth,
         convolutions.paired_columns: forms.paired_columns and steers,
         transposing.transposed_where_faster: forms.transposed_convolutions and steers,
@@ -150,7 +156,7 @@ def in_forms(graph: Graph, forms: Forms, *, tf32: bool, float32_sums: bool = Fal
     }
     for step in filter(steps.get, steps):
         graph = step(graph)
-    return _legal(graph, tf32)
+    return _legal(graph, tf32, float32_sums)
 
 
 def retarget(final: Graph, dims: Mapping[str, int] | None = None) -> Graph:
@@ -158,8 +164,8 @@ def retarget(final: Graph, dims: Mapping[str, int] | None = None) -> Graph:
     return _legal(final if dims is None else simplify(fix_dims(final, dims)), tf32=True)  # it is split already
 
 
-def _legal(graph: Graph, tf32: bool) -> Graph:
-    graph = remove_dead_code(deduplicate(legalise(graph, tf32=tf32)))
+def _legal(graph: Graph, tf32: bool, float32_sums: bool | None = False) -> Graph:
+    graph = remove_dead_code(deduplicate(legalise(graph, tf32=tf32, float32_sums=float32_sums)))
     ops.refuse_opaque_nodes(graph)
     return update_caches_in_place(graph)
 

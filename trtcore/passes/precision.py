@@ -1,7 +1,8 @@
 """Half precision inside a float32 model.
 
-Products and convolutions run in half. Ops whose results can outgrow half run in float32. Every other op follows
-its operands, so a float32 value stays float32 until a product, a normalisation or a softmax takes it in.
+Products and convolutions run in half. Ops whose results can outgrow half run in float32, as do those whose results
+need its `Resolution`. Every other op follows its operands, so a float32 value stays float32 until a product, a
+normalisation or a softmax takes it in.
 """
 
 from __future__ import annotations
@@ -15,23 +16,30 @@ from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.cost.report import module_paths
 from trtcore.ir import Array, DType, Graph, Node, Value
+from trtcore.passes.masks import without_row_penalties
 from trtcore.passes.ranges import Batches, Ranges, value_names
+from trtcore.passes.resolution import Resolution, transforms_points
 from trtcore.passes.retyping import widen_halves
 
 _GROWING = {"power", "exp", "expm1", "sinh", "cosh", "reciprocal", "sum", "mean", "prod", "cumulative_sum"}
 _HEADROOM = 4  # for inputs beyond the calibration data
+_LARGE_OFFSET = 8
 _SMALLEST_NORMAL_FLOAT16 = 2.0**-14
 
 
 def set_precision(
-    graph: Graph, dtype: DType, pins: Sequence[str] = (), calibration: Batches | Ranges | None = None
+    graph: Graph,
+    dtype: DType,
+    pins: Sequence[str] = (),
+    calibration: Batches | Ranges | None = None,
+    follows_uses: bool = True,
 ) -> Graph:
     """Compute the inside in `dtype`, but for what is pinned or would overflow. Inputs and outputs keep their types."""
     graph = widen_halves(graph, keep=dtype)
     if not dtype.is_half:
         return graph
     ranges = calibration if calibration is None or isinstance(calibration, Ranges) else Ranges.of(graph, calibration)
-    return HalfPrecision(graph, dtype, pins, ranges).run(graph)
+    return HalfPrecision(graph, dtype, pins, ranges, follows_uses).run(graph)
 
 
 def is_pinned(node: Node, pin: str) -> bool:
@@ -42,9 +50,14 @@ def is_pinned(node: Node, pin: str) -> bool:
 
 
 class HalfPrecision(Rewriter):
-    def __init__(self, graph: Graph, half: DType, pins: Sequence[str], ranges: Ranges | None) -> None:
+    def __init__(
+        self, graph: Graph, half: DType, pins: Sequence[str], ranges: Ranges | None, follows_uses: bool = True
+    ) -> None:
+        """Without `follows_uses`, it gives the graph of a format 2 model, which `refit` must be able to match."""
         super().__init__()
         self._half = half
+        self._follows_uses = follows_uses
+        self._needs = Resolution.of(graph) if follows_uses else Resolution()
         self._pinned = {node for node in graph.body.walk() if any(is_pinned(node, pin) for pin in pins)}
         self._too_large = {
             value
@@ -72,6 +85,9 @@ class HalfPrecision(Rewriter):
         if isinstance(node.op, ops.Attention):
             return self._attention(node, *operands)
         dtype = self._working_type(node, floats)
+        if dtype is self._half and (offset := self._large_offset(node, operands)) is not None:
+            (result,) = self.copy(node, [self._operand(value, dtype) for value in operands[:2]])
+            return self.b.add(self.b.cast(result, DType.FLOAT32), offset)
         results = self.copy(node, [self._operand(value, dtype) if value in floats else value for value in operands])
         if node.op.moves_data and dtype is DType.FLOAT32:
             if self._fitting.issuperset(floats):
@@ -79,7 +95,17 @@ class HalfPrecision(Rewriter):
             elif not self._unfitting.isdisjoint(floats):
                 self._unfitting.update(results)
         is_bounded = isinstance(node.op, ops.Normalisation) and not isinstance(node.op, ops.BatchNorm)
-        return self.b.cast(results[0], self._half) if is_bounded and self._fitting.issuperset(floats[1:]) else results
+        narrows = is_bounded and self._fitting.issuperset(floats[1:]) and node.results[0] not in self._needs.exposed
+        return self.b.cast(results[0], self._half) if narrows else results
+
+    def _large_offset(self, node: Node, operands: list[Value]) -> Value | None:
+        """A layer's bias that would swamp its result in half. Anchors and positions are folded into biases too."""
+        is_layer = isinstance(node.op, ops.Linear | ops.Conv | ops.ConvTranspose) and len(operands) == 3
+        bias = ops.constant_of(operands[2]) if is_layer and node.results[0] in self._needs.exposed else None
+        if bias is None or not (np.abs(bias) > _LARGE_OFFSET).any():
+            return None
+        spatial = 0 if isinstance(node.op, ops.Linear) else node.results[0].rank - 2
+        return self.b.reshape(operands[2], (*bias.shape, *[1] * spatial))
 
     def _in_float32(self, node: Node, operands: list[Value]) -> list[Value]:
         results = self.copy(node, [self.b.cast(x, DType.FLOAT32) if x.dtype.is_half else x for x in operands])
@@ -93,8 +119,12 @@ class HalfPrecision(Rewriter):
         is_square = node.op.label == "multiply" and floats[0] is floats[1]
         if node.op.label in _GROWING or is_square or not self._unfitting.isdisjoint(floats):
             return DType.FLOAT32
+        result, needs = node.results[0], self._needs
+        has_float32 = any(value.dtype is DType.FLOAT32 for value in floats)
         if _is_product(node):
-            return self._half
+            return DType.FLOAT32 if result in needs.exact and transforms_points(node) else self._half
+        if result in needs.exact or (result in needs.exposed and has_float32):
+            return DType.FLOAT32
         varying = [value.dtype for value in floats if value not in self._fitting]
         if not varying:
             is_embedding = isinstance(node.op, ops.Gather) and floats[0].rank > 1
@@ -102,12 +132,13 @@ class HalfPrecision(Rewriter):
         return DType.FLOAT32 if DType.FLOAT32 in varying else self._half
 
     def _attention(self, node: Node, query: Value, key: Value, value: Value, mask: Value | None = None) -> list[Value]:
-        operands = [query, key, value]
         if mask is not None and mask.dtype is DType.FLOAT32:
+            if self._follows_uses:
+                query, mask = without_row_penalties(self.b, query, mask)
             # A large finite penalty must not turn infinite, which would mean "not seen at all".
             bounded = self.b.activation("clip", mask, alpha=self._half.limits[0], beta=self._half.limits[1])
             mask = self.b.where(self.b.unary("isinf", mask), mask, bounded)
-        operands += [] if mask is None else [mask]
+        operands = [query, key, value, *([] if mask is None else [mask])]
         return self.copy(node, [self.b.cast(each, self._half) if each.dtype.is_float else each for each in operands])
 
     def _operand(self, value: Value, dtype: DType) -> Value:

@@ -15,9 +15,9 @@ from trtcore.passes.ranges import Ranges
 _INT4_BLOCKS = (128, 64, 32)
 
 
-def quantise(graph: Graph, format: str, pins: Sequence[str], ranges: Ranges | None) -> Graph:
+def quantise(graph: Graph, format: str, pins: Sequence[str], ranges: Ranges | None, follows_uses: bool = True) -> Graph:
     """The graph must have no halves. Values that are spared or have no cut-off stay as they are, as do pinned nodes."""
-    return _Quantiser(graph, format, pins, ranges, ranges.cut_offs_in(graph) if ranges else {}).run(graph)
+    return _Quantiser(graph, format, pins, ranges, ranges.cut_offs_in(graph) if ranges else {}, follows_uses).run(graph)
 
 
 def quantised_values(graph: Graph) -> list[Value]:
@@ -63,21 +63,24 @@ def roundings_of(node: Node, format: str, cut_offs: Mapping[Value, float]) -> di
 
 class _Quantiser(HalfPrecision):
     def __init__(
-        self, graph: Graph, format: str, pins: Sequence[str], ranges: Ranges | None, cut_offs: Mapping[Value, float]
+        self,
+        graph: Graph,
+        format: str,
+        pins: Sequence[str],
+        ranges: Ranges | None,
+        cut_offs: Mapping[Value, float],
+        follows_uses: bool,
     ) -> None:
-        super().__init__(graph, DType.FLOAT16, pins, ranges)
+        super().__init__(graph, DType.FLOAT16, pins, ranges, follows_uses)
         self._format, self._cut_offs = format, cut_offs
 
     def copy(self, node: Node, operands: Sequence[Value]) -> list[Value]:
         if node.regions or not operands or not operands[0].dtype.is_half:
             return super().copy(node, operands)
         roundings = roundings_of(node, self._format, self._cut_offs)
-        # In half, TensorRT rounds an fp8 product before it scales it, which overflows.
-        dtype = DType.FLOAT32 if roundings and self._format == "fp8" else None
-        rounded = [self.b.tensor(each, dtype) for each in operands]
-        for place, op in roundings.items():
-            rounded[place] = self.b.emit(op, rounded[place])
-        return [self.b.tensor(each, dtype and DType.FLOAT16) for each in super().copy(node, rounded)]
+        return super().copy(
+            node, [self.b.emit(roundings[i], x) if i in roundings else x for i, x in enumerate(operands)]
+        )
 
     def _working_type(self, node: Node, floats: list[Value]) -> DType:
         is_residual = node.op.label == "add" and roundings_of(node, self._format, self._cut_offs)

@@ -9,10 +9,11 @@ import numpy as np
 
 from trtcore import ops
 from trtcore.builder import Builder
-from trtcore.ir import DType, Node, Value, provably_equal
+from trtcore.ir import DType, Node, Value, bounds, product, provably_equal
 from trtcore.passes.convolutions import CHANNEL_TILE, is_plain, strided
 from trtcore.passes.legalise.rules import in_float32
 
+MOST_TERMS_IN_HALF = 256
 _FEWEST_INPUTS, _FEWEST_OUTPUTS = 32, 16
 # From these channels on, TensorRT makes a 1x1 convolution a product, and often picks a slow kernel for it.
 _WIDE_INPUTS, _WIDE_OUTPUTS = 384, 256
@@ -24,6 +25,13 @@ def transposed_where_faster(b: Builder, node: Node, operands: list[Value]) -> Va
     outputs, inputs, *window = operands[1].type.shape_at({})
     is_wide = window == [1, 1] and node.op.strides == (1, 1) and inputs >= _WIDE_INPUTS and outputs >= _WIDE_OUTPUTS
     return transposed(b, node, operands) if is_wide or not operands[0].type.is_static else None
+
+
+def where_deep(b: Builder, node: Node, operands: list[Value]) -> Value | None:
+    """Float32 sums for a convolution of so many terms that sums in half would more than double its error."""
+    if not isinstance(node.op, ops.Conv) or bounds(product(operands[1].shape[1:]))[1] <= MOST_TERMS_IN_HALF:
+        return None
+    return transposed(b, node, operands) or widened(b, node, operands)
 
 
 def transposed(b: Builder, node: Node, operands: list[Value]) -> Value | None:

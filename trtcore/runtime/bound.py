@@ -10,6 +10,7 @@ from trtcore.errors import ExecutionError, InputError
 from trtcore.runtime import cuda
 from trtcore.runtime.engine import Engine
 from trtcore.runtime.tensors import CallTensors, adapter_for
+from trtcore.sdk import TensorAdapter
 
 _ALIGNMENT = 256  # TensorRT's kernels assume it
 
@@ -22,6 +23,8 @@ class BoundCall:
         binding = engine.binding(given.shapes)
         self._engine, self._adapter, self._lock = engine, given.adapter, threading.Lock()
         self._held: list[Any] = []
+        self._foreign: list[tuple[TensorAdapter, Any]] = []  # the tensors that are not used on the call's stream
+        self._ready = cuda.Event(engine.gpu)
         made = list(zip(binding.output_shapes, (tensor.dtype for tensor in interface.outputs), strict=True))
         results: list[Any] = []
         if out is not None:
@@ -46,6 +49,7 @@ class BoundCall:
         with engine.gpu:
             if cuda.is_capturing(stream):
                 raise ExecutionError("bind the model before the capture of a CUDA graph begins")
+            self._follow_producers(stream)
             for cache, spare, size in spares:
                 cuda.copy(spare, cache, size, stream)
             try:
@@ -56,7 +60,7 @@ class BoundCall:
                 cuda.synchronise(stream)
 
     def __call__(self) -> Any:
-        """It is queued on the tensors' current stream. For a library with no such stream, it waits for the result."""
+        """It is queued on the tensors' current stream. If some have none, or another, it waits for the result."""
         stream = self._stream()
         with self._lock, self._engine.gpu:
             if cuda.is_capturing(stream):
@@ -64,14 +68,26 @@ class BoundCall:
                     raise ExecutionError(
                         "this engine cannot be captured into a CUDA graph; call it outside the capture"
                     )
+                self._engine.keep_for_callers_graph(self._executor)
+                self._engine.keep_for_callers_graph(self._held)
                 self._executor.enqueue(stream)
             else:
+                self._follow_producers(stream)
                 self._executor.run((), (), stream)
             for each in self._write_backs:
                 cuda.copy(*each, stream)
-            if stream == self._engine.stream.handle:
+            if self._foreign and not cuda.is_capturing(stream):
                 cuda.synchronise(stream)
         return self.outputs
+
+    def _follow_producers(self, stream: int) -> None:
+        """Order the stream after what other streams have queued on the tensors: writes, and reads of a last result."""
+        for adapter, tensor in self._foreign:
+            if (theirs := adapter.current_stream(self._engine.gpu.index)) is None:
+                adapter.device_address(tensor, stream)
+            else:
+                self._ready.record(theirs)
+                self._ready.hold_up(stream)
 
     def _stream(self) -> int:
         stream = self._adapter.current_stream(self._engine.gpu.index)
@@ -90,6 +106,8 @@ class BoundCall:
         if located is None or (span is not None and span[0] != located[0]) or located[0] % _ALIGNMENT:
             raise InputError(f"to be bound, {name!r} must be contiguous, and start at a multiple of {_ALIGNMENT} bytes")
         self._held.append(located[1])
+        if type(adapter) is not type(self._adapter) or adapter.current_stream(gpu) is None:
+            self._foreign.append((adapter, tensor))
         return located[0]
 
 

@@ -12,16 +12,18 @@ from trtcore.lowering import BuildOptions, Progress, build_plan
 from trtcore.runtime import cache, cuda
 from trtcore.runtime.plan import Plan
 from trtcore.target import capabilities, tensorrt_release
+from trtcore.target.architectures import architectures_for
 
 
 def plan_for(final: Graph, options: BuildOptions, progress: Progress | None = None) -> Plan:
-    key = build_key("plan", final, options) if options.cache and cache.size_limit() else None
+    architectures = architectures_for(options.gpus, cuda.current_architecture())
+    key = build_key(f"plan for {architectures}", final, options) if options.cache and cache.size_limit() else None
     data = None if key is None else cache.fetch(key)
     if data is None:
-        data = _built(final, options, progress)
+        data = _built(final, options, architectures, progress)
         if key is not None:
             cache.store(key, data)
-    return Plan.of(data, final, tensorrt_release())
+    return Plan.of(data, final, tensorrt_release(), architectures)
 
 
 def build_key(purpose: str, graph: Graph, options: BuildOptions) -> str:
@@ -32,15 +34,15 @@ def build_key(purpose: str, graph: Graph, options: BuildOptions) -> str:
     return cache.key_of(purpose, _lowering_key(), tensorrt_release(), _gpu_name(), settings, graph)
 
 
-def _built(final: Graph, options: BuildOptions, progress: Progress | None) -> bytes:
+def _built(final: Graph, options: BuildOptions, architectures: tuple[int, ...], progress: Progress | None) -> bytes:
     if (options.refittable or capabilities().timing_cache) and not cuda.gpu_count():
         subject = "a refittable engine" if options.refittable else f"an engine with {tensorrt_release()}"
         raise NoGpuError(f"building {subject} needs a CUDA GPU; plain TensorRT-RTX engines build without one")
     if not (capabilities().timing_cache and options.cache):
-        return build_plan(final, options, progress)
+        return build_plan(final, options, progress, None, architectures)
     key = cache.key_of("timings", tensorrt_release(), _gpu_name())
     timings = bytearray(cache.fetch(key) or b"")
-    data = build_plan(final, options, progress, timings)
+    data = build_plan(final, options, progress, timings, architectures)
     cache.store(key, bytes(timings))
     return data
 

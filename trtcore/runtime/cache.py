@@ -26,8 +26,8 @@ _log = logging.getLogger("trtcore.cache")
 
 
 def folder() -> Path:
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111  (Path.home may raise)
-    return Path(os.environ.get(FOLDER_VARIABLE) or Path(caches, "trtcore"))
+    chosen = os.environ.get(FOLDER_VARIABLE) or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "trtcore")
+    return Path(os.path.expanduser(chosen))  # noqa: PTH111  (Path.expanduser raises where there is no home)
 
 
 def size_limit() -> int:

@@ -32,13 +32,30 @@ def current_gpu() -> int:
 
 def describe(index: int) -> str:
     """It makes no context."""
-    device = _handle(index)
-    name = checked(driver.cuDeviceGetName(256, device)).partition(b"\0")[0].decode()
-    attributes = (f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}" for part in ("MAJOR", "MINOR"))
-    major, minor = (
-        checked(driver.cuDeviceGetAttribute(getattr(driver.CUdevice_attribute, each), device)) for each in attributes
+    name = checked(driver.cuDeviceGetName(256, _handle(index))).partition(b"\0")[0].decode()
+    return f"{name} (compute capability {architecture(index) / 10:.1f})"
+
+
+def architecture(index: int) -> int:
+    """The compute capability as one number: 86 for 8.6."""
+    kinds = (
+        getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR")
     )
-    return f"{name} (compute capability {major}.{minor})"
+    major, minor = (int(checked(driver.cuDeviceGetAttribute(kind, _handle(index)))) for kind in kinds)
+    return 10 * major + minor
+
+
+def current_architecture() -> int | None:
+    return architecture(current_gpu()) if gpu_count() else None
+
+
+def gpu_count_if_started() -> int:
+    """0 until something starts CUDA, which this does not: a process that has started it cannot fork workers."""
+    try:
+        status, count = driver.cuDeviceGetCount()
+    except (RuntimeError, OSError):  # there is no driver
+        return 0
+    return int(count) if status == _SUCCESS else 0
 
 
 def total_memory(index: int) -> int:

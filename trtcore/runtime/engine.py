@@ -44,7 +44,7 @@ class Engine:
         self._lock = threading.Lock()
         self._records: OrderedDict[Shapes, _ShapeRecord] = OrderedDict()
         self._graphs: OrderedDict[Shapes, Executor] = OrderedDict()
-        self._in_callers_graphs: list[Executor] = []
+        self._in_callers_graphs: dict[int, object] = {}
         self._plain: Executor | None = None
         self._is_primed = False
         self._captures = options.cuda_graphs and not plan.branches_on_data
@@ -87,6 +87,17 @@ class Engine:
             if not self._is_primed:
                 self._prime(binding, inputs, self.stream.handle)
             return self._own_executor(binding, None, _samples(binding, inputs))
+
+    def forget_calls(self) -> None:
+        """Free all that calls have made, but for the compiled kernels."""
+        with self._lock:
+            self._records.clear()
+            self._graphs.clear()
+            self._plain = None
+
+    def keep_for_callers_graph(self, resources: object) -> None:
+        """Until the engine is dropped, since the caller may replay that graph at any time."""
+        self._in_callers_graphs[id(resources)] = resources
 
     def warm_up(self, binding: BindingPlan) -> None:
         """Compile the kernels of a static engine now, unless zeros as inputs might keep a loop from ending."""
@@ -162,7 +173,7 @@ class Engine:
             executor = self._warm_executor(binding)
         if executor is None:
             raise ExecutionError("this engine cannot be captured into a CUDA graph; call it outside the capture")
-        self._in_callers_graphs.append(executor)
+        self.keep_for_callers_graph(executor)
         return executor
 
     def _warm_executor(self, binding: BindingPlan) -> Executor | None:

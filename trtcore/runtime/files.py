@@ -15,18 +15,22 @@ from trtcore.errors import FileError
 def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` only once the block has ended well.
 
+    As with a plain write, a symbolic link stays and its target is written, and a file keeps its permissions.
     If it is not `durable`, a power cut may leave it damaged.
     """
-    partial = path.parent / f".{uuid.uuid4().hex}.partial"
+    target = Path(os.path.realpath(path))
+    partial = target.parent / f".{uuid.uuid4().hex}.partial"
     try:
-        partial.touch()
-        mode = partial.stat().st_mode
+        if target.exists() and not (target.is_file() or target.is_dir()):
+            raise FileError(f"cannot write {path}: it is a device or a pipe; name a file")
+        partial.touch(0o600 if target.is_file() else 0o666)
+        mode = (target if target.is_file() else partial).stat().st_mode
         yield partial
-        partial.chmod(mode)  # a writer may have put a private file in its place
         if durable:
             with partial.open("rb+") as written:
                 os.fsync(written.fileno())
-        partial.replace(path)
+        partial.chmod(mode)  # a writer may have put a private file in its place
+        partial.replace(target)
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror or error}") from error
     finally:
@@ -38,7 +42,8 @@ def check_writable(path: Path) -> None:
     """Fail now, not after the long work whose result is to go here."""
     if path.is_dir():
         raise FileError(f"cannot write {path}: it is a folder; name a file")
-    if not path.parent.is_dir():
-        raise FileError(f"cannot write {path}: the folder {path.parent} does not exist")
-    if not os.access(path.parent, os.W_OK):
-        raise FileError(f"cannot write {path}: no permission to write in {path.parent}")
+    folder = Path(os.path.realpath(path)).parent if path.is_symlink() else path.parent
+    if not folder.is_dir():
+        raise FileError(f"cannot write {path}: the folder {folder} does not exist")
+    if not os.access(folder, os.W_OK):
+        raise FileError(f"cannot write {path}: no permission to write in {folder}")

@@ -15,7 +15,7 @@ from typing import Any
 
 from trtcore.runtime import cache, cuda
 from trtcore.runtime.plan import Plan
-from trtcore.target import collect_errors, load_tensorrt
+from trtcore.target import Workaround, collect_errors, load_tensorrt
 
 _MOST_SHAPES_REMEMBERED = 4096
 _MOST_IDLE = 16
@@ -48,8 +48,8 @@ class KernelCache:
         config.set_runtime_cache(self._kernels.compiled)
         # The kernels that it would compile for each shape of a dynamic engine are sometimes wrong.
         strategies = load_tensorrt().DynamicShapesKernelSpecializationStrategy
-        is_dynamic = bool(plan.interface.dim_sources)
-        config.dynamic_shapes_kernel_specialization_strategy = strategies.NONE if is_dynamic else strategies.EAGER
+        is_unsafe = plan.interface.dim_sources and Workaround.SHAPE_KERNELS.is_needed
+        config.dynamic_shapes_kernel_specialization_strategy = strategies.NONE if is_unsafe else strategies.EAGER
 
     def note_run(self, shapes: Hashable) -> None:
         """Kernels go to disk after 1, 2, 4, ... shapes."""

@@ -6,10 +6,15 @@ from collections.abc import Hashable
 from typing import Any
 
 from trtcore.errors import ExecutionError
+from trtcore.lowering.hardware import misfit
 from trtcore.runtime import cuda
 from trtcore.runtime.kernels import KernelCache
 from trtcore.runtime.plan import Plan
 from trtcore.target import capabilities, collect_errors, load_tensorrt, tensorrt_logger, tensorrt_release
+from trtcore.target.architectures import listed
+from trtcore.target.library import way_to
+
+_WITH_ITS_GRAPH = "A model that is saved with its graph is rebuilt by itself"
 
 
 class LoadedPlan:
@@ -18,16 +23,18 @@ class LoadedPlan:
     def __init__(self, plan: Plan, gpu: cuda.Gpu, keeps_kernels: bool = False) -> None:
         if plan.tensorrt_release != tensorrt_release():
             raise ExecutionError(
-                f"the plan was built by {plan.tensorrt_release} and cannot run on {tensorrt_release()}; install that "
-                "release, or convert the source again. A model that is saved with its graph is rebuilt by itself"
+                f"the plan was built by {plan.tensorrt_release} and cannot run on {tensorrt_release()}; "
+                f"{way_to(plan.tensorrt_release)}, or convert the source again. {_WITH_ITS_GRAPH}"
             )
+        if (architecture := cuda.architecture(gpu.index)) < plan.oldest_architecture:
+            raise ExecutionError(f"{misfit(architecture, plan.oldest_architecture)}; convert it in another precision")
         self.gpu = gpu
         self.signature = plan.interface.signature
         self.in_place = plan.in_place
         self._objects: dict[str, Any] = {}
         gpu.release_with(self, _release_newest_first, self._objects)
         with gpu, cuda.beside_captures():
-            self._deserialise(plan.data)
+            self._deserialise(plan)
             self._configure(plan, keeps_kernels)
         # For an engine that branches, TensorRT's figure for one shape can be absurd.
         self.fixed_scratch_size: int | None = self.engine.device_memory_size_v2 if plan.branches_on_data else None
@@ -50,13 +57,17 @@ class LoadedPlan:
         if "kernels" in self._objects:
             self._objects["kernels"].note_run(shapes)
 
-    def _deserialise(self, data: bytes) -> None:
+    def _deserialise(self, plan: Plan) -> None:
         with collect_errors() as errors:
             runtime = self._objects["runtime"] = load_tensorrt().Runtime(tensorrt_logger())
-            engine = self._objects["engine"] = runtime.deserialize_cuda_engine(data)
+            engine = self._objects["engine"] = runtime.deserialize_cuda_engine(plan.data)
         if engine is None or errors:
             if any("compute capability 9.0" in error for error in errors):
                 errors.append("TensorRT-RTX 1.6 is the last release that runs on an H100 or H200.")
+            if not plan.is_built_for(cuda.architecture(self.gpu.index)):
+                errors.append(
+                    f"It was built for {listed(plan.architectures)}; see BuildOptions.gpus. {_WITH_ITS_GRAPH}."
+                )
             raise ExecutionError(f"{tensorrt_release()} cannot load the plan on {self.gpu}:\n" + "\n".join(errors))
 
     def _configure(self, plan: Plan, keeps_kernels: bool) -> None:

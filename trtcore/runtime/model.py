@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from trtcore.runtime import cuda, saved_model
 from trtcore.runtime.bound import BoundCall
 from trtcore.runtime.effects import Effects
 from trtcore.runtime.engine import Engine, Shapes
-from trtcore.runtime.engines import Engines
+from trtcore.runtime.engines import Engines, check_device
 from trtcore.runtime.mixed import MixedRunner
 from trtcore.runtime.plan import Plan
 from trtcore.runtime.scales import Scales
@@ -45,9 +46,7 @@ class CompiledModel:
         self._is_whole = partition is None or partition.is_whole
         self._engines = [Engines(plan, options, graph if self._is_whole else None, statics) for plan in plans]
         self._interface = plans[0].interface if self._is_whole else self.graph.interface
-        self._run = (
-            self._engines[0] if self._is_whole else MixedRunner(self.graph, [each.on_tensors for each in self._engines])
-        )
+        self._run = self._runner()
         self.reset_state()
 
     @property
@@ -83,17 +82,14 @@ class CompiledModel:
 
     @device.setter
     def device(self, index: int | None) -> None:
-        count = cuda.gpu_count()
-        if index is not None and (type(index) is not int or index < 0 or 0 < count <= index):
-            raise InputError(f"the device must be None or the number of one of the {count} GPUs, not {index!r}")
+        check_device(index, cuda.gpu_count_if_started())
         self._device = index
-        for each in self._engines:
-            each.move_to(index)
+        self._run = self._runner()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         signature = self._interface.signature
         arguments = signature.flatten(args, kwargs)
-        results = self._engines[0].repeat(arguments) if self._is_whole and not signature.updates else None
+        results = self._engines[0].repeat(arguments, self._device) if self._is_whole and not signature.updates else None
         return signature.result.build(iter(results or self._results(self._on_gpu, self._effects, arguments)))
 
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -122,7 +118,7 @@ class CompiledModel:
         if not self._is_whole:
             raise ExecutionError(f"this needs a model that is one engine, and this one is not:\n{self.partition}")
         _need_a_gpu(given)
-        return self._engines[0].engine_for(given)
+        return self._engines[0].engine_for(given, self._device)
 
     def wait_for_builds(self) -> None:
         """Until the static engine that is being built for a hot shape, if any, is in use."""
@@ -161,6 +157,12 @@ class CompiledModel:
         states = self._effects.state_on_host(), self._reference_effects.state_on_host()
         return _unpickled, (*saved_model.packed(self.contents()), *states)
 
+    def _runner(self) -> Callable[[CallTensors], list[Any]]:
+        """The device is this model's, since its copies share the engines."""
+        if self._is_whole:
+            return functools.partial(self._engines[0], device=self._device)
+        return MixedRunner(self.graph, [functools.partial(each.on_tensors, self._device) for each in self._engines])
+
     def _results(self, run: Callable[[CallTensors], list[Any]], effects: Effects, arguments: list[Any]) -> list[Any]:
         has_effects = self._interface.signature.updates
         return effects.call(run, arguments) if has_effects else run(CallTensors(self._interface, arguments))
@@ -191,6 +193,12 @@ def model_of(saved: saved_model.Contents) -> CompiledModel:
     return CompiledModel(
         [saved.plan], saved.graph, saved.options, saved.precision, statics=saved.statics, scales=saved.scales
     )
+
+
+def forget_calls(model: CompiledModel) -> None:
+    """As if it had never been called, but for the engines that are loaded and compiled."""
+    for each in model._engines:
+        each.forget_calls()
 
 
 def _unpickled(manifest: Any, blobs: dict[str, Array], state: list[Array], reference: list[Array]) -> CompiledModel:

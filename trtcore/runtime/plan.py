@@ -7,6 +7,10 @@ from dataclasses import dataclass, field
 
 from trtcore import ops
 from trtcore.ir import Graph, Guard, Interface, bounds
+from trtcore.lowering.hardware import oldest_architecture
+from trtcore.target import Workaround
+from trtcore.target.architectures import AMPERE, TURING
+from trtcore.target.library import RTX
 
 
 @dataclass(frozen=True)
@@ -21,9 +25,11 @@ class Plan:
     branches_on_data: bool  # a CUDA graph would replay the path that it saw
     roomy: tuple[Guard, ...] = ()
     in_place: tuple[tuple[int, int], ...] = ()  # the numbers of each input and output that must share their memory
+    architectures: tuple[int, ...] = ()  # those that it was built for; see `architectures_for`
+    oldest_architecture: int = TURING  # that has its number formats
 
     @classmethod
-    def of(cls, data: bytes, graph: Graph, tensorrt_release: str) -> Plan:
+    def of(cls, data: bytes, graph: Graph, tensorrt_release: str, architectures: tuple[int, ...] = ()) -> Plan:
         found = (node.op for node in graph.body.walk())
         branches = any(isinstance(op, ops.If) or (isinstance(op, ops.Loop) and op.trips is None) for op in found)
         in_place = tuple(
@@ -32,7 +38,22 @@ class Plan:
             if isinstance(node.op, ops.CacheUpdate)
         )
         roomy = tuple(dict.fromkeys(_room_needed(graph)))
-        return cls(data, graph.interface, tensorrt_release, branches, roomy, in_place)
+        return cls(
+            data,
+            graph.interface,
+            tensorrt_release,
+            branches,
+            roomy,
+            in_place,
+            architectures,
+            oldest_architecture(graph),
+        )
+
+    def is_built_for(self, architecture: int) -> bool:
+        if self.architectures:
+            return architecture in self.architectures
+        # Of an earlier format's standard plan it is not known.
+        return architecture >= AMPERE or not self.tensorrt_release.startswith(RTX)
 
     def primer(self, first: Mapping[str, int]) -> dict[str, int] | None:
         """The dims to run once before these, if these must not come first."""
@@ -40,7 +61,7 @@ class Plan:
         def cramped(dims: Mapping[str, int]) -> int:
             return sum(not guard.holds(dims) for guard in self.roomy)
 
-        best = min(self._growing_dims(), key=cramped) if cramped(first) else None
+        best = min(self._growing_dims(), key=cramped) if cramped(first) and Workaround.FIRST_SHAPE.is_needed else None
         return best if best is not None and cramped(best) < cramped(first) else None
 
     def _growing_dims(self) -> Iterator[dict[str, int]]:

@@ -33,4 +33,4 @@ def refitted(plan: Plan, old: Graph, new: Graph) -> Plan:
         del refitter  # before its engine
     if data is None or errors:
         raise BuildError("TensorRT could not refit the engine; compile the source again:\n" + "\n".join(errors))
-    return Plan.of(bytes(data), new, plan.tensorrt_release)
+    return Plan.of(bytes(data), new, plan.tensorrt_release, plan.architectures)

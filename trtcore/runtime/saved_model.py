@@ -20,8 +20,9 @@ from trtcore.runtime.container import Container
 from trtcore.runtime.dormant import dormant
 from trtcore.runtime.plan import Plan
 from trtcore.runtime.scales import Scales
+from trtcore.target.architectures import ADA, AMPERE, TURING
 
-_CONTAINER = Container("trtcore-model", 2, "a model saved by trtcore", "convert it again")
+_CONTAINER = Container("trtcore-model", 3, "a model saved by trtcore", "convert it again")
 _GRAPH_CONTAINER = Container("trtcore-graph", 1, "a graph saved by trtcore", "convert it again")
 
 
@@ -60,7 +61,7 @@ def packed(contents: Contents) -> tuple[Any, dict[str, Array]]:
 
 
 def unpacked(manifest: Any, blobs: dict[str, Array]) -> Contents:
-    """Version 1 has no `roomy`, `in_place`, `statics` and `scales`."""
+    """Version 1 has no `roomy`, `in_place`, `statics` and `scales`, and 1 and 2 name no architecture."""
     decoder = Decoder(_constants(blobs))
     described = enumerate([manifest, *manifest.get("statics", ())])
     plan, *statics = (_plan(each, blobs[f"plan.{index}"].tobytes(), decoder) for index, each in described)
@@ -97,7 +98,15 @@ def holds_a_model(path: Path) -> bool:
 
 
 def _described(plan: Plan, encoder: Encoder) -> dict[str, Any]:
-    names = ("interface", "tensorrt_release", "branches_on_data", "roomy", "in_place")
+    names = (
+        "interface",
+        "tensorrt_release",
+        "branches_on_data",
+        "roomy",
+        "in_place",
+        "architectures",
+        "oldest_architecture",
+    )
     return {name: encoder.encode(getattr(plan, name)) for name in names}
 
 
@@ -109,7 +118,10 @@ def _plan(described: Any, data: bytes, decoder: Decoder) -> Plan:
     if not set(in_place) <= set(zip(interface.signature.updates, count(len(interface.signature.result_ports)))):
         raise GraphError("its plan changes an input in place that its signature does not")
     release = _checked(described["tensorrt_release"], str)
-    return Plan(data, interface, release, bool(described["branches_on_data"]), roomy, in_place)
+    architectures = tuple(_checked(each, int) for each in decoder.decode(described.get("architectures", [])))
+    if (oldest := described.get("oldest_architecture", TURING)) not in (TURING, AMPERE, ADA):
+        raise GraphError(f"its plan needs an architecture that is not known, {oldest!r}")
+    return Plan(data, interface, release, bool(described["branches_on_data"]), roomy, in_place, architectures, oldest)
 
 
 def _numbered(encoder: Encoder) -> dict[str, Array]:

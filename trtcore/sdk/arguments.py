@@ -33,17 +33,32 @@ class Arguments:
     tensors: list[TensorArgument]
 
 
+class _FittingNames(list[str]):
+    """Those of a function that is known to take the request's keywords, named here or not."""
+
+
 def bind_arguments(
-    request: Request, positional: Sequence[str], is_tensor: Callable[[Any], bool], foreign_dim: ForeignDim | None = None
+    request: Request,
+    positional: Sequence[str],
+    is_tensor: Callable[[Any], bool],
+    foreign_dim: ForeignDim | None = None,
+    *,
+    in_given_order: bool = False,
 ) -> Arguments:
     """`positional` names the source's parameters. A tensor needs `.shape` and `.dtype`.
 
+    The tensors come in the order of those parameters, however the keywords were given, unless `in_given_order`.
     A Dim with no `opt` gets the size of its example.
     """
     try:
         named = name_arguments(positional, request.args, request.kwargs)
     except InputError as error:
         raise ConversionError(str(error)) from None
+    unknown = [name for name in named if name not in positional]
+    if unknown and not named.keys() >= set(positional) and not isinstance(positional, _FittingNames):
+        raise ConversionError(f"the model has no input {unknown[0]!r}; its inputs are {list(positional)}")
+    if not in_given_order:
+        named = {name: named[name] for name in (*filter(named.__contains__, positional), *unknown)}
     leaves: list[Any] = []
     tree = Tree.of(named, lambda item: "tensor" if isinstance(item, Input) or is_tensor(item) else None, leaves)
     specs = _specs_by_leaf(tree, _by_name(request.dynamic, positional, named), "dynamic")
@@ -63,7 +78,7 @@ def positional_names(function: Callable[..., Any], request: Request) -> list[str
         signature.bind(*request.args, **request.kwargs)
     except (TypeError, ValueError) as error:
         raise ConversionError(f"the example inputs do not fit {type(request.source).__name__}: {error}") from None
-    names: list[str] = []
+    names = _FittingNames()
     for name, parameter in signature.parameters.items():
         if parameter.kind is parameter.VAR_POSITIONAL:
             names += [f"{name}_{index}" for index in range(len(request.args) - len(names))]

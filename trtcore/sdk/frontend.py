@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from trtcore.errors import ConversionError
 from trtcore.ir import Dim, DType, Graph
 
@@ -19,7 +21,9 @@ class Input:
     dtype: DType | None
 
     def __init__(self, shape: Iterable[int | Dim], dtype: object = None) -> None:
-        sizes = tuple(shape) if isinstance(shape, Iterable) else None
+        sizes = (
+            tuple(int(x) if isinstance(x, np.integer) else x for x in shape) if isinstance(shape, Iterable) else None
+        )
         if sizes is None or not all(isinstance(size, Dim) or (isinstance(size, int) and size >= 0) for size in sizes):
             raise ConversionError(f"an Input's shape is a tuple of sizes and trtcore.Dims, not {shape!r}")
         object.__setattr__(self, "shape", sizes)
@@ -54,3 +58,7 @@ class Frontend(abc.ABC):
     def run(self, source: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """The framework's own result, for `verify`. Tensors may come as NumPy arrays."""
         raise ConversionError(f"the {self.name} frontend cannot run its sources, so there is nothing to verify against")
+
+    def examples(self, source: Any) -> tuple[Sequence[Any], Mapping[str, Any]] | None:
+        """The (args, kwargs) that a source carries with it, for `compile` to check its result on."""
+        return None

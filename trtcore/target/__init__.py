@@ -4,9 +4,11 @@ from trtcore.target.capability_table import capabilities
 from trtcore.target.devices import gpu_count
 from trtcore.target.library import LIMITS, load_tensorrt, tensorrt_release
 from trtcore.target.messages import collect_errors, tensorrt_logger
+from trtcore.target.workarounds import Workaround
 
 __all__ = [
     "LIMITS",
+    "Workaround",
     "capabilities",
     "collect_errors",
     "gpu_count",

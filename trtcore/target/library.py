@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
+import importlib.util
 import os
+import platform
+import sys
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
@@ -33,6 +35,7 @@ FLAVOUR_VARIABLE = "TRTCORE_TENSORRT"
 _CHOICES = {"rtx": RTX, "standard": STANDARD}
 _MODULES = {RTX: "tensorrt_rtx", STANDARD: "tensorrt"}
 _EXTRAS = {RTX: "rtx", STANDARD: "tensorrt"}
+_RTX_PLATFORMS = {("linux", "x86_64"), ("linux", "aarch64"), ("win32", "AMD64")}  # those of the extra
 _OLDEST = {RTX: Version("1.4"), STANDARD: Version("10.16")}
 
 
@@ -55,6 +58,10 @@ def flavour() -> str:
 def load_tensorrt() -> Any:
     name = flavour()
     remedy = f"install trtcore with its [{_EXTRAS[name]}] extra"
+    if name == RTX and (sys.platform, platform.machine()) not in _RTX_PLATFORMS:
+        remedy = (
+            f"it is made for Linux on x86-64 or ARM and for Windows on x86-64, not for {platform.platform(terse=True)}"
+        )
     try:
         module = importlib.import_module(_MODULES[name])
     except ImportError as error:
@@ -67,3 +74,12 @@ def load_tensorrt() -> Any:
 def tensorrt_release() -> str:
     """A plan runs only on the release that built it."""
     return f"{flavour()} {load_tensorrt().__version__}"
+
+
+def way_to(release: str) -> str:
+    """What to do to get this other release in place of the one in use."""
+    for choice, name in _CHOICES.items():
+        if release.startswith(f"{name} ") and name != flavour():
+            is_installed = importlib.util.find_spec(_MODULES[name]) is not None
+            return f"{'' if is_installed else 'install that release and '}set {FLAVOUR_VARIABLE}={choice}"
+    return "install that release"

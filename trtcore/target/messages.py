@@ -14,6 +14,7 @@ from trtcore.target.library import load_tensorrt
 _log = logging.getLogger("trtcore.tensorrt")
 _log.addHandler(logging.NullHandler())
 _collectors: dict[int, list[str]] = {}
+_building: set[int] = set()  # the threads that wait for TensorRT's workers to build a plan
 
 # With no driver, TensorRT follows every real error with this misleading one.
 _DRIVER_PROBE = "catchCudaError"
@@ -34,6 +35,17 @@ def collect_errors() -> Iterator[list[str]]:
             _collectors[thread] = outer
 
 
+@contextlib.contextmanager
+def collect_build_errors() -> Iterator[list[str]]:
+    """The same, with the errors of the build's worker threads, which then reach no call that runs beside it."""
+    _building.add(threading.get_ident())
+    try:
+        with collect_errors() as errors:
+            yield errors
+    finally:
+        _building.discard(threading.get_ident())
+
+
 @functools.cache
 def tensorrt_logger() -> Any:
     """The one logger, since TensorRT keeps the first that it is given. All goes to `logging` as well."""
@@ -52,8 +64,9 @@ def tensorrt_logger() -> Any:
 
 
 def _record(message: str) -> None:
-    own = _collectors.get(threading.get_ident())
+    own, collectors = threading.get_ident(), _collectors.copy()
     # TensorRT's worker threads log too, and do not say whom they work for.
-    for errors in list(_collectors.values()) if own is None else [own]:
+    threads = {own} if own in collectors else collectors.keys() & _building.copy() or collectors
+    for errors in (collectors[thread] for thread in threads):
         if not (errors and _DRIVER_PROBE in message):
             errors.append(message)

@@ -59,7 +59,7 @@ class _Caller(paddle.nn.Layer):  # type: ignore[misc]
 
 def _convert_layer(layer: Any, request: Request) -> Graph:
     positional = positional_names(layer.forward, request)
-    arguments = bind_arguments(request, positional, is_tensor)
+    arguments = bind_arguments(request, positional, is_tensor, in_given_order=True)
 
     def nested(leaves: Iterable[Any]) -> list[Any]:
         kwargs = arguments.tree.build(iter(leaves))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
@@ -15,6 +16,7 @@ from torch.utils import _pytree as pytree
 import trtcore
 from trtcore.sdk import ConversionError
 from trtcore_torch.tensors import from_numpy
+from trtcore_torch.weight_watch import fingerprint
 
 _MOST_MODELS = 16
 
@@ -41,10 +43,11 @@ class _WithWeights(torch.nn.Module):
 class _Compiled:
     """One model for each set of shapes and weights, built at its first call."""
 
-    def __init__(self, graph: fx.GraphModule, settings: dict[str, Any], reference: bool) -> None:
+    def __init__(self, graph: fx.GraphModule, settings: dict[str, Any], reference: bool, frozen: bool) -> None:
         self._graph = graph
         self._settings = settings
         self._reference = reference
+        self._frozen = frozen
         self._lock = threading.Lock()
         self._models: OrderedDict[Any, tuple[Any, list[Any]]] = OrderedDict()
         nodes = graph.graph.find_nodes(op="placeholder")
@@ -60,12 +63,13 @@ class _Compiled:
             for index, each in enumerate(arguments)
         ]
         varying = [index for index, fixed in enumerate(is_fixed) if not fixed]
-        key, inputs = tuple(map(_key, arguments, is_fixed)), [arguments[index] for index in varying]
+        inputs, weights = [arguments[index] for index in varying], list(itertools.compress(arguments, is_fixed))
+        key = *map(_key, arguments, is_fixed), None if self._frozen else fingerprint(weights)
         with self._lock:
             if key not in self._models:
                 model = trtcore.compile(_WithWeights(self._graph, arguments, varying), inputs, **self._settings)
                 # Holding the weights keeps their addresses from being used again.
-                self._models[key] = model, [each for each, fixed in zip(arguments, is_fixed, strict=True) if fixed]
+                self._models[key] = model, weights
                 if len(self._models) > _MOST_MODELS:
                     self._models.popitem(last=False)
             self._models.move_to_end(key)
@@ -108,11 +112,14 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """`options` may hold `precision`, `fallback` and `options` as for `trtcore.compile`, and `reference`."""
+    """`options` may hold `precision`, `fallback` and `options` as for `trtcore.compile`, `reference` and `frozen`.
+
+    `frozen` promises that no weight is written behind torch's back, which saves reading them all at each call.
+    """
     settings = dict(options or {})
-    reference = bool(settings.pop("reference", False))
+    reference, frozen = (bool(settings.pop(name, False)) for name in ("reference", "frozen"))
     if mode not in (None, "default") or settings.keys() - {"precision", "fallback", "options"}:
         raise ConversionError(
-            "the trtcore backend takes no mode, and only the options precision, fallback, options, reference"
+            "the trtcore backend takes no mode, and only the options precision, fallback, options, reference, frozen"
         )
-    return _Compiled(graph, settings, reference)
+    return _Compiled(graph, settings, reference, frozen)

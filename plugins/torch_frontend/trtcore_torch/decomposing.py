@@ -13,7 +13,7 @@ from torch.export import ExportedProgram
 
 from trtcore.sdk import ConversionError
 from trtcore_torch.converters import converters
-from trtcore_torch.locations import op_name
+from trtcore_torch.locations import location_of, op_name
 
 _LAYOUT_QUESTIONS = ("aten.sym_storage_offset.default", "aten.sym_stride.int")
 # They may return their operand or a view of it without saying so, which matters once something is written.
@@ -50,6 +50,18 @@ def decomposed(program: ExportedProgram) -> ExportedProgram:
         for op, decomposition in _decompositions().items()
         if not converter_names(str(op)) or (writes and str(op).rpartition(".")[0] in _HIDDEN_VIEWS)
     }
+    result = _with_decompositions(program, table)
+    # `linalg.inv` and its kin decompose into a check that raises. Whole, they are refused by name, and fall back.
+    if raising := {location_of(node, "").op for node in effects_in(result)}:
+        return _with_decompositions(program, {op: each for op, each in table.items() if str(op) not in raising})
+    return result
+
+
+def effects_in(program: ExportedProgram) -> list[fx.Node]:
+    return [node for node in _calls(program) if op_name(node) == "higher_order.with_effects"]
+
+
+def _with_decompositions(program: ExportedProgram, table: dict[Any, Any]) -> ExportedProgram:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # torch trips its own deprecation

@@ -13,7 +13,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from trtcore.sdk import Arguments, Builder, ConversionError, DType, Graph, Signature, Tree, Value
 from trtcore_torch.assumptions import Path, require_assumptions, require_dynamic
-from trtcore_torch.decomposing import decomposed
+from trtcore_torch.decomposing import decomposed, effects_in
 from trtcore_torch.tensors import to_numpy
 from trtcore_torch.walker import Walker
 
@@ -52,7 +52,8 @@ def import_program(
         program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, _weights(program), strict=True
     ):
         if spec.kind is InputKind.TOKEN:
-            raise ConversionError("the model calls an op for its side effect, which an engine cannot have")
+            names = ", ".join(dict.fromkeys(str(call.args[1]) for call in effects_in(program))) or "an op"
+            raise ConversionError(f"the model calls {names} for its side effect, which an engine cannot have")
         if weight is None and isinstance(node.meta.get("val"), torch.Tensor):
             weight = by_target[spec.arg.name] = next(remaining)
         elif weight is None:

@@ -29,6 +29,7 @@ from trtcore.sdk import (
 from trtcore_torch.assumptions import AssumptionError, assumption_count
 from trtcore_torch.attributes import Attributes
 from trtcore_torch.importer import Imported, import_program, leaf_kind
+from trtcore_torch.isolation import stand_in
 from trtcore_torch.locations import failing_line
 from trtcore_torch.quantised import as_exportable
 from trtcore_torch.sizes import size_for_torch_dim
@@ -39,12 +40,22 @@ from trtcore_torch.writes import drop_harmless_writes
 
 # torch treats a size of 1 as fixed, also one computed from a dim, so a dim is traced at this size instead.
 _SIZE_TRACED_FOR_ONE = 8
+TORCHSCRIPT = "TorchScript, which torch.export cannot trace; give the Python module that it was made from"
 
 
 def convert_module(module: torch.nn.Module, request: Request) -> Graph:
+    try:
+        return _traced(module, request)
+    except ConversionError as error:
+        if cause := _known_cause(module):
+            raise ConversionError(cause) from error
+        raise
+
+
+def _traced(module: torch.nn.Module, request: Request) -> Graph:
     positional = positional_names(module.forward, request)
-    arguments = bind_arguments(request, positional, is_tensor, size_for_torch_dim)
-    flat = _FlatModule(as_exportable(module), arguments, positional[: len(request.args)])
+    arguments = bind_arguments(request, positional, is_tensor, size_for_torch_dim, in_given_order=True)
+    flat = _FlatModule(as_exportable(stand_in(module)), arguments, positional[: len(request.args)])
     traced_dims = _dims_to_trace(arguments.tensors)
     paths = [("tensors", index) for index in range(len(arguments.tensors))]
 
@@ -59,6 +70,18 @@ def convert_module(module: torch.nn.Module, request: Request) -> Graph:
         check_no_memory(flat, lambda: flat.examples(traced_dims), ", ".join(assigned[:3]))
     check_size_one(imported, flat, flat.examples, traced_dims)
     return imported.graph
+
+
+def _known_cause(module: torch.nn.Module) -> str | None:
+    """Of a trace that failed with an error about something else."""
+    for name, each in module.named_modules():
+        if isinstance(each, torch.jit.ScriptModule):
+            return f"{f'the layer {name!r}' if name else 'the model'} is {TORCHSCRIPT}"
+    weights = dict(itertools.chain(module.named_parameters(), module.named_buffers()))
+    missing = [name for name, each in weights.items() if each.is_meta]
+    if missing and len(missing) < len(weights):  # a model that is all on it can be traced, and costed
+        return f"the weight {missing[0]!r} is on the meta device, so it has no values; load it first"
+    return None
 
 
 def _least_assuming(attempt: Callable[[bool], Imported]) -> Imported:
@@ -133,6 +156,10 @@ def _example(argument: TensorArgument, shape: list[int], device: torch.device) -
     example = argument.example
     if getattr(example, "layout", torch.strided) is not torch.strided or getattr(example, "is_nested", False):
         raise ConversionError(f"the input {argument.name!r} must be a dense tensor")
+    if getattr(example, "is_meta", False) and device.type != "meta":
+        raise ConversionError(
+            f"the example for {argument.name!r} is on the meta device; give one with values, or an Input"
+        )
     tensor = from_numpy(example, device) if isinstance(example, np.ndarray) else example.detach().to(device)
     for axis, size in enumerate(shape):
         if size != tensor.shape[axis]:

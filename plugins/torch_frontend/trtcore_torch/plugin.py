@@ -20,7 +20,9 @@ class TorchFrontend(Frontend):
         if isinstance(source, Path):
             return source.suffix.lower() == ".pt2"
         torch = sys.modules.get("torch")
-        return torch is not None and isinstance(source, torch.nn.Module | torch.export.ExportedProgram)
+        return torch is not None and isinstance(
+            source, (torch.nn.Module, torch.export.ExportedProgram, torch.jit.ScriptFunction)
+        )
 
     def convert(self, request: Request) -> Graph:
         _require_torch()
@@ -33,6 +35,11 @@ class TorchFrontend(Frontend):
         from trtcore_torch import sources
 
         return sources.run(source, args, kwargs)
+
+    def examples(self, source: Any) -> tuple[Sequence[Any], Mapping[str, Any]] | None:
+        from trtcore_torch import sources
+
+        return sources.examples(source)
 
 
 def _require_torch() -> None:

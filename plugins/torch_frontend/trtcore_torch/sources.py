@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,23 +13,42 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from trtcore.sdk import FileError, Graph, Request
+from trtcore.sdk import ConversionError, FileError, Graph, Request
 from trtcore_torch.attributes import unchanged
-from trtcore_torch.modules import convert_module, device_of
+from trtcore_torch.isolation import TRACING, as_traced, stand_in
+from trtcore_torch.modules import TORCHSCRIPT, convert_module, device_of
 from trtcore_torch.programs import as_exported, convert_program
 from trtcore_torch.tensors import from_numpy, to_numpy
+
+# Their state may lie in parameters, which are too large to set aside for every run.
+_with_state: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def convert(request: Request) -> Graph:
     source = _opened(request.source)
-    return convert_program(source, request) if isinstance(source, ExportedProgram) else convert_module(source, request)
+    if isinstance(source, torch.jit.ScriptFunction):
+        raise ConversionError(f"the function is {TORCHSCRIPT}")
+    with TRACING:
+        graph = (convert_program if isinstance(source, ExportedProgram) else convert_module)(source, request)
+    if graph.signature.state:
+        _with_state[id(source)] = source
+    return graph
+
+
+def examples(source: Any) -> tuple[Sequence[Any], Mapping[str, Any]] | None:
+    source = _opened(source)
+    return source.example_inputs if isinstance(source, ExportedProgram) else None
 
 
 def run(source: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     source = _opened(source)
-    if isinstance(source, ExportedProgram):
-        args, kwargs = as_exported(source, args, kwargs)
-        source = source.module()
+    with as_traced():
+        if isinstance(source, ExportedProgram):
+            return _run(source.module(), *as_exported(source, args, kwargs), id(source) in _with_state)
+        return _run(stand_in(source), args, kwargs, id(source) in _with_state)
+
+
+def _run(source: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], has_state: bool) -> Any:
     device = device_of(source, pytree.tree_leaves((args, kwargs)))
 
     def placed(item: Any) -> Any:
@@ -36,10 +56,10 @@ def run(source: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
             return from_numpy(np.asarray(item), device)
         return item.to(device) if isinstance(item, torch.Tensor) else item
 
-    with torch.no_grad():
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
         moved = pytree.tree_map(placed, (tuple(args), dict(kwargs)))
         versions = [_version(each) for each in pytree.tree_leaves(moved)]
-        with unchanged(source):
+        with unchanged(source, with_parameters=has_state):
             result = source(*moved[0], **moved[1])
         for given, used, version in zip(
             pytree.tree_leaves((tuple(args), dict(kwargs))), pytree.tree_leaves(moved), versions, strict=True
@@ -62,12 +82,14 @@ def _opened(source: Any) -> Any:
     if not zipfile.is_zipfile(source):
         raise FileError(f"{source} is not a whole .pt2 archive; write one with torch.export.save")
     with zipfile.ZipFile(source) as archive:
+        if any(name.endswith("/constants.pkl") for name in archive.namelist()):
+            raise FileError(f"{source} is {TORCHSCRIPT}, or a file from torch.export.save")
         if not any(
             name.endswith(("archive_format", "serialized_exported_program.json")) for name in archive.namelist()
         ):
             raise FileError(f"{source} holds no exported program; write one with torch.export.save, not torch.save")
     try:
-        with source.open("rb") as file:
+        with TRACING, source.open("rb") as file:
             return torch.export.load(file)
     except Exception as error:
         raise FileError(

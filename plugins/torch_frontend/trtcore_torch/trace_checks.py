@@ -10,6 +10,7 @@ import torch
 from trtcore.sdk import Builder, ConversionError, Graph
 from trtcore_torch.attributes import Attributes, unchanged
 from trtcore_torch.importer import Imported
+from trtcore_torch.isolation import as_traced
 
 # The module and its trace run the same kernels, so they differ by rounding at most.
 _TOLERANCES = {torch.float16: 2e-2, torch.bfloat16: 1e-1}
@@ -83,15 +84,9 @@ def _corners(graph: Graph, traced: Mapping[str, int]) -> Iterator[tuple[list[str
 def _difference(
     imported: Imported, module: torch.nn.Module, inputs: list[torch.Tensor], dims: Mapping[str, int]
 ) -> str:
-    # The fast path zeroes padded positions, which the traced attention does at no size.
-    was_fast = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        with torch.no_grad(), unchanged(module, bool(imported.graph.signature.state)):
-            traced = [each.clone() if isinstance(each, torch.Tensor) else each for each in imported.run(inputs)]
-            expected = module(inputs)
-    finally:
-        torch.backends.mha.set_fastpath_enabled(was_fast)
+    with as_traced(), unchanged(module, bool(imported.graph.signature.state)):
+        traced = [each.clone() if isinstance(each, torch.Tensor) else each for each in imported.run(inputs)]
+        expected = module(inputs)
     shapes = [list(output.type.shape_at(dims)) for output in imported.graph.outputs[: len(traced)]]
     # A returned size is a plain int outside the trace, and so no longer among the module's leaves.
     tensors = [(each, shape) for each, shape in zip(traced, shapes, strict=True) if isinstance(each, torch.Tensor)]

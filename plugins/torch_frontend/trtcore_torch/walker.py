@@ -14,6 +14,7 @@ from torch.utils import _pytree as pytree
 
 from trtcore.sdk import Builder, Dim, DType, GraphError, SymbolicSize, TensorType, UnsupportedFormError, Value, bounds
 from trtcore_torch.converters import converters
+from trtcore_torch.converters.registry import traced_node
 from trtcore_torch.decomposing import calls_in, converter_names
 from trtcore_torch.fallback import Deferred, as_opaque_call, deferred_call
 from trtcore_torch.locations import location_of, op_name
@@ -101,6 +102,7 @@ class Walker:
     def _call(self, node: fx.Node, values: dict[fx.Node, Any]) -> Any:
         name, example = op_name(node), node.meta.get("val")
         args, kwargs = fx.node.map_arg(_full_arguments(node), values.get)
+        outer = traced_node.set(node)
         try:
             if name != "operator.getitem" and converter_names(name):
                 if any(isinstance(each, Deferred) for each in pytree.tree_leaves((args, kwargs))):
@@ -112,6 +114,8 @@ class Walker:
         except (UnsupportedFormError, GraphError) as refusal:
             origin = self.b.location.op
             return self._refuse(node, origin, f"{refusal}{'' if origin == name else f' (as {name})'}", values)
+        finally:
+            traced_node.reset(outer)
         self._learn_sizes(result, example)
         return result
 
@@ -212,6 +216,11 @@ def _check_against_torch(node: fx.Node, result: Any, example: Any) -> None:
     elif isinstance(example, torch.Tensor) and isinstance(result, Value):
         ranges = zip(map(bounds, result.shape), example.shape, strict=False)
         fits = all(low <= size <= high for (low, high), size in ranges if isinstance(size, int))
+        device = example.device.type
+        if result.dtype != DType.of(example.dtype) and device != "meta" and torch.is_autocast_enabled(device):
+            raise UnsupportedFormError(
+                "torch.autocast is on and changes its type; compile outside of it, and ask for half with precision="
+            )
         if not fits or result.rank != example.dim() or result.dtype != DType.of(example.dtype):
             raise UnsupportedFormError(f"it gives {result.type}, but in torch {example.dtype}{list(example.shape)}")
 

@@ -8,6 +8,7 @@ from trtcore.builder.rewriter import as_list
 from trtcore.ir import Graph, Op, Region, Value
 from trtcore.passes.folding import FoldingBuilder
 from trtcore.passes.legalise import attention, elementwise, layout, products, reductions, resampling, windows
+from trtcore.passes.legalise.attention_operands import fence_attention_operands
 from trtcore.passes.legalise.branches import flatten_branches
 from trtcore.passes.legalise.chained_reductions import ReductionMerger
 from trtcore.passes.legalise.epilogues import EpilogueFencer
@@ -16,34 +17,43 @@ from trtcore.passes.legalise.nans import NanKeeper
 from trtcore.passes.legalise.quantisation import place_quantisers
 from trtcore.passes.legalise.tf32 import ProductSplitter
 from trtcore.passes.retyping import widen_bytes
+from trtcore.target import Workaround
 
 _RULES = (
     layout.rules,
     elementwise.rules,
     reductions.rules,
     products.rules,
-    attention.rules,
     windows.rules,
     resampling.rules,
+    attention.simplifications,
 )
 
 
-def legalise(graph: Graph, *, tf32: bool = True) -> Graph:
+def legalise(graph: Graph, *, tf32: bool = True, float32_sums: bool | None = False) -> Graph:
     """What has no legal form becomes an opaque node, with the reason."""
     graph = widen_bytes(flatten_branches(place_quantisers(graph)))
-    graph = LoopLegaliser(_LegalBuilder()).run(NanKeeper().run(graph))
-    graph = ReductionMerger().run(graph)
-    return EpilogueFencer().run(graph if tf32 else ProductSplitter(_LegalBuilder()).run(graph))
+    graph = LoopLegaliser(_LegalBuilder(float32_sums)).run(NanKeeper().run(graph))
+    if Workaround.CHAINED_REDUCTIONS.is_needed:
+        graph = ReductionMerger().run(graph)
+    graph = fence_attention_operands(graph)
+    if not tf32 and Workaround.TF32_FLAG.is_needed:
+        graph = ProductSplitter(_LegalBuilder()).run(graph)
+    return EpilogueFencer().run(graph) if Workaround.EARLY_READS.is_needed else graph
 
 
 class _LegalBuilder(FoldingBuilder):
     """Applies the rules to every op, and so also to the ops that the rules make."""
 
+    def __init__(self, float32_sums: bool | None = False) -> None:
+        super().__init__()
+        self._rules = (*_RULES, *([] if float32_sums is False else [attention.with_float32_sums]), attention.rules)
+
     def emit_all(self, op: Op, operands: Sequence[Value], regions: Sequence[Region] = ()) -> list[Value]:
         if not regions:
             if folded := self.folded(op, operands):
                 return folded
-            for rule in (rule for rules in _RULES for rule in rules.matching(op)):
+            for rule in (rule for rules in self._rules for rule in rules.matching(op)):
                 if (replacement := rule(self, op, *operands)) is not None:
                     return as_list(replacement)
         return super().emit_all(op, operands, regions)

@@ -8,13 +8,14 @@ from __future__ import annotations
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Graph, Node, Region, Value
+from trtcore.target import Workaround
 
 _INDEXING = ops.CacheUpdate | ops.Gather | ops.GatherElements | ops.GatherND | ops.ScatterElements | ops.ScatterND
 
 
 def flatten_branches(graph: Graph) -> Graph:
     is_needed = graph.interface.dim_sources and any(isinstance(node.op, ops.If) for node in graph.body.walk())
-    return _BranchFlattener().run(graph) if is_needed else graph
+    return _BranchFlattener().run(graph) if is_needed and Workaround.DYNAMIC_BRANCHES.is_needed else graph
 
 
 class _BranchFlattener(Rewriter):

@@ -15,6 +15,7 @@ from trtcore.passes.patterns import number_in
 
 rules = Rules()
 _SERIES_RADIUS = 0.125  # within it, eight terms are exact in float32
+_DROPPED, _LARGEST_SPLIT = 2.0**16, 2.0**100
 _SERIES = {"expm1": [1 / math.factorial(n) for n in range(1, 9)], "log1p": [-((-1) ** n) / n for n in range(1, 9)]}
 
 
@@ -110,8 +111,11 @@ def float_division(b: Builder, op: ops.Binary, x: Value, y: Value) -> Replacemen
 
 
 def _leading_bits(b: Builder, x: Value) -> Value:
-    """x rounded to eight significant bits."""
-    return b.cast(b.cast(x, DType.BFLOAT16), x.dtype)
+    """x rounded to about eight significant bits. A cast to bfloat16 would do it, but Turing has none."""
+    scale = b.where(b.greater(b.unary("abs", x), _LARGEST_SPLIT), b.constant(1 / _DROPPED, x.dtype), 1)
+    scaled = b.multiply(x, scale)
+    shifted = b.multiply(scaled, _DROPPED)
+    return b.divide(b.subtract(b.add(shifted, scaled), shifted), scale)  # the sum rounds off the last bits
 
 
 def _fmod(b: Builder, x: Value, y: Value) -> Value:

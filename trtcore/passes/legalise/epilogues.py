@@ -7,11 +7,10 @@ calls.
 
 from __future__ import annotations
 
-import numpy as np
-
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Node, Value
+from trtcore.passes.legalise.fences import fenced, is_fence
 
 _PRODUCTS = ops.Conv | ops.ConvTranspose | ops.MatMul
 # An operand is finished if this many kernels lie between it and its reader. One was always enough when measured.
@@ -31,7 +30,7 @@ class EpilogueFencer(Rewriter):
             return result
         if not isinstance(node.op, ops.Elementwise | ops.Cast | ops.Reshape | ops.Transpose):
             return None
-        if _is_fence(node):
+        if is_fence(node):
             return None
         varying = _varying(operands)
         for kernel in filter(None, map(self._kernels.get, varying)):
@@ -42,16 +41,7 @@ class EpilogueFencer(Rewriter):
         return self.copy(node, [self._fenced(value) for value in operands])
 
     def _fenced(self, x: Value) -> Value:
-        """x itself, computed in a way that no product's kernel offers."""
-        if x not in self._kernels or not x.dtype.is_float:
-            return x
-        return self.b.where(self.b.unary("isnan", x), self.b.constant(np.full((1,) * x.rank, np.nan), x.dtype), x)
-
-
-def _is_fence(node: Node) -> bool:
-    """So that a final graph which is legalised again gets no second one."""
-    test = node.operands[0].producer if isinstance(node.op, ops.Where) else None
-    return test is not None and test.op.label == "isnan" and test.operands[0] is node.operands[2]
+        return fenced(self.b, x) if x in self._kernels and x.dtype.is_float else x
 
 
 def _varying(values: list[Value] | tuple[Value, ...]) -> list[Value]:

@@ -6,6 +6,7 @@ from trtcore import ops
 from trtcore.builder import Iterate, Scan
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import DType, Node, Value
+from trtcore.target import Workaround
 
 
 class LoopLegaliser(Rewriter):
@@ -57,6 +58,8 @@ class LoopLegaliser(Rewriter):
         A choice that it cannot see through gives each next state memory of its own.
         """
         results = self.inline(node.regions[0], *states, *items)
+        if not Workaround.SWAPPED_STATES.is_needed:
+            return results
         always = self.b.greater(trip, -1)
         copies = [self.b.where(always, result, state) for result, state in zip(results, states, strict=False)]
         return [*copies, *results[len(states) :]]

@@ -5,8 +5,11 @@ from __future__ import annotations
 from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
-from trtcore.ir import Value
+from trtcore.ir import DType, Value, bounds
+from trtcore.passes.legalise.quantisation import rounding_of
 from trtcore.passes.legalise.rules import Rules
+from trtcore.passes.resolution import MOST_COORDINATES
+from trtcore.target import LIMITS
 
 rules = Rules()
 
@@ -19,8 +22,9 @@ def linear(b: Builder, op: ops.Linear, x: Value, weight: Value, bias: Value | No
 
 @rules.on(ops.MatMul)
 def matmul_by_summing(b: Builder, op: ops.MatMul, x: Value, y: Value) -> Replacement:
-    """TensorRT has no integer product. An outer product as a multiply is also safe from TF32's rounding."""
-    if x.dtype.is_float and x.shape[-2 if op.transpose_a else -1] not in (0, 1):
+    """TensorRT has no integer product. An outer product, or a transform of points, is so kept from TF32's rounding."""
+    is_exact = x.dtype is DType.FLOAT32 and x.rank < LIMITS.rank and not rounding_of(y)
+    if x.dtype.is_float and bounds(x.shape[-2 if op.transpose_a else -1])[1] > (MOST_COORDINATES if is_exact else 1):
         return None
     left = b.move_axis(x, -1, -2) if op.transpose_a else x
     right = b.move_axis(y, -1, -2) if op.transpose_b else y

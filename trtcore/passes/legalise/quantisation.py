@@ -9,7 +9,7 @@ from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import DType, Graph, Node, Value
 from trtcore.ops.quantisation import LEVELS, output_axis
 from trtcore.passes.dead_code import remove_dead_code
-from trtcore.target import capabilities
+from trtcore.target import Workaround, capabilities
 
 
 def place_quantisers(graph: Graph) -> Graph:
@@ -49,10 +49,24 @@ class _Placer(Rewriter):
             return rounded
         paired = [self._pairs.get(each, each) for each in operands]
         if self._has_kernel(node, paired):
-            (result,) = self.copy(node, paired)
+            result = self._scaled_in_float32(node, paired) or self.copy(node, paired)[0]
             self._convolved.update([result] if isinstance(node.op, ops.Conv) else [])
             return result
         return None
+
+    def _scaled_in_float32(self, node: Node, operands: list[Value]) -> Value | None:
+        """Between half Q/DQ layers, TensorRT rounds a sum of levels to half before it scales it, which overflows."""
+        formats = {op.format for op in map(rounding_of, operands) if op is not None}
+        if not operands[0].dtype.is_half or formats <= {"int4"} or not Workaround.QUANTISED_IN_HALF.is_needed:
+            return None
+        return self.b.cast(self.copy(node, list(map(self._widened, operands)))[0], operands[0].dtype)
+
+    def _widened(self, x: Value) -> Value:
+        if x.producer is None or rounding_of(x) is None:
+            return self.b.cast(x, DType.FLOAT32)
+        (source,) = x.producer.operands
+        is_pair = isinstance(x.producer.op, ops.QuantizeDequantize)
+        return self.b.emit(x.producer.op, self.b.cast(source, DType.FLOAT32) if is_pair else self._widened(source))
 
     def _has_kernel(self, node: Node, operands: list[Value]) -> bool:
         if node.op.label == "add":

@@ -11,7 +11,7 @@ from trtcore.builder.rewriter import Replacement
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import DType, Op, Value, bounds, product
 from trtcore.passes.legalise.rules import Rules, along, in_float32, per_channel
-from trtcore.target import LIMITS
+from trtcore.target import LIMITS, Workaround
 
 rules = Rules()
 
@@ -31,11 +31,9 @@ def accumulate_in_float32(b: Builder, op: Op, x: Value, *parameters: Value) -> R
 @rules.on(ops.Softmax)
 def softmax_of_one(b: Builder, op: ops.Softmax, x: Value) -> Replacement:
     """TensorRT's own can give NaN for a finite number, when it is fused."""
-    return (
-        b.where(b.less(b.unary("abs", x), math.inf), b.constant(1, x.dtype), math.nan)
-        if x.shape[op.axis] == 1
-        else None
-    )
+    if x.shape[op.axis] != 1 or not Workaround.SOFTMAX_OF_ONE.is_needed:
+        return None
+    return b.where(b.less(b.unary("abs", x), math.inf), b.constant(1, x.dtype), math.nan)
 
 
 @rules.on(ops.Softmax, ops.TopK)

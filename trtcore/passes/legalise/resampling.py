@@ -9,6 +9,7 @@ from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
 from trtcore.ir import DType, Size, Value, ceil_divide, provably_at_most, provably_equal, size_max, size_min
 from trtcore.passes.legalise.rules import Rules, along, in_float32
+from trtcore.target import Workaround
 
 rules = Rules()
 # Their reciprocals are exact, so a position cannot round to the other side of a pixel's edge.
@@ -37,7 +38,8 @@ def _is_native(op: ops.Resize, x: Value) -> bool:
         if op.mode == "nearest" and (factor is None or op.coordinates == "align_corners"):
             return False
         # After a resize that skips rows, another of the same tensor finds zeros in them.
-        if op.mode == "linear" and not provably_at_most(size_max(length, 2), size):
+        least = size_max(length, 2) if Workaround.SKIPPED_ROWS.is_needed else 2
+        if op.mode == "linear" and not provably_at_most(least, size):
             return False
     return True
 

@@ -13,7 +13,7 @@ from trtcore.builder.rewriter import Replacement
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import DType, Value, provably_at_most, size_max
 from trtcore.passes.legalise.rules import Rules, in_float32, per_channel
-from trtcore.target import LIMITS
+from trtcore.target import LIMITS, Workaround
 
 rules = Rules()
 Weighted = ops.Conv | ops.ConvTranspose
@@ -75,17 +75,17 @@ def pool(b: Builder, op: ops.Pool, x: Value) -> Replacement:
         raise UnsupportedFormError(f"TensorRT pools windows of at most {LIMITS.pool_window} elements")
     if max(op.dilations) > 1:
         return _dilated_max_pool(b, op, x)
-    if op.kind == "average_pool" and not op.counts_padding:
+    is_native = not op.is_symbolic and all(
+        provably_at_most(size_max(before, after), size - 1) and (before == after or op.kind == "max_pool")
+        for (before, after), size in zip(op.padding, op.window, strict=True)
+    )
+    if op.kind == "average_pool" and not op.counts_padding and (Workaround.MERGED_POOLS.is_needed or not is_native):
         # TensorRT merges two pools that differ only in whether padding counts, so it always counts.
         counting = dataclasses.replace(op, counts_padding=True)
         if all(pair == (0, 0) for pair in op.padding):
             return b.emit(counting, x)
         return b.divide(b.emit(counting, x), b.emit(counting, b.full((1, 1, *x.shape[2:]), 1, x.dtype)))
-    is_native = all(
-        provably_at_most(size_max(before, after), size - 1) and (before == after or op.kind == "max_pool")
-        for (before, after), size in zip(op.padding, op.window, strict=True)
-    )
-    if is_native and not op.is_symbolic:
+    if is_native:
         return None
     return b.emit(_unpadded(op), b.pad(x, op.padding, value=-math.inf if op.kind == "max_pool" else 0))
 

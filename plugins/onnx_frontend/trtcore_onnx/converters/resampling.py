@@ -21,8 +21,11 @@ _NATIVE_ROUNDING = {"asymmetric": "floor", "half_pixel": "round_prefer_ceil", "a
 
 
 def _scaled(length: Size, scale: float) -> Size:
+    """The product is a float32, as in onnxruntime and the exporters: 640 times 0.7 is 448, and not 447."""
+    if isinstance(length, int):
+        return int(np.float32(length) * np.float32(scale))
     ratio = Fraction(scale)
-    if not isinstance(length, int) and ratio.denominator > 64:
+    if ratio.denominator > 64:
         raise UnsupportedFormError(f"a dynamic size times {scale} rounds unevenly; give the size itself")
     return length * ratio.numerator // ratio.denominator
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +13,12 @@ from trtcore_paddle.converters.common import channels_first, register, sizes_in
 _MOST_SIZES_TRIED = 1 << 20
 
 
-def _scaled(size: Size, factor: float) -> Size:
-    """`int(size * factor)` with the product in float32, if one fraction gives that over the whole range."""
+def _scaled(size: Size, factor: float, dtype: type[np.floating[Any]]) -> Size:
+    """`int(size * factor)` with the product in `dtype`, if one fraction gives that over the whole range."""
     low, high = bounds(size)
     every = np.arange(low, min(high, low + _MOST_SIZES_TRIED) + 1, dtype=np.int64)
     wanted, ratio = (
-        (every.astype(np.float32) * np.float32(factor)).astype(np.int64),
+        (every.astype(dtype) * dtype(factor)).astype(np.int64),
         Fraction(factor).limit_denominator(1000),
     )
     if isinstance(size, int):
@@ -50,6 +51,9 @@ def interpolate(
             raise UnsupportedFormError("the scale factor must be a constant")
         scale = list(given.flat)
     factors = None if size_list or not scale or scale[0] <= 0 else list(scale) * (count // len(scale))
+    # Up to format 3 the attribute is a float32, and so was the product.
+    is_single = scale_tensor is None and all(float(np.float32(each)) == each for each in scale)
+    product_type = np.float32 if is_single else np.float64
     is_asymmetric = mode == "nearest" or (mode == "linear" and align_mode == 1)
     coordinates = "align_corners" if align_corners else "asymmetric" if is_asymmetric else "half_pixel"
 
@@ -58,7 +62,7 @@ def interpolate(
         if listed := size_list or out_size:
             sizes = sizes_in(b, listed)
         elif factors:
-            sizes = [_scaled(size, factor) for size, factor in zip(x.shape[2:], factors, strict=True)]
+            sizes = [_scaled(size, factor, product_type) for size, factor in zip(x.shape[2:], factors, strict=True)]
         for axis, size in enumerate(sizes, 2):
             if size == 1:  # Paddle then reads the first pixel, or for half-pixel cubic, half a pixel before it
                 if mode == "cubic" and not align_corners:

@@ -9,6 +9,7 @@ from trtcore_torch.converters import (  # noqa: F401
     layout,
     python,
     reductions,
+    resizing,
     views,
     vision,
     windows,

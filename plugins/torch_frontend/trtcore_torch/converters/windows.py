@@ -1,4 +1,4 @@
-"""Convolution, pooling and resizing."""
+"""Convolution and pooling."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any
 
 from trtcore.sdk import Builder, Size, Value, ceil_divide, product, size_max, size_min
 from trtcore_torch.converters.registry import converters
-from trtcore_torch.sizes import scaled_size
 
 Ints = Sequence[int]
 
@@ -142,32 +141,7 @@ def _adaptive_average_pool(b: Builder, x: Value, sizes: Sequence[Size]) -> Value
     return b.adaptive_average_pool(x, sizes)
 
 
-def _resize(
-    b: Builder, x: Value, sizes: Sequence[Size] | None, scales: Sequence[float] | None, mode: str, coordinates: str
-) -> Value:
-    if sizes is None:
-        assert scales is not None
-        sizes = [scaled_size(size, scale) for size, scale in zip(x.shape[2:], scales, strict=True)]
-    return b.resize(x, sizes, mode, coordinates, None if coordinates == "align_corners" else scales)
-
-
-def _nearest(
-    coordinates: str, b: Builder, x: Value, sizes: Sequence[Size] | None, scales: Sequence[float] | None
-) -> Value:
-    return _resize(b, x, sizes, scales, "nearest", coordinates)
-
-
-def _interpolated(
-    mode: str, b: Builder, x: Value, sizes: Sequence[Size] | None, align_corners: bool, scales: Sequence[float] | None
-) -> Value:
-    return _resize(b, x, sizes, scales, mode, "align_corners" if align_corners else "half_pixel")
-
-
-for _count, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
+for _count in (1, 2, 3):
     converters.register(f"aten.max_pool{_count}d")(functools.partial(_max_pool, _count))
     converters.register(f"aten.avg_pool{_count}d")(functools.partial(_average_pool, _count))
     converters.register(f"aten.adaptive_avg_pool{_count}d", f"aten._adaptive_avg_pool{_count}d")(_adaptive_average_pool)
-    converters.register(f"aten.upsample_nearest{_count}d.vec")(functools.partial(_nearest, "asymmetric"))
-    converters.register(f"aten._upsample_nearest_exact{_count}d.vec")(functools.partial(_nearest, "half_pixel"))
-    converters.register(f"aten.upsample_{_linear}{_count}d.vec")(functools.partial(_interpolated, "linear"))
-converters.register("aten.upsample_bicubic2d.vec")(functools.partial(_interpolated, "cubic"))
