@@ -7,6 +7,8 @@ ONNX_SOURCE := .venv/onnx/source
 INSTALL := -m pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 SELECT := not long
+# No correct model may set off compile's check.
+STRICT := -W error::trtcore.AccuracyWarning
 
 .PHONY: demo test test-onnx test-install test-long test-gpu lint
 
@@ -14,7 +16,7 @@ demo: $(READY)
 	$(BIN)/python examples/resnet50.py
 
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "$(SELECT)" -n auto --maxprocesses 8 --dist worksteal --ignore tests/installed
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q $(STRICT) -m "$(SELECT)" -n auto --maxprocesses 8 --dist worksteal --ignore tests/installed
 
 # In an environment of its own, with the core as a wheel: as a third party has it.
 # It is built from a copy, since the main environment's install may be writing to the checkout.
@@ -24,7 +26,7 @@ test-onnx:
 	cp -R pyproject.toml README.md LICENSE trtcore plugins $(ONNX_SOURCE)
 	rm -rf $(ONNX_SOURCE)/plugins/onnx_frontend/build
 	$(ONNX_BIN)/python $(INSTALL) './$(ONNX_SOURCE)[rtx]' './$(ONNX_SOURCE)/plugins/onnx_frontend[test]'
-	cd plugins/onnx_frontend && OMP_NUM_THREADS=1 "$(CURDIR)/$(ONNX_BIN)/pytest" -q -m "$(SELECT)"
+	cd plugins/onnx_frontend && OMP_NUM_THREADS=1 "$(CURDIR)/$(ONNX_BIN)/pytest" -q $(STRICT) -m "$(SELECT)"
 
 # Downloads other TensorRT releases, and installs trtcore outside the checkout. Each file has a worker.
 test-install: $(READY)

@@ -57,9 +57,9 @@ class UnsupportedOpError(ConversionError):
     def __str__(self) -> str:
         if missing := next((op for op in self.ops if op.reason == NO_VALUES), None):
             return (
-                f"{missing.count} of the model's weights have no values, as on a meta device; the first is "
-                f"{missing.places[0].removeprefix('in ') if missing.places else 'unnamed'}. Load them before you "
-                "convert it: only `estimate` and `trtcore inspect` do without"
+                f"the model cannot be converted, since {NO_VALUES} for {missing.count} of its weights, as on a meta "
+                f"device (the first: {', '.join(missing.places[:1]).removeprefix('in ')}). Load them first: only "
+                "`estimate` and `trtcore inspect` do without"
             )
         heading = f"{len(self.ops)} unsupported {'op' if len(self.ops) == 1 else 'ops'}:"
         remedy = (

@@ -66,7 +66,7 @@ def _measured(
         warnings.warn(
             f"{len(spared)} of {len(quantised)} values are spared from {format}, since rounding any one of them moves "
             f"an output by over {LIMITS[format]:.1%}; model.scales.spared names them",
-            stacklevel=5,
+            stacklevel=6,
         )
     return dataclasses.replace(scales, spared=tuple(spared))
 

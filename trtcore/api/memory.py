@@ -20,7 +20,7 @@ def warn_if_too_large(final: Graph) -> None:
         warnings.warn(
             f"the build needs about {needed / 1e9:.1f} GB of host memory, and {free / 1e9:.1f} GB are free; "
             "use a lower precision, or build on a larger machine",
-            stacklevel=4,
+            stacklevel=5,
         )
     if (total := gpu_memory()) is None:
         return
@@ -29,7 +29,7 @@ def warn_if_too_large(final: Graph) -> None:
         warnings.warn(
             f"at its largest shapes the engine may need {needed / 1e9:.1f} GB, and the GPU has {total / 1e9:.1f} GB; "
             "narrow the ranges, or use a lower precision",
-            stacklevel=4,
+            stacklevel=5,
         )
 
 

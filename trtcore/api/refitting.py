@@ -38,7 +38,9 @@ def refit(model: CompiledModel, source: Any) -> CompiledModel:
         if differences[-1] is None:
             statics = tuple(plan_for(preparation.final(dims=dims), model.options) for dims in model.options.specialise)
             fresh = model_of(
-                dataclasses.replace(saved, plan=refitted(saved.plan, old, new), graph=new, statics=statics)
+                dataclasses.replace(
+                    saved, plan=refitted(saved.plan, old, new, model.options.float32_sums), graph=new, statics=statics
+                )
             )
             fresh.device = model.device
             return fresh

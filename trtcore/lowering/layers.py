@@ -7,12 +7,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from trtcore import ops
-from trtcore.ir import DType, Value, bounds, product
+from trtcore.ir import DType, Value
 from trtcore.lowering.network import Network, Tensor, lowers
-from trtcore.passes.legalise.quantisation import rounding_of
-from trtcore.target import capabilities
-
-_FEW_ROWS = 64
+from trtcore.passes.accumulation import widens_convolution, widens_product
 
 
 def _axis_mask(axes: Iterable[int]) -> int:
@@ -54,35 +51,17 @@ def layer_norm(net: Network, op: ops.LayerNorm, x: Value, *parameters: Value) ->
 
 @lowers(ops.MatMul)
 def matmul(net: Network, op: ops.MatMul, a: Value, b: Value) -> Tensor:
+    return (product_in_float32 if widens_product(net.node, net.float32_sums) else _product)(net, net[a], net[b], op)
+
+
+def product_in_float32(net: Network, a: Tensor, b: Tensor, op: ops.MatMul) -> Tensor:
+    """Of fp16 tensors. TensorRT takes the casts as the type of the sums, and makes no copy."""
+    return net.cast(_product(net, net.cast(a, DType.FLOAT32), net.cast(b, DType.FLOAT32), op), DType.FLOAT16)
+
+
+def _product(net: Network, a: Tensor, b: Tensor, op: ops.MatMul) -> Tensor:
     forms = {False: net.trt.MatrixOperation.NONE, True: net.trt.MatrixOperation.TRANSPOSE}
-    widens = _sums_in_float32(net, a, b)
-    left, right = (net.cast(net[x], DType.FLOAT32) if widens else net[x] for x in (a, b))
-    result = net.add("matrix_multiply", left, forms[op.transpose_a], right, forms[op.transpose_b]).get_output(0)
-    return net.cast(result, a.dtype) if widens else result
-
-
-def _sums_in_float32(net: Network, a: Value, b: Value) -> bool:
-    """TensorRT takes casts around an fp16 product as the type of its sums. With few rows, that is also the faster."""
-    if a.dtype is not DType.FLOAT16 or rounding_of(b) is not None:
-        return False
-    has_few_rows = 1 < bounds(product(net.node.results[0].shape[:-1]))[1] <= _FEW_ROWS
-    return net.float32_sums is not False or (has_few_rows and ops.constant_of(b) is not None)
-
-
-@lowers(ops.Attention)
-def attention(
-    net: Network, op: ops.Attention, query: Value, key: Value, value: Value, mask: Value | None = None
-) -> Tensor:
-    operands = net[query], net[key], net[value], net.trt.AttentionNormalizationOp.SOFTMAX
-    if capabilities().attention_v2:
-        kinds = net.trt.CausalMaskKind
-        layer = net.add("attention_v2", *operands, kinds.UPPER_LEFT if op.causal else kinds.NONE)
-    else:
-        layer = net.add("attention", *operands, op.causal)
-    layer.decomposable = True  # which head sizes have a kernel depends on the GPU
-    if mask is not None:
-        layer.mask = net[mask]
-    return layer.get_output(0)
+    return net.add("matrix_multiply", a, forms[op.transpose_a], b, forms[op.transpose_b]).get_output(0)
 
 
 @lowers(ops.Conv)
@@ -90,15 +69,24 @@ def attention(
 def convolution(
     net: Network, op: ops.Conv | ops.ConvTranspose, x: Value, weight: Value, bias: Value | None = None
 ) -> Tensor:
+    # Casts around a convolution are not fused, so this is the slow way to float32 sums.
+    dtype = DType.FLOAT32 if widens_convolution(net.node, net.float32_sums) else x.dtype
+
+    def operand(value: Value) -> Tensor:
+        return net[value] if dtype is x.dtype else net.cast(net[value], dtype)
+
     arrays = [None if value is None else ops.constant_of(value) for value in (weight, bias)]
-    weights = [net.trt.Weights(net.dtype(x.dtype)) if array is None else net.weights(array) for array in arrays]
+    weights = [
+        net.trt.Weights(net.dtype(dtype)) if array is None else net.weights(array.astype(dtype.numpy, copy=False))
+        for array in arrays
+    ]
     kind = "convolution_nd" if isinstance(op, ops.Conv) else "deconvolution_nd"
-    layer = net.add(kind, net[x], net.node.results[0].shape[1], weight.shape[2:], *weights, num_groups=op.groups)
+    layer = net.add(kind, operand(x), net.node.results[0].shape[1], weight.shape[2:], *weights, num_groups=op.groups)
     if arrays[0] is None:
-        layer.set_input(1, net[weight])
+        layer.set_input(1, operand(weight))
     layer.stride_nd, layer.dilation_nd = op.strides, op.dilations
     layer.pre_padding, layer.post_padding = zip(*op.padding, strict=True)
-    return layer.get_output(0)
+    return layer.get_output(0) if dtype is x.dtype else net.cast(layer.get_output(0), x.dtype)
 
 
 @lowers(ops.Pool)

@@ -27,28 +27,32 @@ def concat(net: Network, op: ops.Concat, *parts: Value) -> Tensor:
 
 @lowers(ops.Broadcast)
 def broadcast(net: Network, op: ops.Broadcast, x: Value) -> Tensor:
-    return _slice(net, x, (0,) * x.rank, tuple(int(size != 1) for size in x.shape)).get_output(0)
+    return stretched(net, net[x], x.shape, op.shape)
+
+
+def stretched(net: Network, x: Tensor, shape: Shape, wanted: Shape) -> Tensor:
+    return _slice(net, x, (0,) * len(shape), wanted, tuple(int(size != 1) for size in shape)).get_output(0)
 
 
 @lowers(ops.Slice)
 def strided_slice(net: Network, op: ops.Slice, x: Value) -> Tensor:
     starts, steps = replace_axis((0,) * x.rank, op.axis, op.start), replace_axis((1,) * x.rank, op.axis, op.step)
-    return _slice(net, x, starts, steps).get_output(0)
+    return _slice(net, net[x], starts, net.node.results[0].shape, steps).get_output(0)
 
 
 @lowers(ops.Pad)
 def pad(net: Network, op: ops.Pad, x: Value, fill: Value | None = None) -> Tensor:
-    layer = _slice(net, x, tuple(-before for before, _ in op.padding), (1,) * x.rank)
+    layer = _slice(net, net[x], tuple(-before for before, _ in op.padding), net.node.results[0].shape, (1,) * x.rank)
     layer.mode = getattr(net.trt.SampleMode, _PAD_MODES[op.mode])
     if fill is not None:
         layer.set_input(4, net[fill])
     return layer.get_output(0)
 
 
-def _slice(net: Network, x: Value, starts: Shape, steps: Shape) -> Layer:
-    layer = net.add("slice", net[x], (0,) * x.rank, (0,) * x.rank, steps)
+def _slice(net: Network, x: Tensor, starts: Shape, sizes: Shape, steps: Shape) -> Layer:
+    layer = net.add("slice", x, (0,) * len(steps), (0,) * len(steps), steps)
     net.set_sizes(layer, "start", 1, starts)
-    net.set_sizes(layer, "shape", 2, net.node.results[0].shape)
+    net.set_sizes(layer, "shape", 2, sizes)
     return layer
 
 

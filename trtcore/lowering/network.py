@@ -51,6 +51,7 @@ class Network:
         self._formulas: dict[Formula, Tensor] = {}
         self._shape_tensors: dict[Shape, Tensor] = {}
         self.all_weights: dict[str, tuple[Array, Any]] = {}  # each with its memory, which TensorRT does not copy
+        self._unnamed_weights: list[tuple[Array, Any]] = []
 
     def define(self) -> None:
         graph = self._graph
@@ -87,6 +88,17 @@ class Network:
         results = [self[value] for value in region.results]
         self._tensors = outer
         return results
+
+    @contextlib.contextmanager
+    def with_own_constants(self) -> Iterator[None]:
+        """Those made inside get no names: refit matches weights by their numbers, which must stay as saved."""
+        for operand in self.node.operands:
+            self[operand]
+        outer = self.all_weights, self._formulas, self._shape_tensors
+        self.all_weights, self._formulas, self._shape_tensors = {}, dict(outer[1]), dict(outer[2])
+        yield
+        self._unnamed_weights += self.all_weights.values()
+        self.all_weights, self._formulas, self._shape_tensors = outer
 
     def add(self, kind: str, *arguments: Any, **settings: Any) -> Layer:
         """`definition.add_<kind>(*arguments)`, with these attributes set and a name that gives the source op."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from trtcore import ops
 from trtcore.builder import Builder
-from trtcore.ir import Array, DType, Value, bounds
+from trtcore.ir import Array, DType, Node, Value, bounds
 
 _SMALL_PENALTY = 16  # no larger than scores are
 _ABSORBING_PENALTY = -(2.0**27)  # beside it, float32 counts in steps of 16
@@ -32,10 +32,12 @@ def known_visibility(b: Builder, mask: Value) -> Array | None:
     return np.asarray(contents == 0) if ((contents == 0) | (contents == -np.inf)).all() else None
 
 
-def always_leaves_a_key(b: Builder, op: ops.Attention, key: Value, mask: Value | None = None) -> bool:
-    if mask is None:
+def always_leaves_a_key(b: Builder, attention: Node) -> bool:
+    assert isinstance(attention.op, ops.Attention)
+    _, key, _, *mask = attention.operands
+    if not mask:
         return bounds(key.shape[2])[0] > 0
-    visible = None if op.causal else known_visibility(b, mask)
+    visible = None if attention.op.causal else known_visibility(b, mask[0])
     return visible is not None and bool(np.atleast_1d(visible).any(-1).all())
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -132,12 +133,10 @@ def in_precision(
 def in_forms(graph: Graph, forms: Forms, *, tf32: bool, float32_sums: bool | None = None) -> Graph:
     # A builder that times its kernels needs no steering away from the slow ones.
     steers = not capabilities().timing_cache
-    choices = {
+    choices: dict[convolutions.Form, bool] = {
         convolutions.shuffled_upsampling: forms.shuffled_upsampling,
         convolutions.pixel_product: forms.pixel_products,
-        transposing.where_deep: float32_sums is None and steers,
-        transposing.transposed: bool(float32_sums) and steers,
-        transposing.widened: bool(float32_sums),
+        functools.partial(transposing.transposed_for_its_sums, float32_sums): steers,
         convolutions.split_depth: forms.split_depth,
         convolutions.paired_columns: forms.paired_columns and steers,
         transposing.transposed_where_faster: forms.transposed_convolutions and steers,
@@ -156,7 +155,7 @@ def in_forms(graph: Graph, forms: Forms, *, tf32: bool, float32_sums: bool | Non
     }
     for step in filter(steps.get, steps):
         graph = step(graph)
-    return _legal(graph, tf32, float32_sums)
+    return _legal(graph, tf32)
 
 
 def retarget(final: Graph, dims: Mapping[str, int] | None = None) -> Graph:
@@ -164,8 +163,8 @@ def retarget(final: Graph, dims: Mapping[str, int] | None = None) -> Graph:
     return _legal(final if dims is None else simplify(fix_dims(final, dims)), tf32=True)  # it is split already
 
 
-def _legal(graph: Graph, tf32: bool, float32_sums: bool | None = False) -> Graph:
-    graph = remove_dead_code(deduplicate(legalise(graph, tf32=tf32, float32_sums=float32_sums)))
+def _legal(graph: Graph, tf32: bool) -> Graph:
+    graph = remove_dead_code(deduplicate(legalise(graph, tf32=tf32)))
     ops.refuse_opaque_nodes(graph)
     return update_caches_in_place(graph)
 

@@ -90,17 +90,11 @@ class _BiasMover(_Reading):
         self._unbiased: set[Node] = set()
         self._inherited: dict[Node, Array] = {}  # what each layer's input now lacks
         for node in (each for each in graph.nodes if isinstance(each.op, ops.Attention)):
-            assert isinstance(node.op, ops.Attention)
-            query, key, value, *mask = node.operands
+            query, key, value = node.operands[:3]
             if keys := self._projection(key):
                 self._unbiased.add(keys[0])
             values, after = self._projection(value), self._layer_after(node.results[0])
-            if (
-                values
-                and after
-                and query.shape[1] == value.shape[1]
-                and always_leaves_a_key(Builder(), node.op, key, *mask)
-            ):
+            if values and after and query.shape[1] == value.shape[1] and always_leaves_a_key(Builder(), node):
                 self._unbiased.add(values[0])
                 self._inherited[after] = values[1]
 

@@ -20,7 +20,7 @@ def narrow_float64(graph: Graph) -> Graph:
     """TensorRT has no float64. The signature keeps it, and a call converts."""
     if not _uses(graph, DType.FLOAT64):
         return graph
-    warnings.warn("TensorRT has no float64; this model's float64 values are computed in float32", stacklevel=5)
+    warnings.warn("TensorRT has no float64; this model's float64 values are computed in float32", stacklevel=6)
     return _Retyper({DType.FLOAT64: DType.FLOAT32}).run(graph)
 
 

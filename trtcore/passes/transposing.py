@@ -9,11 +9,10 @@ import numpy as np
 
 from trtcore import ops
 from trtcore.builder import Builder
-from trtcore.ir import DType, Node, Value, bounds, product, provably_equal
+from trtcore.ir import DType, Node, Value, provably_equal
+from trtcore.passes.accumulation import widens_convolution
 from trtcore.passes.convolutions import CHANNEL_TILE, is_plain, strided
-from trtcore.passes.legalise.rules import in_float32
 
-MOST_TERMS_IN_HALF = 256
 _FEWEST_INPUTS, _FEWEST_OUTPUTS = 32, 16
 # From these channels on, TensorRT makes a 1x1 convolution a product, and often picks a slow kernel for it.
 _WIDE_INPUTS, _WIDE_OUTPUTS = 384, 256
@@ -27,11 +26,8 @@ def transposed_where_faster(b: Builder, node: Node, operands: list[Value]) -> Va
     return transposed(b, node, operands) if is_wide or not operands[0].type.is_static else None
 
 
-def where_deep(b: Builder, node: Node, operands: list[Value]) -> Value | None:
-    """Float32 sums for a convolution of so many terms that sums in half would more than double its error."""
-    if not isinstance(node.op, ops.Conv) or bounds(product(operands[1].shape[1:]))[1] <= MOST_TERMS_IN_HALF:
-        return None
-    return transposed(b, node, operands) or widened(b, node, operands)
+def transposed_for_its_sums(float32_sums: bool | None, b: Builder, node: Node, operands: list[Value]) -> Value | None:
+    return transposed(b, node, operands) if widens_convolution(node, float32_sums) else None
 
 
 def transposed(b: Builder, node: Node, operands: list[Value]) -> Value | None:
@@ -64,15 +60,6 @@ def transposed(b: Builder, node: Node, operands: list[Value]) -> Value | None:
     # Computed at once, since folding step by step would hold a copy for each step.
     taps = np.ascontiguousarray(b.known_contents(b.move_axis(b.flip(weight, (2, 3)), 0, 1)))
     return b.conv_transpose(x, taps, *bias, padding=cuts)
-
-
-def widened(b: Builder, node: Node, operands: list[Value]) -> Value | None:
-    """The slow way to float32 sums. A depthwise kernel has them already, and a quantised one has its own."""
-    if not isinstance(node.op, ops.Conv) or operands[0].dtype is not DType.FLOAT16:
-        return None
-    is_quantised = operands[1].producer is not None and isinstance(operands[1].producer.op, ops.QuantizeDequantize)
-    is_depthwise = node.op.groups > 1 and operands[1].shape[1] == 1
-    return None if is_quantised or is_depthwise else in_float32(b, node.op, *operands)
 
 
 def _blocks_as_channels(b: Builder, x: Value) -> Value:

@@ -11,12 +11,12 @@ from trtcore.runtime.plan import Plan
 from trtcore.target import collect_errors, load_tensorrt, tensorrt_logger
 
 
-def refitted(plan: Plan, old: Graph, new: Graph) -> Plan:
+def refitted(plan: Plan, old: Graph, new: Graph, float32_sums: bool | None) -> Plan:
     """The graphs differ only in their constants, so that lowering gives their weights the same names."""
     gpu = cuda.gpu(cuda.current_gpu())
     loaded = LoadedPlan(plan, gpu)
     with gpu, collect_errors() as errors:
-        before, after = (define_network(graph, errors)[1].all_weights for graph in (old, new))
+        before, after = (define_network(graph, errors, float32_sums)[1].all_weights for graph in (old, new))
         refitter = load_tensorrt().Refitter(loaded.engine, tensorrt_logger())
         names = [name for name in refitter.get_all_weights() if name in after]
         reached = {before[name][0].ctypes.data for name in names}  # weights in one memory have only one of their names

@@ -24,16 +24,16 @@ _RULES = (
     elementwise.rules,
     reductions.rules,
     products.rules,
+    attention.rules,
     windows.rules,
     resampling.rules,
-    attention.simplifications,
 )
 
 
-def legalise(graph: Graph, *, tf32: bool = True, float32_sums: bool | None = False) -> Graph:
+def legalise(graph: Graph, *, tf32: bool = True) -> Graph:
     """What has no legal form becomes an opaque node, with the reason."""
     graph = widen_bytes(flatten_branches(place_quantisers(graph)))
-    graph = LoopLegaliser(_LegalBuilder(float32_sums)).run(NanKeeper().run(graph))
+    graph = LoopLegaliser(_LegalBuilder()).run(NanKeeper().run(graph))
     if Workaround.CHAINED_REDUCTIONS.is_needed:
         graph = ReductionMerger().run(graph)
     graph = fence_attention_operands(graph)
@@ -45,15 +45,11 @@ def legalise(graph: Graph, *, tf32: bool = True, float32_sums: bool | None = Fal
 class _LegalBuilder(FoldingBuilder):
     """Applies the rules to every op, and so also to the ops that the rules make."""
 
-    def __init__(self, float32_sums: bool | None = False) -> None:
-        super().__init__()
-        self._rules = (*_RULES, *([] if float32_sums is False else [attention.with_float32_sums]), attention.rules)
-
     def emit_all(self, op: Op, operands: Sequence[Value], regions: Sequence[Region] = ()) -> list[Value]:
         if not regions:
             if folded := self.folded(op, operands):
                 return folded
-            for rule in (rule for rules in self._rules for rule in rules.matching(op)):
+            for rule in (rule for rules in _RULES for rule in rules.matching(op)):
                 if (replacement := rule(self, op, *operands)) is not None:
                     return as_list(replacement)
         return super().emit_all(op, operands, regions)

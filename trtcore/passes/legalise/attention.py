@@ -11,13 +11,13 @@ from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
 from trtcore.ir import DType, Value
 from trtcore.passes.legalise.rules import Rules
-from trtcore.passes.masks import always_leaves_a_key, known_visibility, narrowest
+from trtcore.passes.masks import known_visibility
 from trtcore.target import LIMITS
 
-simplifications, with_float32_sums, rules = Rules(), Rules(), Rules()  # tried in this order
+rules = Rules()
 
 
-@simplifications.on(ops.Attention)
+@rules.on(ops.Attention)
 def needless_mask(
     b: Builder, op: ops.Attention, query: Value, key: Value, value: Value, mask: Value | None = None
 ) -> Replacement:
@@ -33,7 +33,7 @@ def needless_mask(
     return None
 
 
-@simplifications.on(ops.Attention)
+@rules.on(ops.Attention)
 def grouped_heads_as_queries(
     b: Builder, op: ops.Attention, query: Value, key: Value, value: Value, mask: Value | None = None
 ) -> Replacement:
@@ -49,35 +49,6 @@ def grouped_heads_as_queries(
     return b.reshape(b.attention(rows, key, value, mask, scale=op.scale), query.shape)
 
 
-@with_float32_sums.on(ops.Attention)
-def decomposed_for_its_sums(
-    b: Builder, op: ops.Attention, query: Value, key: Value, value: Value, mask: Value | None = None
-) -> Replacement:
-    """The layer sums fp16 in half. Its kernel takes float32 sums only from the products that it is fused from."""
-    if query.dtype is not DType.FLOAT16 or not has_fused_kernel(query, key, value):
-        return None
-    key, value = (b.repeat(each, query.shape[1] // key.shape[1], 1) for each in (key, value))
-    return as_fusible_products(b, op, query, key, value, mask)
-
-
-def as_fusible_products(
-    b: Builder, op: ops.Attention, query: Value, key: Value, value: Value, mask: Value | None
-) -> Value:
-    """In the form that TensorRT fuses into its attention kernel, where the scores never leave float32."""
-    leaves_a_key = always_leaves_a_key(b, op, key, mask)
-    mask = None if mask is None else b.with_rank(narrowest(b, mask), 4)
-    mask = _causal_mask(b, query, key, mask) if op.causal else mask
-    sees_any = None if mask is None or leaves_a_key else _sees_any(b, b.with_rank(mask, 4))
-    if mask is not None and sees_any is not None and mask.dtype is DType.BOOL and sees_any.shape[2] == 1:
-        # With no key to see, a query must give zeros: it sees them all, and their values are zeros.
-        mask, value, sees_any = b.logical_or(mask, b.logical_not(sees_any)), b.where(sees_any, value, 0), None
-    scores = b.matmul(query if op.scale == 1 else b.multiply(query, op.scale), key, transpose_b=True)
-    if mask is not None and ((visible := known_visibility(b, mask)) is None or not visible.all()):
-        scores = b.add(scores, _additive(b, mask, query.dtype) if mask.dtype is DType.BOOL else mask)
-    result = b.matmul(b.softmax(scores), value)
-    return result if sees_any is None else b.where(sees_any, result, 0)
-
-
 @rules.on(ops.Attention)
 def attention(
     b: Builder, op: ops.Attention, query: Value, key: Value, value: Value, mask: Value | None = None
@@ -91,9 +62,6 @@ def attention(
     if mask is not None and mask.dtype is DType.BOOL:
         # TensorRT would convert a bool mask again in every layer.
         return b.emit(op, query, key, value, _additive(b, mask, query.dtype))
-    if mask is not None and mask.shape[2:] != (lengths := (query.shape[2], key.shape[2])):
-        # The layer promises to broadcast only the batch and the heads.
-        return b.emit(op, query, key, value, b.broadcast_to(mask, (*mask.shape[:2], *lengths)))
     return None
 
 
@@ -112,11 +80,10 @@ def _as_products(b: Builder, op: ops.Attention, query: Value, key: Value, value:
         scores = b.where(mask, scores, -math.inf) if mask.dtype is DType.BOOL else b.add(scores, mask)
     weights = b.reshape(b.cast(b.softmax(scores), value.dtype), (*rows, key.shape[2]))
     result = b.reshape(b.matmul(weights, value), (batch, heads, length, value.shape[3]))
-    return result if mask is None else b.where(_sees_any(b, mask), result, 0)
-
-
-def _sees_any(b: Builder, mask: Value) -> Value:
-    return b.reduce("any", mask if mask.dtype is DType.BOOL else b.not_equal(mask, -math.inf), -1, keepdim=True)
+    if mask is None:
+        return result
+    sees_any = b.reduce("any", mask if mask.dtype is DType.BOOL else b.not_equal(mask, -math.inf), -1, keepdim=True)
+    return b.where(sees_any, result, 0)
 
 
 def has_fused_kernel(query: Value, key: Value, value: Value) -> bool:

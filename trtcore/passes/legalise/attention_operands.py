@@ -42,24 +42,31 @@ def _interleaved_projection(node: Node) -> Value | None:
     """
     if not isinstance(node.op, ops.Slice) or not node.results[0].dtype.is_float:
         return None
-    x, axis = node.operands[0], node.op.axis
-    while (move := x.producer) is not None and isinstance(move.op, ops.Transpose):
-        x, axis = move.operands[0], move.op.permutation[axis]
-    before, is_plain = product(x.shape[:axis]), node.op.step == 1
-    while x.producer is not None and isinstance(x.producer.op, ops.Reshape | ops.Transpose):
-        is_plain = is_plain and isinstance(x.producer.op, ops.Reshape)
-        x = x.producer.operands[0]
-    if not _is_projected(x):
+    x, axis, is_run, is_subdivided = node.operands[0], node.op.axis, node.op.step == 1, False
+    while (move := x.producer) is not None and isinstance(move.op, ops.Reshape | ops.Transpose):
+        (source,) = move.operands
+        if isinstance(move.op, ops.Transpose):
+            axis = move.op.permutation[axis]
+        else:
+            starts = [each for each in range(source.rank) if product(source.shape[:each]) == product(x.shape[:axis])]
+            is_run = is_run and bool(starts)
+            is_subdivided = is_subdivided or not starts or source.shape[starts[-1]] != x.shape[axis]
+            axis = starts[-1] if starts else 0
+        if not source.rank:
+            return None
+        x = source
+    if (layer := _projection_of(x)) is None:
         return None
-    return None if is_plain and any(before == product(x.shape[:each]) for each in range(x.rank)) else x
+    columns = x.rank - 1 if isinstance(layer.op, ops.MatMul) else 1
+    return None if is_run and (axis == columns or not is_subdivided) else x
 
 
-def _is_projected(x: Value) -> bool:
+def _projection_of(x: Value) -> Node | None:
     while (node := x.producer) is not None and isinstance(node.op, ops.Binary | ops.Cast | ops.Reshape):
         if len(varying := [each for each in node.operands if ops.constant_of(each) is None]) != 1:
-            return False
+            return None
         (x,) = varying
-    return node is not None and isinstance(node.op, ops.MatMul | ops.Conv | ops.ConvTranspose)
+    return node if node is not None and isinstance(node.op, ops.MatMul | ops.Conv | ops.ConvTranspose) else None
 
 
 def _shared_heads(node: Node) -> Iterator[Value]:

@@ -35,6 +35,13 @@ def choice_of_constant_bools(b: Builder, op: ops.Where, condition: Value, x: Val
 
 
 @rules.on(ops.Binary)
+def logic_with_one_constant(b: Builder, op: ops.Binary, x: Value, y: Value) -> Replacement:
+    """TensorRT fails to build a choice on `x or True`, or on `x and False`."""
+    decided = next((each for each in (x, y) if op.kind in ("and", "or") and number_in(each) == (op.kind == "or")), None)
+    return decided and b.broadcast_to(decided, op.infer(b.guards, x.type, y.type).shape)
+
+
+@rules.on(ops.Binary)
 def missing_comparisons(b: Builder, op: ops.Binary, x: Value, y: Value) -> Replacement:
     if op.kind == "less_equal":
         return b.logical_or(b.less(x, y), b.equal(x, y))  # "not greater" would be true for NaN

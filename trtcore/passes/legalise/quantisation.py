@@ -21,7 +21,7 @@ def place_quantisers(graph: Graph) -> Graph:
         warnings.warn(
             f"this TensorRT has no int8 convolution, so {placer.float_convolutions} convolutions round as int8 would "
             "and are computed in floating point; TensorRT-RTX 1.7 and standard TensorRT have one",
-            stacklevel=6,
+            stacklevel=9,
         )
     return placed
 

@@ -1,0 +1,27 @@
+"""What a worker does with one seed."""
+
+import time
+
+import numpy as np
+
+import trtcore
+from tests.differential.networks import network
+from tests.differential.shrinking import shrunk
+from tests.differential.trials import trial
+
+
+def run(on_gpu, seconds_to_shrink, folder, seed):
+    """The kind of verdict, and a text about it."""
+    whole = network(seed)
+    verdict = trial(whole, on_gpu)
+    text = f"{whole}: {verdict.detail}"
+    if verdict.is_wrong and verdict.kind != "run" and seconds_to_shrink:
+        deadline = time.monotonic() + seconds_to_shrink
+        part = shrunk(whole, lambda each: time.monotonic() < deadline and trial(each, on_gpu).kind == verdict.kind)
+        text += f"\nIt shrinks to {part}:\n{part.graph}"
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+            trtcore.save_graph(part.graph, folder / f"{seed}.trtg")
+            names = (port.name for port in part.graph.signature.inputs)
+            np.savez(folder / f"{seed}.npz", **dict(zip(names, part.calls[-1], strict=True)))
+    return verdict.kind, text

@@ -1,0 +1,95 @@
+"""Builds one network, and judges its engine."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+import trtcore
+from tests.differential.networks import MODES
+from trtcore.api.calibration import CALIBRATED
+from trtcore.api.conversion import build_model
+from trtcore.passes.pipeline import extend, fuse, retarget
+from trtcore.passes.quantise import quantised_values
+
+# The error that the final graph may have on the evaluator; and what an engine may add to three times the actual one.
+_LIMITS = {
+    "fp32": (1e-4, 1e-4),
+    "tf32": (1e-4, 5e-3),
+    "fp16": (1e-2, 2e-3),
+    "fp16 half sums": (1e-2, 1e-2),
+    "fp16 float32 sums": (1e-2, 2e-3),
+    "bf16": (8e-2, 1e-2),
+    "int8": (0.3, 1e-2),
+    "fp8": (0.5, 1e-2),
+    "int4": (0.7, 1e-2),
+}
+_REPEATS = 3
+
+
+class Verdict(NamedTuple):
+    kind: str  # "right", "refused", or what is wrong: "build", "graph", "engine" or "run"
+    detail: str = ""
+
+    @property
+    def is_wrong(self):
+        return self.kind not in ("right", "refused")
+
+
+def trial(network, on_gpu):
+    try:
+        model = _built(network)
+    except trtcore.ConversionError as error:
+        return Verdict("refused", str(error))
+    except trtcore.BuildError as error:
+        return Verdict("build", str(error))
+    (limit, allowance), worst = _LIMITS[network.mode], 0
+    for call in network.calls:
+        expected = trtcore.evaluate(network.graph, *call)
+        rounding = _errors(trtcore.evaluate(model.graph, *call), expected)
+        if not rounding[0] <= limit:
+            return Verdict("graph", f"the final graph is off by {rounding[0]:.2g} at {list(call[0].shape)}")
+        for _ in range(_REPEATS if on_gpu else 0):
+            try:
+                errors = _errors(model(*call), expected)
+                model(*(-each if each.dtype.kind == "f" else each for each in call))  # so nothing stale is right
+            except trtcore.ExecutionError as error:
+                return Verdict("run", str(error))
+            # By the largest difference too, or a few wrong rows would go unseen.
+            worst = max(worst, *np.nan_to_num(errors / (3 * rounding + allowance * np.array([1, 3])), nan=np.inf))
+            if worst > 1:
+                figures = (
+                    f"{errors[0]:.2g}, at most {errors[1]:.2g}; the evaluator by {rounding[0]:.2g}, {rounding[1]:.2g}"
+                )
+                return Verdict("engine", f"at {list(call[0].shape)} it is off by {figures}")
+    return Verdict("right", f"{worst:.2f} of the limit")
+
+
+def _built(network):
+    precision, settings = MODES[network.mode]
+    options = trtcore.BuildOptions(check=False, cache=False, hot_shape_bytes=0, **settings)
+    scales = _scales(network) if precision in CALIBRATED else None
+    with warnings.catch_warnings(action="ignore"):
+        model = trtcore.compile(network.graph, precision=precision, calibration=scales, options=options)
+        if not network.is_hot:
+            return model
+        return build_model(
+            retarget(model.graph, model.interface.bind_dims([x.shape for x in network.calls[0]])), options
+        )
+
+
+def _scales(network):
+    """On the evaluator: on the GPU they would take a second engine, and its faults would pass for the graph's."""
+    fused = fuse(extend(network.graph), MODES[network.mode][0])
+    return trtcore.Scales.of(fused, network.calls, quantised_values(fused))
+
+
+def _errors(results, expected):
+    """The worst output's relative L2 error, and its largest difference over its largest magnitude."""
+    found = []
+    for got, wanted in zip(results, expected, strict=True):
+        wanted = wanted.astype(np.float32)
+        difference = np.abs(got.astype(np.float32) - wanted)
+        pairs = (np.linalg.norm(difference), np.linalg.norm(wanted)), (difference.max(), np.abs(wanted).max())
+        found.append([error / (scale or 1) for error, scale in pairs])
+    return np.max(found, 0)
