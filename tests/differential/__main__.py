@@ -29,11 +29,11 @@ def main(arguments=None):
     work = functools.partial(jobs.run, not settings.reference, settings.shrink, settings.keep)
     # A fault may leave CUDA unusable in its process.
     for seed, outcome in zip(
-        seeds, in_workers(work, seeds, settings.jobs, lambda each: each[0] == "run"), strict=False
+        seeds, in_workers(work, seeds, settings.jobs, lambda each: each.kind == "run"), strict=False
     ):
-        kind, text = ("crash", outcome) if isinstance(outcome, str) else outcome
-        counts[kind] += 1
-        print(f"{seed}: {kind}: {text}", flush=True)
+        counts["crash" if isinstance(outcome, str) else outcome.kind] += 1
+        if isinstance(outcome, str):
+            print(f"{seed}: crash: {outcome}", flush=True)
     print(
         ", ".join(f"{count} {kind}" for kind, count in counts.most_common()),
         f"in {time.perf_counter() - started:.0f} s",

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trtcore.sdk import size_max
+
 CUTS = ("apart", "columns", "by_part", "parts_first", "by_head", "head_columns", "interleaved", "strided", "cross")
 MASKS = ("none", "causal", "window", "padding", "bias", "causal_padding")
 FORMS = ("fused", "added", "filled", "merged_batch", "sequence_first")
@@ -95,7 +97,9 @@ class Attention:
         """True attends, and every query has a key."""
         asked, keys = query.shape[2], key.shape[2]
         places = b.iota(keys)
-        distance = b.subtract(b.unsqueeze(b.add(b.iota(asked), keys - asked if self.queries else 0), 1), places)
+        distance = b.subtract(
+            b.unsqueeze(b.add(b.iota(asked), size_max(keys - asked, 0) if self.queries else 0), 1), places
+        )
         causal = b.greater(distance, -1)
         is_real = b.greater(b.gather(flags, b.remainder(places, flags.shape[1]), 1), -0.5)
         padding = b.unsqueeze(b.logical_or(is_real, b.equal(places, 0)), (1, 2))

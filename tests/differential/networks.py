@@ -64,6 +64,11 @@ def network(seed):
     return Network(graph, mode, calls if kind == "dynamic" else calls[:1], kind == "hot")
 
 
+def _length(draws):
+    """Mostly short, since compiling kernels takes most of the time, and faults span a few ops."""
+    return draws.randint(FEWEST_OPS, MOST_OPS - 8) if draws.chance(0.15) else FEWEST_OPS
+
+
 def _graph(draws, is_dynamic):
     b, has_images = Builder(), draws.chance(0.45)
     if has_images:
@@ -79,7 +84,7 @@ def _graph(draws, is_dynamic):
         )
     x = b.input("x", shape)
     blocks = (ImageBlocks if has_images else TokenBlocks)(b, draws, b.input("flags", (shape[0], 37)))
-    values, wanted = [blocks.stem(x) if has_images and shape[1] <= 4 else x], draws.randint(FEWEST_OPS, MOST_OPS - 8)
+    values, wanted = [blocks.stem(x) if has_images and shape[1] <= 4 else x], _length(draws)
     for _ in itertools.takewhile(lambda _: op_count(remove_dead_code(b.finish(values[-1]))) < wanted, range(MOST_OPS)):
         y = blocks.any(values[-1])
         skips = [each for each in values[:-1] if each.shape == y.shape]

@@ -86,10 +86,11 @@ def _scales(network):
 
 def _errors(results, expected):
     """The worst output's relative L2 error, and its largest difference over its largest magnitude."""
-    found = []
+    found, results = [], results if isinstance(results, list) else [results]
     for got, wanted in zip(results, expected, strict=True):
-        wanted = wanted.astype(np.float32)
-        difference = np.abs(got.astype(np.float32) - wanted)
+        is_masked = np.isinf(wanted) & (got == wanted)
+        got, wanted = (np.where(is_masked, 0, x).astype(np.float32) for x in (got, wanted))
+        difference = np.abs(got - wanted)
         pairs = (np.linalg.norm(difference), np.linalg.norm(wanted)), (difference.max(), np.abs(wanted).max())
         found.append([error / (scale or 1) for error, scale in pairs])
     return np.max(found, 0)

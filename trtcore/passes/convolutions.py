@@ -7,6 +7,8 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement, Rewriter
@@ -20,6 +22,7 @@ Form = Callable[[Builder, Node, list[Value]], Value | None]
 CHANNEL_TILE = 8  # tensor cores take channels in multiples of this
 _MOST_ROWS_AS_PRODUCT, _FEWEST_WEIGHTS_AS_PRODUCT = 8, 1 << 20
 _PARTS, _MOST_POSITIONS_SPLIT, _LEAST_DEPTH_SPLIT, _LEAST_CHANNELS_SPLIT = 4, 256, 2048, 1024
+_MOST_TAPS_GATHERED = 9
 _PAIRED_CHANNELS, _FEWEST_POSITIONS_PAIRED = 16, 200_000
 
 
@@ -82,6 +85,26 @@ def split_depth(b: Builder, node: Node, operands: list[Value]) -> Value | None:
     parts = b.cast(b.emit(dataclasses.replace(node.op, groups=_PARTS), x, b.flatten(groups, 0, 1)), DType.FLOAT32)
     shifts = (b.cast(b.unsqueeze(each, (1, 2)), DType.FLOAT32) for each in bias)
     return b.cast(functools.reduce(b.add, [*b.split(parts, [outputs] * _PARTS, 1), *shifts]), x.dtype)
+
+
+def patch_product(b: Builder, node: Node, operands: list[Value]) -> Value | None:
+    """A deep window at few positions as a product of its patches: as fast as `split_depth`, with float32 sums."""
+    op = node.op
+    if not isinstance(op, ops.Conv) or not is_plain(node) or not operands[0].type.is_static:
+        return None
+    (x, weight, *bias), result = operands, node.results[0]
+    positions, depth = _count(result) // _count(weight, 1), _count(weight) // _count(weight, 1)
+    height, width = weight.type.shape_at({})[2:]
+    if x.dtype is not DType.FLOAT16 or depth < _LEAST_DEPTH_SPLIT or not 1 < height * width <= _MOST_TAPS_GATHERED:
+        return None
+    if not 1 < positions <= _MOST_POSITIONS_SPLIT:
+        return None
+    pixels, (count, _, rows, columns) = b.pad(b.move_axis(x, 1, 3), [*op.padding, (0, 0)]), result.shape
+    strips = [b.narrow(pixels, 1, row * op.dilations[0], rows, op.strides[0]) for row in range(height)]
+    taps = [b.narrow(each, 2, i * op.dilations[1], columns, op.strides[1]) for each in strips for i in range(width)]
+    matrix = np.ascontiguousarray(b.known_contents(b.flatten(b.move_axis(weight, 1, 3), 1)))
+    outputs = b.linear(b.reshape(b.concat(taps, 3), (positions, depth)), matrix, *bias)
+    return b.move_axis(b.reshape(outputs, (count, rows, columns, -1)), 3, 1)
 
 
 def paired_columns(b: Builder, node: Node, operands: list[Value]) -> Value | None:

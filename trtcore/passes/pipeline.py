@@ -136,8 +136,9 @@ def in_forms(graph: Graph, forms: Forms, *, tf32: bool, float32_sums: bool | Non
     choices: dict[convolutions.Form, bool] = {
         convolutions.shuffled_upsampling: forms.shuffled_upsampling,
         convolutions.pixel_product: forms.pixel_products,
+        convolutions.patch_product: forms.split_depth and float32_sums is not False,
         functools.partial(transposing.transposed_for_its_sums, float32_sums): steers,
-        convolutions.split_depth: forms.split_depth,
+        convolutions.split_depth: forms.split_depth and float32_sums is False,
         convolutions.paired_columns: forms.paired_columns and steers,
         transposing.transposed_where_faster: forms.transposed_convolutions and steers,
         means.pooled_mean: forms.pooled_means,

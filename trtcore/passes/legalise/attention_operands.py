@@ -16,8 +16,6 @@ from trtcore.target import Workaround
 
 def fence_attention_operands(graph: Graph) -> Graph:
     nodes = list(graph.body.walk())
-    if not any(isinstance(node.op, ops.Softmax | ops.Attention) for node in nodes):
-        return graph
     hidden: set[Value] = set()
     if Workaround.INTERLEAVED_PROJECTIONS.is_needed:
         hidden.update(filter(None, map(_interleaved_projection, nodes)))
@@ -36,37 +34,36 @@ class _Fencer(Rewriter):
 
 
 def _interleaved_projection(node: Node) -> Value | None:
-    """The product's result, if the node is a slice that takes scattered columns of it.
+    """A product's result, if the node slices a third out of it that is not its first, middle or last columns.
 
-    TensorRT splits such a product into three by its weights, and takes each part for a run of columns.
+    TensorRT takes any product that triples its width for attention's, and splits its weights into those three parts.
     """
-    if not isinstance(node.op, ops.Slice) or not node.results[0].dtype.is_float:
+    if (
+        not isinstance(node.op, ops.Slice)
+        or 3 * node.results[0].type.element_count != node.operands[0].type.element_count
+    ):
         return None
-    x, axis, is_run, is_subdivided = node.operands[0], node.op.axis, node.op.step == 1, False
+    x, axis = node.operands[0], node.op.axis
+    is_plain = node.op.step == 1 and node.op.start in (0, node.op.length, 2 * node.op.length)
     while (move := x.producer) is not None and isinstance(move.op, ops.Reshape | ops.Transpose):
         (source,) = move.operands
         if isinstance(move.op, ops.Transpose):
             axis = move.op.permutation[axis]
         else:
             starts = [each for each in range(source.rank) if product(source.shape[:each]) == product(x.shape[:axis])]
-            is_run = is_run and bool(starts)
-            is_subdivided = is_subdivided or not starts or source.shape[starts[-1]] != x.shape[axis]
-            axis = starts[-1] if starts else 0
-        if not source.rank:
-            return None
+            axis, is_plain = max(starts, default=0), is_plain and bool(starts)
         x = source
-    if (layer := _projection_of(x)) is None:
-        return None
-    columns = x.rank - 1 if isinstance(layer.op, ops.MatMul) else 1
-    return None if is_run and (axis == columns or not is_subdivided) else x
+    return x if _triples_its_width(x) and not (is_plain and axis == x.rank - 1) else None
 
 
-def _projection_of(x: Value) -> Node | None:
+def _triples_its_width(x: Value) -> bool:
     while (node := x.producer) is not None and isinstance(node.op, ops.Binary | ops.Cast | ops.Reshape):
         if len(varying := [each for each in node.operands if ops.constant_of(each) is None]) != 1:
-            return None
+            return False
         (x,) = varying
-    return node if node is not None and isinstance(node.op, ops.MatMul | ops.Conv | ops.ConvTranspose) else None
+    if node is None or not isinstance(node.op, ops.MatMul) or not x.dtype.is_float:
+        return False
+    return x.shape[-1] == 3 * node.operands[0].shape[-2 if node.op.transpose_a else -1]
 
 
 def _shared_heads(node: Node) -> Iterator[Value]:

@@ -50,7 +50,7 @@ def dynamic_conv_padding(b: Builder, op: ops.Conv, x: Value, *parameters: Value)
 def conv_transpose(b: Builder, op: ops.ConvTranspose, x: Value, weight: Value, *bias: Value) -> Replacement:
     if x.dtype is DType.BFLOAT16:
         return in_float32(b, op, x, weight, *bias)
-    if max(op.dilations) > 1:
+    if max(op.dilations) > 1 and max(op.strides) > 1:
         return b.emit(
             dataclasses.replace(op, dilations=(1,) * len(op.dilations)), x, _dilated(b, weight, op.dilations), *bias
         )
