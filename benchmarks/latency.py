@@ -19,7 +19,16 @@ from typing import Any
 
 import tables
 
-NAMES = ("ResNet-50", "MobileNetV3", "ConvNeXt-T", "ViT-B/16", "BERT-base", "GPT-2 prefill", "Llama step")
+NAMES = (
+    "ResNet-50",
+    "MobileNetV3",
+    "ConvNeXt-T",
+    "ViT-B/16",
+    "BERT-base",
+    "GPT-2 prefill",
+    "Llama step",
+    "VAE decoder",
+)
 PEERS = ("onnx", "reduce-overhead", "max-autotune", "torch-tensorrt", "eager")
 LARGE_BATCH, LARGE_OCR_BATCH = 32, 8
 _GRACE_SECONDS = 60  # for a route that was begun in time
@@ -78,7 +87,7 @@ def main() -> int:
 
     if not trtcore.gpu_count():
         sys.exit("error: the benchmark needs a CUDA GPU and a CUDA build of torch")
-    wanted = [(name, batch) for name in arguments.models for batch in (1, LARGE_BATCH)]
+    wanted = [(name, batch) for name in arguments.models for batch in (1, LARGE_BATCH)[: 1 + (name != NAMES[-1])]]
     wanted += [("PP-OCRv5 det", batch) for batch in (1, LARGE_OCR_BATCH) if arguments.ocr]
     wanted += [("ResNet-50, batch 1..64", 0)] * ("ResNet-50" in arguments.models and "onnx" in arguments.peers)
     context = multiprocessing.get_context("spawn")

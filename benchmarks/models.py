@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 import transformers as hf
+import vae
 from torch import Tensor, nn
 
 Example = tuple[nn.Module, tuple[Tensor, ...]]
@@ -96,6 +97,7 @@ MODELS: dict[str, Callable[[int], Example]] = {
     "BERT-base": bert,
     "GPT-2 prefill": gpt2,
     "Llama step": llama,
+    "VAE decoder": lambda batch: (vae.decoder(), (torch.randn(batch, 4, 64, 64),)),
 }
 
 

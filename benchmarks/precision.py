@@ -12,7 +12,7 @@ from trtcore.runtime.timing import launch_seconds
 from trtcore.sdk import Array, Builder, Graph, Value
 
 PRECISIONS = ("fp16", "int8", "fp8", "int4")
-_WHOLE = trtcore.BuildOptions(spare_sensitive=False)
+_WHOLE = trtcore.BuildOptions(spare_sensitive=False, check=False)
 _GENERATOR = np.random.default_rng(0)
 
 
@@ -48,9 +48,12 @@ def four_of(layer: Callable[[Builder, Value], Value], shape: tuple[int, ...]) ->
     return b.finish(x)
 
 
-def microseconds(models: list[trtcore.CompiledModel], arrays: list[Array]) -> list[str]:
+def microseconds(models: list[trtcore.CompiledModel], graph: Graph, arrays: list[Array]) -> list[str]:
+    """An engine that `verify` finds wrong gets no time."""
+    reports = [trtcore.verify(model, graph, arrays) for model in models]
     engines = [model.engine_for(CallTensors(model.interface, arrays)) for model in models]
-    return [f"{seconds * 1e6:.0f}" for seconds in launch_seconds(engines, arrays)]
+    pairs = zip(launch_seconds(engines, arrays), reports, strict=True)
+    return [f"{seconds * 1e6:.0f}" if report.ok else f"wrong ({report.outputs[0]})" for seconds, report in pairs]
 
 
 if __name__ == "__main__":
@@ -62,4 +65,4 @@ if __name__ == "__main__":
             trtcore.compile(graph, precision=each, calibration=[sample] if each in CALIBRATED else None, options=_WHOLE)
             for each in PRECISIONS
         ]
-        print(f"| {name} | {' | '.join(microseconds(built, [sample]))} |")
+        print(f"| {name} | {' | '.join(microseconds(built, graph, [sample]))} |")

@@ -43,7 +43,7 @@ def inductor(module: nn.Module, inputs: Sequence[Tensor], mode: str) -> Calls:
         torch.compiler.cudagraph_mark_step_begin()
         return compiled(*inputs)
 
-    return {"default": replay, "replay": replay, "tensors": lambda: with_copies(replay, (), ())}
+    return {"default": replay, "tensors": lambda: with_copies(replay, (), ())}
 
 
 def with_copies(replay: Callable[[], Any], fixed: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:

@@ -18,6 +18,7 @@ _PEERS = {
 def lines(results: Results) -> Iterator[str]:
     rows = [each for each in results if "replay" in each["routes"].get("trtcore", {})]
     yield from _latencies(rows)
+    yield from _errors(rows)
     yield from _costs(rows)
     for each in (each for each in results if "static 1" in each["routes"]):
         yield from _dynamic(each["routes"])
@@ -99,6 +100,17 @@ def _costs(rows: Results) -> Iterator[str]:
         )
     heads = ["Cold, s", "Cached, s", "Host, MB", "GPU, MB", "Call's host time, µs", "Of roofline", "Predicted"]
     yield from _table(["Model", "Batch", *heads], cells)
+
+
+def _errors(rows: Results) -> Iterator[str]:
+    cells = []
+    for row in rows:
+        ours, theirs, parsed = (
+            row["routes"].get(each, {}).get("error") for each in ("trtcore", "reduce-overhead", "onnx 20")
+        )
+        figures = ("-" if each is None else f"{each:.1e}" for each in (ours, theirs, parsed))
+        cells.append([row["name"], row["batch"], *figures, f"{ours / theirs:.2f}" if theirs else "-"])
+    yield from _table(["Error of", "Batch", "trtcore", "torch.compile", "ONNX", "trtcore over torch.compile"], cells)
 
 
 def _dynamic(routes: dict[str, Any]) -> Iterator[str]:

@@ -108,3 +108,10 @@ def test_writers_that_are_killed_leave_whole_files(cache, tmp_path):
         (twin,) = (model for model in models if model.plans == loaded.plans)
         assert_same(loaded.reference(x), twin.reference(x), 0)
         assert store.fetch("shared") in [model.plans[0] for model in models]
+
+
+def test_a_tilde_in_the_cache_s_folder_is_the_home(cache, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("TRTCORE_CACHE_DIR", "~/plans")
+    trtcore.compile(graph_of(lambda b, x: b.add(x, 1), x=(2,)))
+    assert list((tmp_path / "plans").iterdir())

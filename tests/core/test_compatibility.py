@@ -19,12 +19,14 @@ INT8_ERROR = 7 * 2 / 127  # a step of x, times the larger row of weights
 
 
 @pytest.mark.parametrize(
-    ("version", "precision", "error", "static_shapes"), [(1, None, 0, []), (2, "int8", INT8_ERROR, [((2, 2),)])]
+    ("version", "precision", "error", "static_shapes"),
+    [(1, None, 0, []), (2, "int8", INT8_ERROR, [((2, 2),)]), (3, "float16", 0, [])],
 )
 def test_a_model_of_each_format_version_opens(tmp_path, version, precision, error, static_shapes):
     (tmp_path / "old.trtc").write_bytes(lzma.decompress((FIXTURES / f"format-{version}.trtc.xz").read_bytes()))
     model = trtcore.load(tmp_path / "old.trtc")
     assert (model.precision, model.specialised_shapes) == (precision, static_shapes)
+    assert (model.options.float32_sums, model.options.gpus) == ((None, ("sm86",)) if version == 3 else (False, ()))
     result = model.reference(X)
     np.testing.assert_allclose(result["y"], Y, rtol=0, atol=error)
     assert result["sums"].tolist() == SUMS

@@ -43,7 +43,27 @@ def conv(b, x, outputs, window=(1, 1), seed=0, has_bias=True, **settings):
 def test_a_dynamic_or_wide_convolution_is_transposed(place, shape, window, settings, is_transposed):
     graph = graph_of(lambda b, x: conv(b, x, 256, window, **settings), x=shape)
     (sizes,) = graph.interface.input_shapes({"rows": 3, "width": 7})
-    assert ("conv_transpose" in labels(checked(place, graph, normal(*sizes, seed=1)))) == is_transposed
+    final = checked(place, graph, normal(*sizes, seed=1), float32_sums=False)
+    assert ("conv_transpose" in labels(final)) == is_transposed
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "window", "settings", "is_transposed"),
+    [
+        ((2, 32, 9, 8), 64, (3, 3), {"padding": 1}, True),
+        ((2, 100, 9, 8), 3, (3, 3), {"padding": [(0, 2), (1, 0)]}, True),
+        ((2, 64, 9, 8), 32, (3, 3), {"padding": 2, "dilations": 2, "groups": 2}, True),
+        ((2, 64, 30), 20, (5,), {"padding": 2}, True),
+        ((2, 32, 4, 5, 6), 16, (3, 1, 3), {"padding": [1, 0, 1]}, True),
+        ((2, 256, 9, 8), 64, (1, 1), {"strides": 2, "groups": 2}, True),
+        ((2, 64, 9, 8), 64, (1, 1), {}, False),
+        ((2, 64, 9, 8), 64, (3, 3), {"groups": 4}, False),
+        ((2, 64, 30), 20, (5,), {"strides": 2}, False),
+    ],
+)
+def test_a_deep_convolution_is_transposed_for_its_sums(place, shape, outputs, window, settings, is_transposed):
+    graph = graph_of(lambda b, x: conv(b, x, outputs, window, **settings), x=shape)
+    assert ("conv_transpose" in labels(checked(place, graph, normal(*shape, seed=1), tolerance=1e-3))) == is_transposed
 
 
 def test_convolutions_of_a_dynamic_channel_axis_stay_as_they_are():
@@ -89,7 +109,7 @@ DEEP_SUMS = {
 @pytest.mark.parametrize(
     ("kind", "count", "options"),
     [
-        *((kind, 16, {"float32_sums": True}) for kind in DEEP_SUMS),
+        *((kind, 16, options) for kind in DEEP_SUMS for options in ({}, {"float32_sums": True})),
         *((kind, ROWS, {}) for kind in ("conv", "strided", "pointwise", "linear")),
     ],
 )
@@ -137,7 +157,7 @@ def classifier(b, x, seed):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("float32_sums", [False, True])
+@pytest.mark.parametrize("float32_sums", [False, None, True])
 @pytest.mark.parametrize("count", [1, ROWS], ids=["static", "dynamic"])
 def test_weights_in_these_forms_can_be_refitted(count, float32_sums):
     old, new = (graph_of(lambda b, x, seed=seed: classifier(b, x, seed), x=(count, 32, 8, 8)) for seed in (0, 100))

@@ -73,8 +73,12 @@ def test_a_deep_convolution_at_few_positions_is_split(place, shape, window, sett
     def build(b, x):
         return b.conv(x, normal(64, shape[1], window, window) / 48, normal(64), **settings)
 
-    final = checked(place, graph_of(build, x=shape), normal(*shape, seed=1), tolerance=5e-3)
+    final = checked(place, graph_of(build, x=shape), normal(*shape, seed=1), tolerance=5e-3, float32_sums=False)
     assert [node.op.groups for node in final.nodes if node.op.label == "conv"] == [groups]
+    by_default = checked(place, graph_of(build, x=shape), normal(*shape, seed=1), tolerance=1e-3)
+    assert ("matmul" in labels(by_default)) == (
+        window == 3 and shape[1] >= 256 and by_default.outputs[0].type.element_count <= 64 * 256
+    )
 
 
 def test_a_convolution_may_have_no_output_channel_but_needs_an_input_channel():

@@ -113,3 +113,21 @@ def test_the_ray_example_on_two_local_nodes(monkeypatch):
         ray.shutdown()
         cluster.shutdown()
     assert_same(np.stack([each["output"] for each in sorted(results, key=lambda each: each["row"])]), rows @ weight.T)
+
+
+def test_a_copy_has_a_device_of_its_own(model):
+    twin = model.with_fresh_state()
+    twin.device = 0
+    assert (model.device, model._run.keywords, twin._run.keywords) == (None, {"device": None}, {"device": 0})
+
+
+def test_the_ray_example_joins_a_cluster_and_starts_none(tmp_path, monkeypatch):
+    def no_cluster(**settings):
+        raise ConnectionError(settings)
+
+    monkeypatch.setattr(pytest.importorskip("ray"), "init", no_cluster)
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    trtcore.compile(graph_of(lambda b, x: b.add(x, 1), x=(Dim("n", max=16), 3))).save(tmp_path / "m.trtc")
+    monkeypatch.setattr("sys.argv", ["ray_batch.py", str(tmp_path / "m.trtc"), "in.parquet", "out"])
+    with pytest.raises(SystemExit, match=r"no Ray cluster to join.*'address': 'auto'"):
+        runpy.run_path(str(ROOT / "examples/ray_batch.py"), run_name="__main__")

@@ -222,3 +222,29 @@ def test_a_search_that_is_cut_short_says_so(runs, monkeypatch):
     monkeypatch.setattr(sensitivity, "_MOST_FLOPS", trtcore.estimate(graph).flops * runs)
     with pytest.warns(UserWarning, match="too large to search the whole model"):
         assert trtcore.compile(graph, precision="int8", calibration=[normal(64, 32)]).scales.spared == ()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"x #0": 2.0', '"x #0": true', "must be positive and finite, not True"),
+        ('"spared"', '"spare"', "'spare' is no key of scales"),
+        ('"x #0": 2.0', '"x #O": 2.0', "a cut-off for 'x #O'"),
+        ('"x #0": 2.0', '"x #0": 2.0, "x #0": 1.0', "'x #0' is given 2 times"),
+    ],
+)
+def test_a_slip_in_an_edited_file_of_scales_is_named(tmp_path, old, new, message):
+    trtcore.Scales({"x #0": 3.0}, {"x #0": 2.0}).save(path := tmp_path / "scales.json")
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(trtcore.FileError, match=message):
+        trtcore.Scales.load(path)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_a_model_that_arrives_quantised_is_scaled_in_float32(place, precision):
+    graph = graph_of(lambda b, x: b.linear(b.mark_int8(x, step=1 / 32), normal(256, 256) / 16), x=(64, 256))
+    model = trtcore.compile(graph, precision=precision)
+    assert {node.results[0].dtype for node in model.graph.nodes if node.op.label == "quantize_dequantize"} == {
+        "float32"
+    }
+    assert trtcore.verify(model, graph, [normal(64, 256)], tolerance=2e-2, reference=place.device == "cpu").ok

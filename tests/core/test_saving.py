@@ -119,3 +119,12 @@ def test_dropping_a_loaded_model_frees_its_weights_with_no_collection_of_cycles(
     graph = trtcore.load(path).graph
     for each in (copy.deepcopy(graph), graph):
         assert str(each) == str(model.graph)
+
+
+def test_saving_follows_a_link_and_keeps_the_file_s_mode(tmp_path):
+    model = trtcore.compile(graph_of(lambda b, x: b.add(x, 1), x=(2,)))
+    (target := tmp_path / "v1.trtc").write_text("old")
+    target.chmod(0o640)
+    (link := tmp_path / "current.trtc").symlink_to(target.name)
+    model.save(link)
+    assert (link.is_symlink(), target.stat().st_mode & 0o777, trtcore.load(target).plans) == (True, 0o640, model.plans)

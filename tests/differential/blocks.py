@@ -22,8 +22,8 @@ class Blocks:
         if kind in ("silu", "hard_swish"):
             return b.multiply(x, b.activation("sigmoid" if kind == "silu" else "hard_sigmoid", x))
         if kind == "other":
-            kind = self.draws.pick("tanh", "leaky_relu", "elu", "clip")
-        return b.activation(kind, x, **({"alpha": 0, "beta": 6} if kind == "clip" else {}))
+            kind = self.draws.pick("tanh", "leaky_relu", "elu", "clip", "clip")
+        return b.activation(kind, x, **({"alpha": self.draws.pick(0, 0, -1), "beta": 1.5} if kind == "clip" else {}))
 
     def affine(self, width):
         return 1 + self.draws.normal(width, scale=0.1), self.draws.normal(width, scale=0.2)
@@ -99,7 +99,12 @@ class ImageBlocks(Blocks):
 
     def excite(self, x):
         squeezed = self.activation(self.conv(self.b.reduce("mean", x, (2, 3), keepdim=True), max(x.shape[1] // 4, 4)))
-        return self.b.multiply(x, self.b.add(self.b.activation("sigmoid", self.conv(squeezed, x.shape[1])), 0.5))
+        return self.b.multiply(
+            x,
+            self.b.add(
+                self.b.activation(self.draws.pick("sigmoid", "hard_sigmoid"), self.conv(squeezed, x.shape[1])), 0.5
+            ),
+        )
 
     def gate(self, x):
         y = self.conv(x, window=self.window_for(x))

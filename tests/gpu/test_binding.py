@@ -1,3 +1,5 @@
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -76,3 +78,29 @@ def test_large_host_arrays_from_several_threads():
 
     with ThreadPoolExecutor(6) as pool:
         assert all(pool.map(is_right, range(120)))
+
+
+def test_a_bound_call_waits_for_what_cupy_has_queued():
+    cupy = pytest.importorskip("cupy")
+    x, load = cupy.zeros((4, 8), "float32"), cupy.ones((8192, 8192), "float32")
+    for stream in (cupy.cuda.Stream.null, cupy.cuda.Stream(non_blocking=True)):
+        with stream:
+            run = affine().bind(x)
+            for step in range(5):
+                load @ load
+                x.fill(step)
+                assert float(run()[-1, -1]) == 2 * step + 1
+
+
+def test_a_captured_bound_call_outlives_its_handle():
+    weight, x, graph = normal(512, 512), on_gpu(512, 512), torch.cuda.CUDAGraph()
+    model = trtcore.compile(graph_of(lambda b, x: b.linear(b.softmax(b.linear(x, weight)), weight), x=(512, 512)))
+    run, expected = model.bind(x), model(x)
+    with torch.cuda.graph(graph):
+        result = run() * 1
+    executor = weakref.ref(run._executor)
+    del run
+    gc.collect()
+    graph.replay()
+    assert executor() is not None
+    assert torch.equal(result, expected)

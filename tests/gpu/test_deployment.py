@@ -5,6 +5,8 @@ import gc
 import json
 import os
 import pickle
+import subprocess
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,10 +17,10 @@ from torch import nn
 
 import trtcore
 from tests.gpu.test_runtime import ROWS, affine, on_gpu
-from tests.support import assert_same, graph_of, normal
+from tests.support import assert_same, graph_of, normal, relative_error
 from trtcore import BuildOptions
 from trtcore.api import tuning
-from trtcore.runtime import cuda, kernels
+from trtcore.runtime import cuda, engines, kernels
 from trtcore.runtime.engines import HOT_CALLS
 from trtcore.runtime.model import model_of
 
@@ -183,3 +185,69 @@ def test_200_loads_leave_memory_flat(cache, tmp_path, record_property):
     growth = used_after(200) - before
     record_property("gpu_and_host_growth", growth.tolist())
     assert (growth < 4 * weight.nbytes).all(), growth
+
+
+def test_a_static_engine_that_arrives_during_a_call_comes_into_use(monkeypatch):
+    model, x, call_engine = affine(), on_gpu(3, 8), engines.call_engine
+
+    def slow_call(engine, given):
+        results = call_engine(engine, given)
+        model.wait_for_builds()
+        return results
+
+    monkeypatch.setattr(engines, "call_engine", slow_call)
+    for _ in range(HOT_CALLS + 5):
+        assert torch.equal(model(x), x * 2 + 1)
+    assert (model.specialised_shapes, model.captured_shapes) == ([((3, 8),)], [((3, 8),)] * 2)
+
+
+def test_a_background_build_that_fails_in_any_way_is_not_tried_again(monkeypatch):
+    model, x, tries = affine(), on_gpu(3, 8), []
+    monkeypatch.setattr(engines, "retarget", lambda *arguments: tries.append(1) or 1 / 0)
+    for _ in range(HOT_CALLS + 5):
+        assert torch.equal(model(x), x * 2 + 1)
+        model.wait_for_builds()
+    assert tries == [1]
+
+
+def test_hot_engines_that_were_saved_count_against_the_budget():
+    saved = affine(specialise=[{"rows": 2}], hot_shape_bytes=len(affine().plans[0]) * 5 // 4).contents()
+    model = model_of(dataclasses.replace(saved, options=dataclasses.replace(saved.options, specialise=())))
+    for x in [on_gpu(3, 8)] * (HOT_CALLS + 1):
+        model(x)
+    model.wait_for_builds()
+    assert model.specialised_shapes == [((2, 8),)]
+
+
+def test_a_plan_for_another_gpu_is_built_again_from_its_graph():
+    other = "sm120" if cuda.current_architecture() == 75 else "sm75"
+    model, x = affine(gpus=[other]), normal(3, 8)
+    with pytest.warns(UserWarning, match=f"built for {other}, so it is built again"):
+        assert_same(model(x), x * 2 + 1)
+
+
+@pytest.mark.parametrize("device", [None, 0])
+def test_workers_that_are_forked_after_a_load_can_call(device, tmp_path):
+    affine().save(tmp_path / "m.trtc")
+    script = f"""import os, numpy, trtcore
+model = trtcore.load({str(tmp_path / "m.trtc")!r}, device={device})
+if not os.fork():
+    print(model(numpy.ones((1, 8), "float32")).sum(), flush=True)
+    os._exit(0)
+os.wait()"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert done.stdout == "24.0\n", done.stderr
+
+
+def test_deep_fp16_layers_are_as_exact_as_torch_s_by_default(record_property):
+    torch.manual_seed(0)
+    module, x = (
+        nn.Sequential(*(nn.Linear(4096, 4096) for _ in range(4))).cuda().half(),
+        torch.randn(512, 4096).cuda().half(),
+    )
+    with torch.no_grad():
+        runs = [trtcore.compile(module, (x,), options=BuildOptions(float32_sums=each)) for each in (None, False)]
+        results = [run(x) for run in (*runs, module)]
+        default, in_half, torch_s = (relative_error(each, module.float()(x.float())) for each in results)
+    record_property("default, half sums, torch", (default, in_half, torch_s))
+    assert default < 1.5 * torch_s < in_half

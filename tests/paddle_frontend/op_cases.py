@@ -411,6 +411,7 @@ OP_CASES = {
         for size in ({"size": [5, 9]}, {"scale_factor": 1.5}, {"size": [1, 4]})
     ],
     "interpolations": lambda lit, last: (
+        F.interpolate(paddle.tile(lit[:, :1, :2, :1], [1, 1, 45, 10]), scale_factor=0.7),
         F.interpolate(lit, scale_factor=2),
         F.interpolate(lit, [9, 4]),
         F.interpolate(last, paddle.shape(last)[1:3] * 2, data_format="NHWC"),

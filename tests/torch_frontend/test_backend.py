@@ -49,3 +49,21 @@ def test_a_compiled_model_sits_inside_a_module(place):
     layer = CompiledLayer(place.run(trtcore.compile(inner, (x,), options=EXACT_FLOAT32)))
     outer = nn.Sequential(nn.Tanh(), layer, nn.ReLU()).to(place.device).eval()
     assert_close(outer(x.to(place.device)).cpu(), inner(x.tanh()).relu(), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda weight: weight.copy_(torch.randn_like(weight)),
+        lambda weight: weight[37, 5].add_(1),
+        lambda weight: weight.neg_(),
+        lambda weight: weight.copy_(weight.flip(0)),
+    ],
+    ids=["all", "one", "signs", "order"],
+)
+def test_a_weight_that_is_written_through_data_is_followed(compiled, place, write):
+    module, x = nn.Linear(64, 64).to(place.device), torch.randn(2, 64, device=place.device)
+    model = compiled(module)
+    model(x)
+    write(module.weight.data)
+    assert_close(model(x), module(x), rtol=1e-4, atol=1e-5)

@@ -132,3 +132,22 @@ def test_a_terminal_shows_a_progress_bar(tmp_path):
     assert process.returncode == 0
     assert "Importing the model" in shown.decode(errors="replace")
     assert "━" in shown.decode(errors="replace")
+
+
+def test_repeated_shape_flags_add_up(command, tmp_path):
+    flags = ["--minShapes=x:2x4", "--minShapes=gate:2x1", "--maxShapes=x:9x4", "--maxShapes=gate:9x1"]
+    result = command("convert", "m.pt2", "-o", tmp_path / "out.trtc", "--json", *flags)
+    assert [(dim["min"], dim["max"]) for dim in json.loads(result.out)["dims"].values()] == [(2, 9)]
+    assert "gives 'x' twice" in command("convert", "m.pt2", "-o", tmp_path / "o", *flags, "--minShapes=x:3x4").err
+
+
+def test_outputs_go_only_into_numpy_s_formats(command, tmp_path):
+    result = command("run", "m.trtc", "--reference", "-o", tmp_path / "y.csv")
+    assert (result.code, "name an .npz or .npy file" in result.err, list(tmp_path.iterdir())) == (1, True, [])
+
+
+def test_a_damaged_compressed_input_is_named(command, tmp_path):
+    np.savez_compressed(path := tmp_path / "in.npz", x=normal(50, 4), gate=normal(50, 1))
+    path.write_bytes(path.read_bytes()[:60] + b"\xff" * 12 + path.read_bytes()[72:])
+    result = command("run", "m.trtc", "--reference", "--input", path)
+    assert (result.code, "is not a whole .npy or .npz" in result.err) == (1, True)

@@ -50,6 +50,7 @@ def test_a_fault_in_one_layer_of_fifty_is_named(deep, install):
     assert "first at aten.linear.default" in str(found)
 
 
+@pytest.mark.filterwarnings("ignore::trtcore.AccuracyWarning")
 def test_an_overflow_is_put_down_to_precision(deep):
     module, x = deep
     module[17].linear.weight.data *= 5e4

@@ -21,7 +21,7 @@ def overflowing():
 
 
 def in_fp16(module, x, *pins, **settings):
-    options = trtcore.BuildOptions(keep_fp32=pins)
+    options = trtcore.BuildOptions(keep_fp32=pins, check=False)  # most of these overflow on purpose
     return trtcore.compile(module, (x,), dynamic=[{0: ROWS}], precision="fp16", options=options, **settings)
 
 

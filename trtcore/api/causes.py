@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from trtcore.api.comparison import OutputReport
 from trtcore.ir import DType
 from trtcore.ops.quantisation import LEVELS
@@ -14,6 +16,10 @@ IMPORT = (
     "The imported graph differs already, so the frontend has misread the model, or the model gives other results when "
     "it is traced. Do not use this conversion; compare trtcore.evaluate with the source to find the part."
 )
+PASSES = (
+    "The imported graph is right, and the first passes change it: the likely cause is a plugin's pass. Leave plugins "
+    f"out with TRTCORE_IGNORE_PLUGINS; {_LOCATE}."
+)
 
 
 def is_lower(precision: DType | str | None) -> bool:
@@ -24,7 +30,7 @@ def of_graph(model: CompiledModel, report: OutputReport) -> str:
     """Where the evaluator departs too."""
     if not is_lower(model.precision):
         return f"The likely cause is a fault in trtcore's rewriting, or float64 that became float32; {_LOCATE}."
-    if report.problem and model.precision is not DType.BFLOAT16:
+    if report.relative_error == math.inf and model.precision is not DType.BFLOAT16:
         return (
             'The likely cause is a value beyond fp16\'s range. Give calibration= typical calls, use precision="bf16", '
             f"or keep layers in float32 with BuildOptions(keep_fp32=...); {_LOCATE}."

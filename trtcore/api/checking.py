@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ from trtcore.api.samples import random_arguments, resized, takes_any_values
 from trtcore.cost import CostReport
 from trtcore.errors import AccuracyWarning, ExecutionError, InputError, TrtcoreError
 from trtcore.ir import Array, DType, Graph, Signature
+from trtcore.passes import extend
 from trtcore.runtime import CompiledModel, cuda
 from trtcore.runtime.model import forget_calls
 from trtcore.runtime.tensors import CallTensors, adapter_for, on_host
@@ -172,6 +174,8 @@ class _Checker:
         found = {}
         for place, (name, got, wanted) in enumerate(zip(self._names, actual, expected, strict=True)):
             report = compare(name, got, wanted, tolerance * math.sqrt(max(_FEWEST_TO_AVERAGE / max(got.size, 1), 1)))
+            if not (report.ok or report.problem or DType.of(got.dtype).is_float):
+                report = dataclasses.replace(report, problem=f"{distance(got, wanted)} of its {got.size} values differ")
             if not report.ok and not self._is_noise(report, wanted, arguments):
                 found[place] = report
         if not (found and may_evaluate and self._is_whole):
@@ -186,6 +190,8 @@ class _Checker:
         try:
             if self._is_whole and departs(from_graph(self._imported, example)):
                 return causes.IMPORT
+            if self._is_whole and departs(from_graph(extend(self._imported), example)):
+                return causes.PASSES
             if not self._on_gpu or departs(from_model(self._model, example, on_gpu=False)):
                 return causes.of_graph(self._model, report)
         except InputError:

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
+from trtcore.api.comparison import compare
 from trtcore.api.conversion import compile
 from trtcore.api.samples import random_arrays
 from trtcore.builder import Builder
 from trtcore.cost import Device
-from trtcore.errors import NoGpuError
+from trtcore.errors import ExecutionError, NoGpuError
 from trtcore.ir import DType, Value
+from trtcore.lowering import BuildOptions
 from trtcore.runtime import cuda
 from trtcore.runtime.tensors import CallTensors
 from trtcore.runtime.timing import launch_seconds
 
-_SIDE = 4096
+_SIDE, _TOLERANCE = 4096, 1e-2
 _STREAMED_BYTES = 256 << 20  # well beyond any GPU's cache
 # The shares of its data sheet that an H100 reaches here, so that measured and listed devices are on one scale.
 _HALF_SHARE, _FLOAT_SHARE, _BANDWIDTH_SHARE = 0.677, 0.573, 0.892
@@ -40,6 +44,11 @@ def measure_gpu() -> Device:
 
 def _seconds(build: Callable[[Builder, Value], Value], shape: tuple[int, ...], dtype: DType) -> float:
     b = Builder()
-    model = compile(b.finish(build(b, b.input("x", shape, dtype))))
+    model = compile(b.finish(build(b, b.input("x", shape, dtype))), options=BuildOptions(check=False))
     arrays = random_arrays(model.interface, {})
+    # By its first row, since the whole product is beyond the evaluator.
+    x = arrays[0].astype(np.float32)
+    expected = x @ x[0] if x.ndim == 2 else x[:_SIDE] + 1
+    if not compare("", model(*arrays).reshape(-1)[:_SIDE].astype(np.float32), expected, _TOLERANCE).ok:
+        raise ExecutionError("TensorRT gives a wrong result on this GPU, so it was not measured")
     return launch_seconds([model.engine_for(CallTensors(model.interface, arrays))], arrays)[0]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import time
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -18,7 +17,7 @@ from trtcore.api.files import is_saved
 from trtcore.api.samples import random_arguments, takes_any_values
 from trtcore.cli.arguments import InputSpecs, Model, Precision, Source, check_output
 from trtcore.cli.arrays import read_inputs
-from trtcore.cli.printing import AsJson, print_report
+from trtcore.cli.printing import AsJson, print_report, report_check
 from trtcore.cli.progress import progress_bar
 from trtcore.cli.shapes import parse_inputs
 from trtcore.ir import Interface
@@ -94,13 +93,11 @@ def convert(
             checked = _checked(model, source, graph, calibration or []) if check else Check(["Not checked"])
             progress("Saving", None)
             model.save(output, lean=lean)
-    for problem in checked.problems:
-        warnings.warn(problem, trtcore.AccuracyWarning, stacklevel=1)
     seconds, size = time.perf_counter() - started, output.stat().st_size
     dims = list(graph.interface.dim_sources)
     lines = [f"Saved {output} ({size / 1e6:.1f} MB) in {seconds:.1f} s", f"  {graph.interface}"]
     lines += [f"  {dim.name}: {dim.describe_range()}, tuned for {dim.optimum}" for dim in dims]
-    lines += [f"  {note}" for note in checked.notes] + ["  It did NOT pass; see the warning"] * bool(checked.problems)
+    lines += report_check(checked)
     ranges = {dim.name: {"min": dim.lowest, "opt": dim.optimum, "max": dim.highest} for dim in dims}
     print_report(
         as_json,

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import json
 import math
+import warnings
 from typing import Annotated, Any
 
 import typer
+
+from trtcore.api.checking import Check
+from trtcore.errors import AccuracyWarning
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 
@@ -22,3 +26,10 @@ def _finite(data: Any) -> Any:
     if isinstance(data, list | tuple):
         return list(map(_finite, data))
     return None if isinstance(data, float) and not math.isfinite(data) else data
+
+
+def report_check(check: Check) -> list[str]:
+    """Warns of its problems, and gives the lines that say what it covered."""
+    for problem in check.problems:
+        warnings.warn(problem, AccuracyWarning, stacklevel=2)
+    return [f"  {note}" for note in check.notes] + ["  It did NOT pass; see the warning"] * bool(check.problems)

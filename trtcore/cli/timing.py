@@ -11,12 +11,13 @@ from typing import Annotated
 import typer
 
 import trtcore
+from trtcore.api.checking import Check, check_model
 from trtcore.api.measuring import measure_gpu
 from trtcore.api.samples import random_arguments
 from trtcore.cli.arguments import InputFiles, Model, check_output
 from trtcore.cli.arrays import read_inputs
 from trtcore.cli.figures import duration
-from trtcore.cli.printing import AsJson, print_report
+from trtcore.cli.printing import AsJson, print_report, report_check
 from trtcore.runtime.files import check_writable, replacing
 from trtcore.runtime.tensors import CallTensors
 from trtcore.runtime.timing import launch_seconds, layer_seconds, seconds_per_call
@@ -42,6 +43,9 @@ def bench(
     args, kwargs = interface.signature.unflatten(arrays)
     compiled(*args, **kwargs)
     seconds = {"first_result": time.perf_counter() - started}
+    checked = Check(["Not checked: a lean file has no graph to compare with"])
+    if (graph := compiled.contents().graph) is not None:
+        checked = check_model(compiled, graph, graph, arrays if inputs else None)
     flat = [*arrays, *interface.signature.state]
     engine = compiled.engine_for(CallTensors(interface, flat))
     (seconds["engine"],) = launch_seconds([engine], flat)
@@ -54,7 +58,12 @@ def bench(
     labels = ("From the file to the first result", "The engine alone", "A call on NumPy arrays")
     lines = [f"On {engine.gpu}, at {', '.join(map(str, shapes))}"]
     lines += [f"  {label}: {duration(each)}" for label, each in zip(labels, seconds.values(), strict=True)]
-    print_report(as_json, lines, {"gpu": str(engine.gpu), "shapes": shapes, "seconds": seconds})
+    lines += report_check(checked)
+    print_report(
+        as_json,
+        lines,
+        {"gpu": str(engine.gpu), "shapes": shapes, "seconds": seconds, "check": dataclasses.asdict(checked)},
+    )
 
 
 def measure(

@@ -9,15 +9,16 @@ from trtcore.errors import ConversionError
 from trtcore.ir import DType, Graph
 from trtcore.target.architectures import ADA, AMPERE, TURING
 
-_FORMATS = {ADA: "fp8", AMPERE: "bfloat16"}  # the number format that each architecture brought
+_FORMATS = {ADA: "fp8", AMPERE: "bfloat16 or int4"}  # the number formats that each architecture brought
 
 
 def oldest_architecture(graph: Graph) -> int:
     nodes = list(graph.body.walk())
-    if any(isinstance(node.op, ops.QuantizeDequantize) and node.op.format == "fp8" for node in nodes):
+    formats = {node.op.format for node in nodes if isinstance(node.op, ops.QuantizeDequantize)}
+    if "fp8" in formats:
         return ADA
     values = [*graph.inputs, *(value for node in nodes for value in node.results)]
-    return AMPERE if any(value.dtype is DType.BFLOAT16 for value in values) else TURING
+    return AMPERE if "int4" in formats or any(value.dtype is DType.BFLOAT16 for value in values) else TURING
 
 
 def misfit(architecture: int, oldest: int) -> str:

@@ -75,8 +75,9 @@ def unpacked(manifest: Any, blobs: dict[str, Array]) -> Contents:
         plan.interface.bind_dims(static.interface.input_shapes({}))
     scales = manifest.get("scales") and Scales(**manifest["scales"])
     precision = _checked(decoder.decode(manifest["precision"]), str | None)
+    options = BuildOptions(**{"float32_sums": False, **manifest["options"]})  # as version 1 was built
     graph = graph and dormant(graph, decode)
-    return Contents(plan, graph, BuildOptions(**manifest["options"]), precision, tuple(statics), scales or None)
+    return Contents(plan, graph, options, precision, tuple(statics), scales or None)
 
 
 def write_graph(path: Path, graph: Graph) -> None:

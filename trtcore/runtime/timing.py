@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import statistics
 import time
 from collections import defaultdict
@@ -13,13 +14,19 @@ from trtcore.runtime.engine import Engine
 from trtcore.runtime.executor import Executor
 from trtcore.target import load_tensorrt
 
-_ROUNDS, _ROUND_SECONDS, _PROFILED_RUNS = 7, 0.01, 10
+_ROUNDS, _ROUND_SECONDS, _UNTIMED_CALLS, _PROFILED_RUNS = 7, 0.01, 2, 10
 
 
 def seconds_per_call(calls: Sequence[Callable[[], object]], finish: Callable[[], object]) -> list[float]:
-    """The median for each. They take turns, so that a change in clock speed meets them all."""
+    """The median for each. They take turns, so that a change in clock speed meets them all.
+
+    The first calls after another's turn are slower, by an amount that depends on that other, so they are not timed.
+    """
 
     def timed(call: Callable[[], object], count: int) -> float:
+        for _ in range(_UNTIMED_CALLS):
+            call()
+        finish()
         started = time.perf_counter()
         for _ in range(count):
             call()
@@ -27,8 +34,12 @@ def seconds_per_call(calls: Sequence[Callable[[], object]], finish: Callable[[],
         return (time.perf_counter() - started) / count
 
     counts = [int(_ROUND_SECONDS / min(timed(call, 2), timed(call, 2))) + 2 for call in calls]
-    rounds = [list(map(timed, calls, counts)) for _ in range(_ROUNDS)]
-    return list(map(statistics.median, zip(*rounds, strict=True)))
+    rounds: list[list[float]] = [[] for _ in calls]
+    shuffler = random.Random(0)
+    for _ in range(_ROUNDS):
+        for place in shuffler.sample(range(len(calls)), len(calls)):
+            rounds[place].append(timed(calls[place], counts[place]))
+    return list(map(statistics.median, rounds))
 
 
 def launch_seconds(engines: Sequence[Engine], inputs: Sequence[Array]) -> list[float]:

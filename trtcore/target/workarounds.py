@@ -21,8 +21,12 @@ class Workaround(enum.Enum):
     CHAINED_REDUCTIONS = enum.auto()
     SOFTMAX_OF_ONE = enum.auto()
     QUANTISED_IN_HALF = enum.auto()
-    INTERLEAVED_PROJECTIONS = enum.auto()
+    SPLIT_PROJECTIONS = enum.auto()
     SHARED_HEADS = enum.auto()
+    GATED_HALVES = enum.auto()
+    CAPPED_RELU = enum.auto()
+    POOLED_SLICES = enum.auto()
+    IDLE_TAPS = enum.auto()
 
     @property
     def is_needed(self) -> bool:
@@ -31,7 +35,14 @@ class Workaround(enum.Enum):
 
 # Only TensorRT-RTX compiles its kernels at run time. The other faults are in the graph compiler, which standard
 # TensorRT shares, so their workarounds stay on there until a run shows them needless.
-_OF_RUN_TIME_KERNELS = {Workaround.EARLY_READS, Workaround.TF32_FLAG, Workaround.FIRST_SHAPE, Workaround.SHAPE_KERNELS}
+_OF_RUN_TIME_KERNELS = {
+    Workaround.EARLY_READS,
+    Workaround.TF32_FLAG,
+    Workaround.FIRST_SHAPE,
+    Workaround.SHAPE_KERNELS,
+    Workaround.CAPPED_RELU,
+    Workaround.POOLED_SLICES,
+}
 _switched_off: list[Workaround] = []
 
 

@@ -85,3 +85,10 @@ def test_a_bad_file_is_named(tmp_path, contents):
         (tmp_path / "bad.onnx").write_bytes(contents)
     with pytest.raises(trtcore.FileError, match=r"bad\.onnx"):
         trtcore.convert(tmp_path / "bad.onnx")
+
+
+@pytest.mark.parametrize(("length", "size"), [(640, 448), (10, 7), (90, 63), (11, 7)])
+def test_a_scaled_size_is_a_float32_product_as_in_onnxruntime(length, size):
+    text = f"""<ir_version: 9, opset_import: ["": 18]> scale (float[1, 1, {length}] x) => (float[1, 1, ?] y)
+    {{ scales = Constant<value_floats = [1.0, 1.0, 0.7]>() y = Resize<mode = "linear">(x, , scales) }}"""
+    assert trtcore.convert(onnx.parser.parse_model(text)).outputs[0].shape == (1, 1, size)

@@ -8,11 +8,11 @@ from trtcore.builder.rewriter import as_list
 from trtcore.ir import Graph, Op, Region, Value
 from trtcore.passes.folding import FoldingBuilder
 from trtcore.passes.legalise import attention, elementwise, layout, products, reductions, resampling, windows
-from trtcore.passes.legalise.attention_operands import fence_attention_operands
 from trtcore.passes.legalise.branches import flatten_branches
 from trtcore.passes.legalise.chained_reductions import ReductionMerger
 from trtcore.passes.legalise.epilogues import EpilogueFencer
 from trtcore.passes.legalise.loops import LoopLegaliser
+from trtcore.passes.legalise.misread import fence_misread_values
 from trtcore.passes.legalise.nans import NanKeeper
 from trtcore.passes.legalise.quantisation import place_quantisers
 from trtcore.passes.legalise.tf32 import ProductSplitter
@@ -36,7 +36,7 @@ def legalise(graph: Graph, *, tf32: bool = True) -> Graph:
     graph = LoopLegaliser(_LegalBuilder()).run(NanKeeper().run(graph))
     if Workaround.CHAINED_REDUCTIONS.is_needed:
         graph = ReductionMerger().run(graph)
-    graph = fence_attention_operands(graph)
+    graph = fence_misread_values(graph)
     if not tf32 and Workaround.TF32_FLAG.is_needed:
         graph = ProductSplitter(_LegalBuilder()).run(graph)
     return EpilogueFencer().run(graph) if Workaround.EARLY_READS.is_needed else graph

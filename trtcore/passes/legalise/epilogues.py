@@ -49,6 +49,9 @@ def _varying(values: list[Value] | tuple[Value, ...]) -> list[Value]:
 
 
 def _is_settled(value: Value, product: Node) -> bool:
+    # TensorRT copies an input to the product's two axes, in the very kernel before it.
+    if value.producer is None and value.rank > 2 and isinstance(product.op, ops.MatMul):
+        return False
     upstream, distance = product.operands[0], 0
     for _ in range(_LONGEST_PATH_FOLLOWED):
         if upstream is value:

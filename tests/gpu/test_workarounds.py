@@ -1,0 +1,108 @@
+"""Each of TensorRT's faults: the result is right with its workaround, and `compile` warns without it."""
+
+import contextlib
+import warnings
+
+import numpy as np
+import pytest
+
+import trtcore
+from tests.differential.attention import Attention
+from tests.differential.draws import Draws
+from tests.gpu.test_fused_kernels import residual_and_gate
+from tests.graph_cases import CASES
+from tests.support import graph_of, normal
+from trtcore.api.samples import random_arguments
+from trtcore.target.workarounds import Workaround, switched_off
+
+
+def attention(shape, *sizes, **settings):
+    return graph_of(lambda b, x: Attention(*sizes, **settings)(b, Draws(1), x, b.select(x, 2, 0)), x=shape)
+
+
+def one_key(b, x):
+    def heads(x, seed):
+        return b.transpose(b.reshape(b.linear(x, normal(32, 32, seed=seed) / 6), (2, -1, 4, 8)), (0, 2, 1, 3))
+
+    memory = b.reduce("mean", x, 1, keepdim=True)
+    return b.attention(heads(x, 0), heads(memory, 1), heads(memory, 2))
+
+
+def gated(b, x):
+    gate, value = b.split(b.linear(x, normal(128, 24) / 5, normal(128)), [64, 64], 2)
+    return b.multiply(b.activation("gelu_tanh", gate), value)
+
+
+def relu6(b, x):
+    return b.activation("clip", b.conv(x, normal(32, 32, 3, 3) / 3, padding=1), alpha=0, beta=6)
+
+
+def pooled_crop(b, x):
+    crop = b.slice(b.pad(b.activation("relu", b.conv(x, normal(8, 8, 3, 3) / 8)), [(1, 2), (2, 0)], "reflect"), 2, 1)
+    return b.average_pool(crop, 3, padding=1, counts_padding=True)
+
+
+def two_pools(b, x):
+    return [b.average_pool(x, 3, padding=1, counts_padding=counts) for counts in (True, False)]
+
+
+W = Workaround
+FAULTS = {  # the workaround, the graph and its precision
+    "residual": (W.EARLY_READS, lambda: graph_of(lambda b, x: residual_and_gate(b, x, 3), x=(8, 64, 56, 56)), None),
+    "pools": (W.MERGED_POOLS, lambda: graph_of(two_pools, x=(2, 3, 9, 9)), None),
+    "loop": (W.SWAPPED_STATES, lambda: CASES["states_that_swap_stay_or_reset"].graph("static"), None),
+    "resizes": (W.SKIPPED_ROWS, lambda: CASES["resizes_of_one_tensor"].graph("static"), None),
+    "sums": (W.CHAINED_REDUCTIONS, lambda: CASES["sum_over_(0, 1)_after_sum_over_(1,)"].graph("static"), None),
+    "one key": (W.SOFTMAX_OF_ONE, lambda: graph_of(one_key, x=(2, 16, 32)), "fp16"),
+    "int8": (W.QUANTISED_IN_HALF, lambda: graph_of(lambda b, x: b.linear(x, normal(768, 64) / 8), x=(128, 64)), "int8"),
+    "interleaved": (W.SPLIT_PROJECTIONS, lambda: attention((2, 8, 64), cut="interleaved"), None),
+    "as many heads as tokens": (W.SPLIT_PROJECTIONS, lambda: attention((2, 4, 64), cut="by_part"), None),
+    "multi-query": (W.SHARED_HEADS, lambda: attention((2, 8, 24), 4, 12, 1, form="filled", mask="causal"), "fp16"),
+    "gated": (W.GATED_HALVES, lambda: graph_of(gated, x=(1, 8, 24)), "fp16"),
+    "relu6": (W.CAPPED_RELU, lambda: graph_of(relu6, x=(8, 32, 56, 56)), "fp16"),
+    "pooled crop": (W.POOLED_SLICES, lambda: graph_of(pooled_crop, x=(1, 8, 114, 114)), None),
+}
+
+
+def compiled(name, context):
+    _, make, precision = FAULTS[name]
+    graph = make()
+    call = random_arguments(graph.interface, {})
+    with context, warnings.catch_warnings(record=True, action="always") as seen:
+        model = trtcore.compile(graph, precision=precision, calibration=[call] if precision == "int8" else None)
+    return model, graph, call, [str(each.message) for each in seen if each.category is trtcore.AccuracyWarning]
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_the_result_is_right_and_the_check_is_quiet(place, name):
+    model, graph, call, messages = compiled(name, contextlib.nullcontext())
+    assert messages == []
+    assert trtcore.verify(model, graph, call, reference=place.device == "cpu").ok
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", FAULTS)
+def test_without_its_workaround_the_check_warns(name):
+    """If this fails on a new release, that workaround may no longer be needed there."""
+    (message,) = compiled(name, switched_off(FAULTS[name][0]))[3]
+    assert "fault in TensorRT" in message or "could not be checked" in message
+
+
+@pytest.mark.parametrize("tokens", [4, 8])
+@pytest.mark.parametrize("cut", ["apart", "columns", "parts_first", "by_head", "head_columns", "strided"])
+@pytest.mark.parametrize("precision", [None, "fp16"])
+def test_every_cut_of_a_projection_is_right(place, precision, cut, tokens):
+    graph, x = attention((4, tokens, 64), cut=cut, form="added"), normal(4, tokens, 64)
+    assert trtcore.verify(trtcore.compile(graph, precision=precision), graph, [x], reference=place.device == "cpu").ok
+
+
+@pytest.mark.parametrize(("size", "window", "settings"), [(1, 5, {}), (2, 7, {"strides": 2}), (3, 3, {"dilations": 4})])
+def test_taps_that_meet_only_padding_are_dropped(place, size, window, settings):
+    padding = window // 2 * settings.get("dilations", 1)
+    graph = graph_of(
+        lambda b, x: b.conv(x, normal(8, 8, window, window), padding=padding, **settings), x=(2, 8, size, 9)
+    )
+    model, x = trtcore.compile(graph), normal(2, 8, size, 9)
+    (kernel,) = (node.operands[1] for node in model.graph.nodes if node.op.label == "conv")
+    assert kernel.shape[2:] == (min(size, 2) if size < 3 else 1, window)
+    np.testing.assert_allclose(place.run(model)(x), trtcore.evaluate(graph, x)[0], atol=0.05)

@@ -1,0 +1,103 @@
+"""Fences off the values whose neighbourhood TensorRT would rewrite wrongly. The graph must be legal already."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from trtcore import ops
+from trtcore.builder.rewriter import Replacement, Rewriter
+from trtcore.ir import Graph, Node, Op, Value, product, provably_equal
+from trtcore.passes.legalise.fences import fenced
+from trtcore.target import Workaround
+
+_HEAD_TILE = 8
+_LONGEST_PATH_FOLLOWED = 16
+
+
+def fence_misread_values(graph: Graph) -> Graph:
+    finders = [find for workaround, find in _FINDERS.items() if workaround.is_needed]
+    hidden = {x for node in graph.body.walk() for find in finders for x in find(node) if x.dtype.is_float}
+    return _Fencer(hidden).run(graph) if hidden else graph
+
+
+class _Fencer(Rewriter):
+    def __init__(self, hidden: set[Value]) -> None:
+        super().__init__()
+        self._hidden = hidden
+
+    def replace(self, node: Node, operands: list[Value]) -> Replacement:
+        return fenced(self.b, *self.copy(node, operands)) if node.results[0] in self._hidden else None
+
+
+def _split_projection(node: Node) -> Iterator[Value]:
+    """TensorRT takes any product that triples its width for attention's, and splits its weights where it is sliced.
+
+    It guesses the columns of a slice from the sizes: wrongly for interleaved ones, or with as many heads as tokens.
+    """
+    if not isinstance(op := node.op, ops.Slice):
+        return
+    (x,), axis = node.operands, op.axis
+    # It leaves alone a run of whole heads, once the product is reshaped to heads.
+    is_plain = op.step == 1 and x.shape[axis] != 3
+    while (move := x.producer) is not None and isinstance(move.op, ops.Reshape | ops.Transpose):
+        (source,) = move.operands
+        if isinstance(move.op, ops.Transpose):
+            axis = move.op.permutation[axis]
+        else:
+            starts = [each for each in range(source.rank) if product(source.shape[:each]) == product(x.shape[:axis])]
+            axis, is_plain = max(starts, default=0), is_plain and bool(starts)
+        x = source
+    layer = _behind(x, (ops.Binary, ops.Cast, ops.Reshape)).producer
+    is_plain = is_plain and axis == x.rank - 1 and node.operands[0].shape[op.axis] != x.shape[-1]
+    if layer is not None and isinstance(layer.op, ops.MatMul) and not is_plain:
+        depth = layer.operands[0].shape[-2 if layer.op.transpose_a else -1]
+        yield from [x] if layer.results[0].shape[-1] == 3 * depth else []
+
+
+def _shared_heads(node: Node) -> Iterator[Value]:
+    """Fusing attention, TensorRT pads a head size that 8 does not divide, and then misplaces repeated keys."""
+    if not isinstance(node.op, ops.MatMul) or not node.results[0].dtype.is_half:
+        return
+    moves = ops.Reshape, ops.Transpose, ops.Cast
+    left, right = (_behind(x, moves) for x in node.operands)
+    takes_weights = left.producer is not None and isinstance(left.producer.op, ops.Softmax)
+    size = node.results[0].shape[-1] if takes_weights else node.operands[0].shape[-2 if node.op.transpose_a else -1]
+    if right.producer and isinstance(right.producer.op, ops.Broadcast) and not provably_equal(size % _HEAD_TILE, 0):
+        yield right
+
+
+def _gated_halves(node: Node) -> Iterator[Value]:
+    """TensorRT splits the product of a gated linear unit in two, and gives the gate another function than tanh GELU."""
+    if node.op.label != "multiply":
+        return
+    sources = [_behind(x, (ops.Elementwise, ops.Cast, ops.Reshape)).producer for x in node.operands]
+    wholes = {each.operands[0] for each in sources if each is not None and isinstance(each.op, ops.Slice)}
+    if len(wholes) == 1 and all(each and isinstance(each.op, ops.Slice) for each in sources) and len(set(sources)) == 2:
+        layer = _behind(whole := wholes.pop(), (ops.Binary, ops.Cast, ops.Reshape)).producer
+        yield from [whole] if layer is not None and isinstance(layer.op, ops.MatMul) else []
+
+
+def _pooled_slice(node: Node) -> Iterator[Value]:
+    """TensorRT hands a pool the slice as a view, for which it then finds no kernel."""
+    x = _behind(node.operands[0], (ops.Reshape, ops.Transpose)) if isinstance(node.op, ops.Pool) else None
+    if x is not None and x.producer is not None and isinstance(x.producer.op, ops.Slice):
+        yield x
+
+
+def _behind(x: Value, kinds: tuple[type[Op], ...]) -> Value:
+    """What the value is made from by ops of these kinds, each with constants for its other operands."""
+    for _ in range(_LONGEST_PATH_FOLLOWED):
+        if x.producer is None or not isinstance(x.producer.op, kinds):
+            break
+        if len(varying := {each for each in x.producer.operands if ops.constant_of(each) is None}) != 1:
+            break
+        (x,) = varying
+    return x
+
+
+_FINDERS: dict[Workaround, Callable[[Node], Iterator[Value]]] = {
+    Workaround.SPLIT_PROJECTIONS: _split_projection,
+    Workaround.SHARED_HEADS: _shared_heads,
+    Workaround.GATED_HALVES: _gated_halves,
+    Workaround.POOLED_SLICES: _pooled_slice,
+}
