@@ -224,6 +224,8 @@ def test_a_dropped_model_frees_its_buffers(monkeypatch):
 
     monkeypatch.setattr(cuda, "Memory", Noted)
     model, x = trtcore.compile(Function(torch.sin), (torch.zeros(1 << 22),)), np.zeros(1 << 22, np.float32)
+    assert (len(addresses), live()) == (3, 0)  # those of the check
+    addresses.clear()
     gc.disable()
     try:
         for _ in range(3):

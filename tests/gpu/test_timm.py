@@ -71,6 +71,7 @@ def test_a_sensitive_model_matches_torch(name, record_property):
 
 
 @pytest.mark.parametrize("name", SENSITIVE)
+@pytest.mark.filterwarnings("ignore::trtcore.AccuracyWarning")
 def test_tf32_misses_its_limit_only_where_torch_does_too_and_verify_tells(name, record_property):
     module, x = seeded(name, 64), torch.randn(2, 3, 64, 64)
     model = trtcore.compile(module, (x,), dynamic=[{0: BATCH}])

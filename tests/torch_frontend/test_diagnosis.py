@@ -11,6 +11,8 @@ from trtcore.api.conversion import build_model
 from trtcore.api.diagnosis import first_departure
 from trtcore.lowering import LOWERINGS
 
+pytestmark = pytest.mark.filterwarnings("ignore::trtcore.AccuracyWarning")  # these models are wrong on purpose
+
 ROWS = trtcore.Dim("rows", max=8)
 SPOILING_PASS = f"""{HOOK}def trtcore_passes(): return [lambda graph: Spoiler().run(graph)]
 class Spoiler(sdk.Rewriter):
@@ -50,7 +52,6 @@ def test_a_fault_in_one_layer_of_fifty_is_named(deep, install):
     assert "first at aten.linear.default" in str(found)
 
 
-@pytest.mark.filterwarnings("ignore::trtcore.AccuracyWarning")
 def test_an_overflow_is_put_down_to_precision(deep):
     module, x = deep
     module[17].linear.weight.data *= 5e4

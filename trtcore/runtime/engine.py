@@ -93,7 +93,7 @@ class Engine:
         with self._lock:
             self._records.clear()
             self._graphs.clear()
-            self._plain = None
+            self._plain, self.stages = None, Stages(self.gpu)
 
     def keep_for_callers_graph(self, resources: object) -> None:
         """Until the engine is dropped, since the caller may replay that graph at any time."""
