@@ -5,6 +5,7 @@ import functools
 import gc
 import importlib.util
 import os
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -182,6 +183,8 @@ class Row:
             notes["problem"] = f"{type(error).__name__}: {str(error)[:200]}"
         if "problem" not in notes and not notes["error"] < TOLERANCE:
             notes["problem"] = f"wrong, by {notes['error']:.2g}"
+        outcome = notes.get("problem") or f"off by {notes['error']:.2e}"
+        print(f"{self.result.name} at batch {self.result.batch}, {route}: {outcome}", file=sys.stderr, flush=True)
         if "problem" in notes:
             self._reloads.pop(route, None)
         else:

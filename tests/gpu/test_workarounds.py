@@ -3,7 +3,6 @@
 import contextlib
 import warnings
 
-import numpy as np
 import pytest
 
 import trtcore
@@ -42,6 +41,21 @@ def pooled_crop(b, x):
     return b.average_pool(crop, 3, padding=1, counts_padding=True)
 
 
+def rounded_to_half(b, x):
+    rounded = b.cast(b.cast(b.linear(x, normal(24, 24) / 5, normal(24)), "float16"), "float32")
+    return b.add(x, rounded)
+
+
+def one_query():
+    def attend(b, q, k, v, mask):
+        scores = b.reshape(b.divide(b.matmul(q, k), 3.5), (8, 16, 1, 49))
+        masked = b.reshape(b.add(scores, b.where(mask, 0.0, -1e4)), (128, 1, 49))
+        return b.reshape(b.matmul(b.softmax(masked), v), (8, 16, 1, 12))
+
+    mask = trtcore.Input((8, 1, 1, 49), "bool")
+    return graph_of(attend, q=(128, 1, 12), k=(128, 12, 49), v=(128, 49, 12), mask=mask)
+
+
 def two_pools(b, x):
     return [b.average_pool(x, 3, padding=1, counts_padding=counts) for counts in (True, False)]
 
@@ -60,6 +74,8 @@ FAULTS = {  # the workaround, the graph and its precision
     "multi-query": (W.SHARED_HEADS, lambda: attention((2, 8, 24), 4, 12, 1, form="filled", mask="causal"), "fp16"),
     "gated": (W.GATED_HALVES, lambda: graph_of(gated, x=(1, 8, 24)), "fp16"),
     "relu6": (W.CAPPED_RELU, lambda: graph_of(relu6, x=(8, 32, 56, 56)), "fp16"),
+    "cast and back": (W.FUSED_CASTS, lambda: graph_of(rounded_to_half, x=(4, 1, 24)), None),
+    "one query": (W.SINGLE_ROWS, one_query, "fp16"),
     "pooled crop": (W.POOLED_SLICES, lambda: graph_of(pooled_crop, x=(1, 8, 114, 114)), None),
 }
 
@@ -85,7 +101,7 @@ def test_the_result_is_right_and_the_check_is_quiet(place, name):
 def test_without_its_workaround_the_check_warns(name):
     """If this fails on a new release, that workaround may no longer be needed there."""
     (message,) = compiled(name, switched_off(FAULTS[name][0]))[3]
-    assert "fault in TensorRT" in message or "could not be checked" in message
+    assert "departs from the evaluator" in message or "could not be checked" in message
 
 
 @pytest.mark.parametrize("tokens", [4, 8])
@@ -94,15 +110,3 @@ def test_without_its_workaround_the_check_warns(name):
 def test_every_cut_of_a_projection_is_right(place, precision, cut, tokens):
     graph, x = attention((4, tokens, 64), cut=cut, form="added"), normal(4, tokens, 64)
     assert trtcore.verify(trtcore.compile(graph, precision=precision), graph, [x], reference=place.device == "cpu").ok
-
-
-@pytest.mark.parametrize(("size", "window", "settings"), [(1, 5, {}), (2, 7, {"strides": 2}), (3, 3, {"dilations": 4})])
-def test_taps_that_meet_only_padding_are_dropped(place, size, window, settings):
-    padding = window // 2 * settings.get("dilations", 1)
-    graph = graph_of(
-        lambda b, x: b.conv(x, normal(8, 8, window, window), padding=padding, **settings), x=(2, 8, size, 9)
-    )
-    model, x = trtcore.compile(graph), normal(2, 8, size, 9)
-    (kernel,) = (node.operands[1] for node in model.graph.nodes if node.op.label == "conv")
-    assert kernel.shape[2:] == (min(size, 2) if size < 3 else 1, window)
-    np.testing.assert_allclose(place.run(model)(x), trtcore.evaluate(graph, x)[0], atol=0.05)

@@ -21,6 +21,8 @@ def attention(
 ) -> Tensor:
     """The scale is 1, and a mask is additive and not beside `causal`."""
     is_widened = query.dtype is DType.FLOAT16 and net.float32_sums is not False
+    for operand in net.node.operands:  # a constant among them is the model's, and so is lowered first
+        net[operand]
     with net.with_own_constants():
         result = (_as_products if is_widened else _as_layer)(net, op, query, key, value, mask)
         return result if mask is None else _zero_where_nothing_is_seen(net, result, mask)

@@ -10,6 +10,7 @@ from trtcore import ops
 from trtcore.ir import DType, Value
 from trtcore.lowering.network import Network, Tensor, lowers
 from trtcore.passes.accumulation import widens_convolution, widens_product
+from trtcore.target import Workaround
 
 
 def _axis_mask(axes: Iterable[int]) -> int:
@@ -86,7 +87,16 @@ def convolution(
         layer.set_input(1, operand(weight))
     layer.stride_nd, layer.dilation_nd = op.strides, op.dilations
     layer.pre_padding, layer.post_padding = zip(*op.padding, strict=True)
-    return layer.get_output(0) if dtype is x.dtype else net.cast(layer.get_output(0), x.dtype)
+    return layer.get_output(0) if dtype is x.dtype else net.cast(_unfused(net, layer.get_output(0), x.rank), x.dtype)
+
+
+def _unfused(net: Network, x: Tensor, rank: int) -> Tensor:
+    """A fence, as the passes put them: TensorRT may fuse a cast to half into a float32 kernel wrongly."""
+    if not Workaround.FUSED_CASTS.is_needed:
+        return x
+    with net.with_own_constants():
+        nan = net.constant(np.full((1,) * rank, np.nan, np.float32))
+    return net.add("select", net.add("unary", x, net.trt.UnaryOperation.ISNAN).get_output(0), nan, x).get_output(0)
 
 
 @lowers(ops.Pool)

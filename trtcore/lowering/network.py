@@ -92,8 +92,6 @@ class Network:
     @contextlib.contextmanager
     def with_own_constants(self) -> Iterator[None]:
         """Those made inside get no names: refit matches weights by their numbers, which must stay as saved."""
-        for operand in self.node.operands:
-            self[operand]
         outer = self.all_weights, self._formulas, self._shape_tensors
         self.all_weights, self._formulas, self._shape_tensors = {}, dict(outer[1]), dict(outer[2])
         yield

@@ -26,7 +26,8 @@ class Workaround(enum.Enum):
     GATED_HALVES = enum.auto()
     CAPPED_RELU = enum.auto()
     POOLED_SLICES = enum.auto()
-    IDLE_TAPS = enum.auto()
+    FUSED_CASTS = enum.auto()
+    SINGLE_ROWS = enum.auto()
 
     @property
     def is_needed(self) -> bool:
@@ -42,6 +43,8 @@ _OF_RUN_TIME_KERNELS = {
     Workaround.SHAPE_KERNELS,
     Workaround.CAPPED_RELU,
     Workaround.POOLED_SLICES,
+    Workaround.FUSED_CASTS,
+    Workaround.SINGLE_ROWS,
 }
 _switched_off: list[Workaround] = []
 

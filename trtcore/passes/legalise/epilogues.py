@@ -10,9 +10,8 @@ from __future__ import annotations
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Node, Value
-from trtcore.passes.legalise.fences import fenced, is_fence
+from trtcore.passes.legalise.fences import FUSIBLE, PRODUCTS, fenced, is_fence
 
-_PRODUCTS = ops.Conv | ops.ConvTranspose | ops.MatMul
 # An operand is finished if this many kernels lie between it and its reader. One was always enough when measured.
 _SAFE_DISTANCE = 2
 _LONGEST_PATH_FOLLOWED = 32
@@ -24,11 +23,11 @@ class EpilogueFencer(Rewriter):
         self._kernels: dict[Value, Node | None] = {}  # the product whose kernel could compute each value
 
     def replace(self, node: Node, operands: list[Value]) -> Replacement:
-        if isinstance(node.op, _PRODUCTS):
+        if isinstance(node.op, PRODUCTS):
             (result,) = self.copy(node, operands)
             self._kernels[result] = result.producer
             return result
-        if not isinstance(node.op, ops.Elementwise | ops.Cast | ops.Reshape | ops.Transpose):
+        if not isinstance(node.op, FUSIBLE):
             return None
         if is_fence(node):
             return None
@@ -58,6 +57,6 @@ def _is_settled(value: Value, product: Node) -> bool:
             return distance >= _SAFE_DISTANCE
         if upstream.producer is None or not (sources := _varying(upstream.producer.operands)):
             break
-        distance += isinstance(upstream.producer.op, _PRODUCTS | ops.Attention | ops.LayerNorm)
+        distance += isinstance(upstream.producer.op, PRODUCTS | ops.Attention | ops.LayerNorm)
         upstream = sources[0]
     return False

@@ -8,6 +8,9 @@ from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.ir import Node, Value
 
+PRODUCTS = ops.Conv | ops.ConvTranspose | ops.MatMul
+FUSIBLE = ops.Elementwise | ops.Cast | ops.Reshape | ops.Transpose  # into the kernel of the product before them
+
 
 def fenced(b: Builder, x: Value) -> Value:
     return b.where(b.unary("isnan", x), b.constant(np.full((1,) * x.rank, np.nan), x.dtype), x)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
-from trtcore.ir import Graph, Node, Op, Value, product, provably_equal
-from trtcore.passes.legalise.fences import fenced
+from trtcore.ir import DType, Graph, Node, Op, Value, product, provably_equal
+from trtcore.passes.legalise.fences import FUSIBLE, PRODUCTS, fenced, is_fence
 from trtcore.target import Workaround
 
 _HEAD_TILE = 8
@@ -84,6 +84,31 @@ def _pooled_slice(node: Node) -> Iterator[Value]:
         yield x
 
 
+def _fused_casts(node: Node) -> Iterator[Value]:
+    """A float32 product's kernel gives garbage if the ops that are fused into it end in a cast to half and back."""
+    if node.op != ops.Cast(DType.FLOAT32) or not (x := node.operands[0]).dtype.is_half:
+        return
+    narrowing = _behind(x, (ops.Reshape, ops.Transpose)).producer
+    if narrowing is not None and isinstance(narrowing.op, ops.Cast) and _ends_a_float32_kernel(narrowing.operands[0]):
+        yield x
+
+
+def _ends_a_float32_kernel(x: Value) -> bool:
+    nodes = {x.producer}
+    for _ in range(_LONGEST_PATH_FOLLOWED):
+        if any(each and isinstance(each.op, PRODUCTS) and each.results[0].dtype is DType.FLOAT32 for each in nodes):
+            return True
+        fusible = (each for each in nodes if each and isinstance(each.op, FUSIBLE) and not is_fence(each))
+        nodes = {x.producer for each in fusible for x in each.operands}
+    return False
+
+
+def _single_rows(node: Node) -> Iterator[Value]:
+    """A batch of half products of one row each, as of a decoding step's scores, is wrong with an op fused into it."""
+    if isinstance(node.op, ops.MatMul) and (result := node.results[0]).dtype.is_half and result.shape[-2] == 1:
+        yield from [result] if product(node.operands[1].shape[:-2]) != 1 else []
+
+
 def _behind(x: Value, kinds: tuple[type[Op], ...]) -> Value:
     """What the value is made from by ops of these kinds, each with constants for its other operands."""
     for _ in range(_LONGEST_PATH_FOLLOWED):
@@ -100,4 +125,6 @@ _FINDERS: dict[Workaround, Callable[[Node], Iterator[Value]]] = {
     Workaround.SHARED_HEADS: _shared_heads,
     Workaround.GATED_HALVES: _gated_halves,
     Workaround.POOLED_SLICES: _pooled_slice,
+    Workaround.FUSED_CASTS: _fused_casts,
+    Workaround.SINGLE_ROWS: _single_rows,
 }

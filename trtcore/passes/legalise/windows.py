@@ -46,25 +46,6 @@ def dynamic_conv_padding(b: Builder, op: ops.Conv, x: Value, *parameters: Value)
     return b.emit(_unpadded(op), b.pad(x, op.padding), *parameters) if op.is_symbolic else None
 
 
-@rules.on(ops.Conv)
-def idle_taps(b: Builder, op: ops.Conv, x: Value, weight: Value, *bias: Value) -> Replacement:
-    """On an image smaller than the window, TensorRT's kernels can be wrong. Taps that meet only padding are dropped."""
-    if ops.constant_of(weight) is None or not Workaround.IDLE_TAPS.is_needed:
-        return None
-    kept, padding = weight, list(op.padding)
-    for axis, (size, stride, gap, (before, after)) in enumerate(
-        zip(x.shape[2:], op.strides, op.dilations, op.padding, strict=True)
-    ):
-        taps = weight.shape[axis + 2]
-        if isinstance(size, int) and isinstance(taps, int) and isinstance(before, int) and isinstance(after, int):
-            last_start = (size + before + after - gap * (taps - 1) - 1) // stride * stride - before
-            first, stop = max(-(last_start // gap), 0), min((size - 1 + before) // gap + 1, taps)
-            cut = before - gap * first, after - gap * (taps - stop)
-            if 0 < stop - first < taps and min(cut) >= 0:
-                kept, padding[axis] = b.narrow(kept, axis + 2, first, stop - first), cut
-    return None if kept is weight else b.emit(dataclasses.replace(op, padding=tuple(padding)), x, kept, *bias)
-
-
 @rules.on(ops.ConvTranspose)
 def conv_transpose(b: Builder, op: ops.ConvTranspose, x: Value, weight: Value, *bias: Value) -> Replacement:
     if x.dtype is DType.BFLOAT16:
