@@ -18,7 +18,7 @@ from tests.installed.support import install, run
 from tests.plugin_support import ROOT
 from trtcore import BuildOptions
 from trtcore.api.conversion import PRECISIONS
-from trtcore.lowering import build, layers, network
+from trtcore.lowering import attention, build, network
 from trtcore.passes import prepare_for_lowering
 from trtcore.passes.legalise import quantisation
 from trtcore.target import collect_errors, load_tensorrt
@@ -59,16 +59,18 @@ def test_what_lowering_uses(version, missing, monkeypatch):
     uses = set()
     for module in (build, network):
         monkeypatch.setattr(module, "load_tensorrt", lambda: Watched(load_tensorrt(), uses))
-    for module in (layers, quantisation):
+    for module in (attention, build, quantisation):
         monkeypatch.setattr(module, "capabilities", lambda: capabilities_of(STANDARD, version))
     for name, variant in VARIANTS:
         with collect_errors() as errors:
             final = prepare_for_lowering(CASES[name].graph(variant), PRECISIONS.get(CASES[name].precision))
-            build.define_network(final, errors)
+            for float32_sums in (None, False):
+                build.define_network(final, errors, float32_sums)
     dynamic = prepare_for_lowering(decoding_step())
     assert build.build_plan(dynamic, BuildOptions(tf32=False, workspace_bytes=1 << 30), timings=bytearray())
     uses |= {("BuilderFlag", "REFIT", None), ("INetworkDefinition", "set_weights_name", ("Weights", ""))}  # need a GPU
-    assert {name for _, name, _ in uses} >= {"add_loop", "add_dequantize", "set_shape", "set_timing_cache", "mask"}
+    names = {name for _, name, _ in uses}
+    assert names >= {"add_loop", "add_dequantize", "set_shape", "set_timing_cache", "set_preview_feature", "mask"}
     assert missing(uses) == []
 
 
