@@ -107,6 +107,8 @@ class ParserEngine:
             self.kernels.deserialize(kernels)
         config.set_runtime_cache(self.kernels)
         self._context = engine.create_execution_context(config)
+        if self._context is None:
+            raise RuntimeError("TensorRT could not compile its kernels")
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
         self._given, self._inputs = inputs, [x.clone() for x in inputs]
         for name, x in zip(names, inputs, strict=False):

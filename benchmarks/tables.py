@@ -68,6 +68,8 @@ def _latencies(rows: Results) -> Iterator[str]:
     yield from _table(
         ["Model", "Batch", "`bind`", "Call", *map(_PEERS.__getitem__, peers), "`bind` gains", "Call gains"], cells
     )
+    pairs = ((_best(row, "replay", "onnx"), row["routes"]["trtcore"]["replay"]) for row in rows)
+    ratios["bind, against ONNX's CUDA graph"] = [theirs / own for theirs, own in pairs if theirs]
     for peer in peers:
         pairs = ((_best(row, "default", peer), row["routes"]["trtcore"]["default"]) for row in rows)
         ratios[f"the call, against {_PEERS[peer]}'s default"] = [theirs / own for theirs, own in pairs if theirs]

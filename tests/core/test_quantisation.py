@@ -228,6 +228,7 @@ def test_a_search_that_is_cut_short_says_so(runs, monkeypatch):
     ("old", "new", "message"),
     [
         ('"x #0": 2.0', '"x #0": true', "must be positive and finite, not True"),
+        ('"x #0": 2.0', '"x #0": 2.0,', r"its JSON is broken: .* line \d+ column"),
         ('"spared"', '"spare"', "'spare' is no key of scales"),
         ('"x #0": 2.0', '"x #O": 2.0', "a cut-off for 'x #O'"),
         ('"x #0": 2.0', '"x #0": 2.0, "x #0": 1.0', "'x #0' is given 2 times"),

@@ -33,7 +33,8 @@ def gated(b, x):
 
 
 def relu6(b, x):
-    return b.activation("clip", b.conv(x, normal(32, 32, 3, 3) / 3, padding=1), alpha=0, beta=6)
+    """With so few terms, the convolution does not become a transposed one, whose kernel keeps the cap."""
+    return b.activation("clip", b.conv(x, normal(32, 64, 1, 1)), alpha=0, beta=6)
 
 
 def pooled_crop(b, x):
@@ -73,7 +74,7 @@ FAULTS = {  # the workaround, the graph and its precision
     "as many heads as tokens": (W.SPLIT_PROJECTIONS, lambda: attention((2, 4, 64), cut="by_part"), None),
     "multi-query": (W.SHARED_HEADS, lambda: attention((2, 8, 24), 4, 12, 1, form="filled", mask="causal"), "fp16"),
     "gated": (W.GATED_HALVES, lambda: graph_of(gated, x=(1, 8, 24)), "fp16"),
-    "relu6": (W.CAPPED_RELU, lambda: graph_of(relu6, x=(8, 32, 56, 56)), "fp16"),
+    "relu6": (W.CAPPED_RELU, lambda: graph_of(relu6, x=(8, 64, 56, 56)), "fp16"),
     "cast and back": (W.FUSED_CASTS, lambda: graph_of(rounded_to_half, x=(4, 1, 24)), None),
     "one query": (W.SINGLE_ROWS, one_query, "fp16"),
     "pooled crop": (W.POOLED_SLICES, lambda: graph_of(pooled_crop, x=(1, 8, 114, 114)), None),

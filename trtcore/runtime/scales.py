@@ -58,6 +58,8 @@ class Scales(Ranges):
             return cls(contents["largest"], contents["cut_offs"], contents.get("spared", ()))
         except OSError as error:
             raise FileError(f"cannot read {path}: {error.strerror or error}") from error
+        except json.JSONDecodeError as error:
+            raise FileError(f"{path} is not a file of scales, since its JSON is broken: {error}") from error
         except (ValueError, TypeError, LookupError, RecursionError) as error:
             raise FileError(f"{path} is not a file of scales; write one with model.scales.save") from error
         except ConversionError as error:
