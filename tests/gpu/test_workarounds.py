@@ -32,11 +32,6 @@ def gated(b, x):
     return b.multiply(b.activation("gelu_tanh", gate), value)
 
 
-def relu6(b, x):
-    """With so few terms, the convolution does not become a transposed one, whose kernel keeps the cap."""
-    return b.activation("clip", b.conv(x, normal(32, 64, 1, 1)), alpha=0, beta=6)
-
-
 def pooled_crop(b, x):
     crop = b.slice(b.pad(b.activation("relu", b.conv(x, normal(8, 8, 3, 3) / 8)), [(1, 2), (2, 0)], "reflect"), 2, 1)
     return b.average_pool(crop, 3, padding=1, counts_padding=True)
@@ -57,6 +52,14 @@ def one_query():
     return graph_of(attend, q=(128, 1, 12), k=(128, 12, 49), v=(128, 49, 12), mask=mask)
 
 
+def last_query(b, x):
+    def heads(seed):
+        return b.transpose(b.reshape(b.linear(x, normal(512, 512, seed=seed) / 23), (48, 16, 4, 128)), (0, 2, 1, 3))
+
+    seen = b.transpose(b.attention(b.slice(heads(1), 2, 15, 16), heads(2), heads(3)), (0, 2, 1, 3))
+    return b.linear(b.reshape(seen, (48, 1, 512)), normal(512, 512) / 23)
+
+
 def two_pools(b, x):
     return [b.average_pool(x, 3, padding=1, counts_padding=counts) for counts in (True, False)]
 
@@ -74,9 +77,9 @@ FAULTS = {  # the workaround, the graph and its precision
     "as many heads as tokens": (W.SPLIT_PROJECTIONS, lambda: attention((2, 4, 64), cut="by_part"), None),
     "multi-query": (W.SHARED_HEADS, lambda: attention((2, 8, 24), 4, 12, 1, form="filled", mask="causal"), "fp16"),
     "gated": (W.GATED_HALVES, lambda: graph_of(gated, x=(1, 8, 24)), "fp16"),
-    "relu6": (W.CAPPED_RELU, lambda: graph_of(relu6, x=(8, 64, 56, 56)), "fp16"),
     "cast and back": (W.FUSED_CASTS, lambda: graph_of(rounded_to_half, x=(4, 1, 24)), None),
     "one query": (W.SINGLE_ROWS, one_query, "fp16"),
+    "last query": (W.SLICED_QUERIES, lambda: graph_of(last_query, x=(48, 16, 512)), None),
     "pooled crop": (W.POOLED_SLICES, lambda: graph_of(pooled_crop, x=(1, 8, 114, 114)), None),
 }
 
@@ -103,6 +106,16 @@ def test_without_its_workaround_the_check_warns(name):
     """If this fails on a new release, that workaround may no longer be needed there."""
     (message,) = compiled(name, switched_off(FAULTS[name][0]))[3]
     assert "departs from the evaluator" in message or "could not be checked" in message
+
+
+def test_relu6_after_a_convolution_keeps_its_cap(place):
+    """It does without `CAPPED_RELU` too: no small case is known that shows that fault."""
+    graph = graph_of(
+        lambda b, x: b.activation("clip", b.conv(x, normal(32, 64, 1, 1)), alpha=0, beta=6), x=(8, 64, 56, 56)
+    )
+    model, x = trtcore.compile(graph, precision="fp16"), normal(8, 64, 56, 56)
+    assert place.run(model)(x).max() == 6
+    assert trtcore.verify(model, graph, [x], reference=place.device == "cpu").ok
 
 
 @pytest.mark.parametrize("tokens", [4, 8])

@@ -14,7 +14,9 @@ def test_each_group_of_rows_gets_its_own_weights(place, ends):
     weights[2 if ends[1] == 8 else 1 if ends[0] == ends[1] else slice(0)] = torch.nan  # those of an empty group
     args = x, weights, torch.tensor(ends, dtype=torch.int32)
     module = Function(lambda x, weights, ends: torch._grouped_mm(x, weights, ends))
-    result = place.run(trtcore.compile(module, args))(*args)
+    # torch leaves the rows after the last group uninitialised, so the check gets an example that has none.
+    example = x, torch.randn_like(weights), torch.tensor([2, 5, 8], dtype=torch.int32)
+    result = place.run(trtcore.compile(module, example))(*args)
     torch.testing.assert_close(result[: ends[-1]], module(*args)[: ends[-1]])
     assert not result[ends[-1] :].any()
 

@@ -28,6 +28,7 @@ class Workaround(enum.Enum):
     POOLED_SLICES = enum.auto()
     FUSED_CASTS = enum.auto()
     SINGLE_ROWS = enum.auto()
+    SLICED_QUERIES = enum.auto()
 
     @property
     def is_needed(self) -> bool:

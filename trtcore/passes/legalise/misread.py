@@ -85,18 +85,18 @@ def _pooled_slice(node: Node) -> Iterator[Value]:
 
 
 def _fused_casts(node: Node) -> Iterator[Value]:
-    """A float32 product's kernel gives garbage if the ops that are fused into it end in a cast to half and back."""
+    """A product's kernel gives garbage if the ops that are fused into it end in a cast to half and back."""
     if node.op != ops.Cast(DType.FLOAT32) or not (x := node.operands[0]).dtype.is_half:
         return
     narrowing = _behind(x, (ops.Reshape, ops.Transpose)).producer
-    if narrowing is not None and isinstance(narrowing.op, ops.Cast) and _ends_a_float32_kernel(narrowing.operands[0]):
+    if narrowing is not None and isinstance(narrowing.op, ops.Cast) and _ends_a_kernel(narrowing.operands[0]):
         yield x
 
 
-def _ends_a_float32_kernel(x: Value) -> bool:
+def _ends_a_kernel(x: Value) -> bool:
     nodes = {x.producer}
     for _ in range(_LONGEST_PATH_FOLLOWED):
-        if any(each and isinstance(each.op, PRODUCTS) and each.results[0].dtype is DType.FLOAT32 for each in nodes):
+        if any(each and isinstance(each.op, PRODUCTS) for each in nodes):
             return True
         fusible = (each for each in nodes if each and isinstance(each.op, FUSIBLE) and not is_fence(each))
         nodes = {x.producer for each in fusible for x in each.operands}
@@ -107,6 +107,18 @@ def _single_rows(node: Node) -> Iterator[Value]:
     """A batch of half products of one row each, as of a decoding step's scores, is wrong with an op fused into it."""
     if isinstance(node.op, ops.MatMul) and (result := node.results[0]).dtype.is_half and result.shape[-2] == 1:
         yield from [result] if product(node.operands[1].shape[:-2]) != 1 else []
+
+
+def _sliced_queries(node: Node) -> Iterator[Value]:
+    """For attention of one query, TensorRT reorders the projections' rows, and slices the query by the old order."""
+    if not isinstance(node.op, ops.MatMul) or node.results[0].shape[-2] != 1:
+        return
+    moves = ops.Reshape, ops.Transpose
+    cut = _behind(node.operands[0], (ops.Binary, ops.Cast, *moves)).producer
+    if cut is not None and isinstance(cut.op, ops.Slice) and product(node.operands[1].shape[:-2]) != 1:
+        queries = _behind(cut.operands[0], moves)
+        layer = _behind(queries, (ops.Binary, ops.Cast, ops.Slice, *moves)).producer
+        yield from [queries] if layer is not None and isinstance(layer.op, ops.MatMul) else []
 
 
 def _behind(x: Value, kinds: tuple[type[Op], ...]) -> Value:
@@ -127,4 +139,5 @@ _FINDERS: dict[Workaround, Callable[[Node], Iterator[Value]]] = {
     Workaround.POOLED_SLICES: _pooled_slice,
     Workaround.FUSED_CASTS: _fused_casts,
     Workaround.SINGLE_ROWS: _single_rows,
+    Workaround.SLICED_QUERIES: _sliced_queries,
 }
