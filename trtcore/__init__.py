@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
+from trtcore._moved import MovedModules
 from trtcore.errors import (
     AccuracyWarning,
     BuildError,
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
     from trtcore.sdk import Input
 
 __version__ = "0.1.0"
+
+sys.meta_path.append(MovedModules())
 
 # Imported at first use, so that `import trtcore` costs next to nothing.
 _HOMES = {

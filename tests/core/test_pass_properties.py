@@ -11,10 +11,10 @@ import trtcore
 from tests.core.random_graphs import graphs
 from trtcore import passes
 from trtcore.ir import DType, check_graph
-from trtcore.passes.composites import decompose_composites
 from trtcore.passes.pipeline import copy_constants
-from trtcore.passes.retyping import narrow_float64, widen_bytes
-from trtcore.passes.stems import deepen_stems
+from trtcore.passes.precision.retyping import narrow_float64, widen_bytes
+from trtcore.passes.simplify.composites import decompose_composites
+from trtcore.passes.variants.stems import deepen_stems
 
 seeded = functools.partial(
     settings, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -6,11 +6,11 @@ import pytest
 import trtcore
 from tests.support import graph_of, labels, normal
 from trtcore import BuildOptions, Dim, ops
-from trtcore.passes import sensitivity
-from trtcore.passes.histograms import METHODS, Histogram
 from trtcore.passes.legalise.quantisation import rounding_of
 from trtcore.passes.pipeline import extend, fuse
-from trtcore.passes.quantise import quantised_values
+from trtcore.passes.precision import sensitivity
+from trtcore.passes.precision.histograms import METHODS, Histogram
+from trtcore.passes.precision.quantise import quantised_values
 from trtcore.sdk import Builder, Location
 from trtcore.target import capabilities
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from trtcore.ir import evaluate_graph
 from trtcore.passes import remove_dead_code
-from trtcore.passes.extraction import extract, is_source
+from trtcore.passes.rewrite.extraction import extract, is_source
 
 
 def shrunk(network, fails):

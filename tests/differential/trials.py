@@ -10,7 +10,7 @@ from tests.differential.networks import MODES
 from trtcore.api.calibration import CALIBRATED
 from trtcore.api.conversion import build_model
 from trtcore.passes.pipeline import extend, fuse, retarget
-from trtcore.passes.quantise import quantised_values
+from trtcore.passes.precision.quantise import quantised_values
 
 # The error that the final graph may have on the evaluator; and what an engine may add to three times the actual one.
 _LIMITS = {

@@ -15,9 +15,9 @@ from trtcore.errors import ConversionError, InputError
 from trtcore.ir import Array, Graph, Interface, Value
 from trtcore.lowering import BuildOptions
 from trtcore.passes.pipeline import Precision, prepare_for_lowering
-from trtcore.passes.quantise import quantised_values
-from trtcore.passes.ranges import value_names
-from trtcore.passes.sensitivity import LIMITS, sensitive_values
+from trtcore.passes.precision.quantise import quantised_values
+from trtcore.passes.precision.ranges import value_names
+from trtcore.passes.precision.sensitivity import LIMITS, sensitive_values
 from trtcore.runtime import CompiledModel, cuda
 from trtcore.runtime.building import plan_for
 from trtcore.runtime.scales import Scales

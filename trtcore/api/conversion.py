@@ -20,7 +20,7 @@ from trtcore.lowering import BuildOptions, Progress, check_profile
 from trtcore.ops.quantisation import LEVELS
 from trtcore.passes import Partition, PartitionReport, extend, finish, refuse_unbuildable
 from trtcore.passes.pipeline import Precision
-from trtcore.passes.precision import is_pinned
+from trtcore.passes.precision.half import is_pinned
 from trtcore.runtime import CompiledModel, Plan
 from trtcore.runtime.building import plan_for
 from trtcore.runtime.scales import Scales

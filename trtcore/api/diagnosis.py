@@ -15,8 +15,8 @@ from trtcore.api.pinning import few_pins
 from trtcore.builder.rewriter import Rewriter
 from trtcore.ir import Array, Graph, Location, Node, Region, Value, evaluate_graph
 from trtcore.passes import prepare_for_lowering, remove_dead_code
-from trtcore.passes.extraction import is_source
 from trtcore.passes.pipeline import Precision
+from trtcore.passes.rewrite.extraction import is_source
 from trtcore.runtime import CompiledModel
 
 Cause = Literal["import", "rewriting", "precision", "tensorrt"]

@@ -20,7 +20,7 @@ from trtcore.passes.pipeline import (
     keeps_no_layer_wide,
     simplify,
 )
-from trtcore.passes.specialise import fix_dims
+from trtcore.passes.simplify.specialise import fix_dims
 from trtcore.runtime.scales import Scales
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from trtcore import ops
 from trtcore.ir import DType, Value
 from trtcore.lowering.network import Network, Tensor, lowers
-from trtcore.passes.accumulation import widens_convolution, widens_product
+from trtcore.passes.precision.accumulation import widens_convolution, widens_product
 from trtcore.target import Workaround
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from trtcore.errors import ConversionError
-from trtcore.passes.histograms import METHODS
+from trtcore.passes.precision.histograms import METHODS
 from trtcore.target.architectures import architecture_named
 
 

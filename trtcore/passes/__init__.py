@@ -1,13 +1,13 @@
 """IR to IR. Every pass takes a Graph and gives a new one."""
 
-from trtcore.passes.batch_norm import fold_batch_norms
-from trtcore.passes.dead_code import remove_dead_code
-from trtcore.passes.deduplication import deduplicate
-from trtcore.passes.folding import fold_constants
+from trtcore.passes.fuse.weights import fold_into_weights as fold_batch_norms
 from trtcore.passes.legalise import legalise
-from trtcore.passes.partition import Partition, PartitionReport
+from trtcore.passes.partition.partitioner import Partition, PartitionReport
 from trtcore.passes.pipeline import extend, finish, prepare_for_lowering, refuse_unbuildable
-from trtcore.passes.precision import set_precision
+from trtcore.passes.precision.half import set_precision
+from trtcore.passes.simplify.dead_code import remove_dead_code
+from trtcore.passes.simplify.deduplication import deduplicate
+from trtcore.passes.simplify.folding import fold_constants
 
 __all__ = [
     "Partition",

@@ -14,29 +14,29 @@ from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import Array, DType, Graph, Node, Value
 from trtcore.ops.quantisation import LEVELS
-from trtcore.passes import convolutions, means, transposing
-from trtcore.passes.caches import update_caches_in_place
-from trtcore.passes.composites import decompose_composites
-from trtcore.passes.dead_code import remove_dead_code
-from trtcore.passes.deduplication import deduplicate
-from trtcore.passes.extensions import run_plugin_passes
-from trtcore.passes.folding import fold_constants
-from trtcore.passes.forms import spell_out_attention
+from trtcore.passes.fuse.projections import lighten_projections
+from trtcore.passes.fuse.recognition import recognise_composites
+from trtcore.passes.fuse.weights import fold_into_weights
 from trtcore.passes.legalise import legalise
-from trtcore.passes.merged_heads import merge_projections
-from trtcore.passes.padded_tokens import pad_tokens
-from trtcore.passes.positions import drop_unused_positions
-from trtcore.passes.precision import set_precision
-from trtcore.passes.projections import lighten_projections
-from trtcore.passes.quantise import quantise, quantised_values
-from trtcore.passes.ranges import Batches, Ranges
-from trtcore.passes.recognition import recognise_composites
-from trtcore.passes.retyping import narrow_float64, widen_halves
-from trtcore.passes.row_sums import sum_single_rows
-from trtcore.passes.shortcuts import merge_shortcuts
-from trtcore.passes.specialise import fix_dims
-from trtcore.passes.stems import deepen_stems
-from trtcore.passes.weights import fold_into_weights
+from trtcore.passes.legalise.caches import update_caches_in_place
+from trtcore.passes.precision.half import set_precision
+from trtcore.passes.precision.quantise import quantise, quantised_values
+from trtcore.passes.precision.ranges import Batches, Ranges
+from trtcore.passes.precision.retyping import narrow_float64, widen_halves
+from trtcore.passes.simplify.composites import decompose_composites
+from trtcore.passes.simplify.dead_code import remove_dead_code
+from trtcore.passes.simplify.deduplication import deduplicate
+from trtcore.passes.simplify.extensions import run_plugin_passes
+from trtcore.passes.simplify.folding import fold_constants
+from trtcore.passes.simplify.specialise import fix_dims
+from trtcore.passes.variants import convolutions, means, transposing
+from trtcore.passes.variants.attention import spell_out_attention
+from trtcore.passes.variants.gemv import sum_single_rows
+from trtcore.passes.variants.merged_projections import merge_projections
+from trtcore.passes.variants.padded_tokens import pad_tokens
+from trtcore.passes.variants.shortcuts import merge_shortcuts
+from trtcore.passes.variants.slice_pushdown import drop_unused_positions
+from trtcore.passes.variants.stems import deepen_stems
 from trtcore.target import capabilities
 
 Precision: TypeAlias = DType | str  # a float type, or a format of `ops.QuantizeDequantize`

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from trtcore.errors import ConversionError, FileError
-from trtcore.passes.ranges import Ranges
+from trtcore.passes.precision.ranges import Ranges
 from trtcore.runtime.files import replacing
 
 _FORMAT, _VERSION = "trtcore-scales", 1

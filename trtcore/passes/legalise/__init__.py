@@ -6,17 +6,17 @@ from collections.abc import Sequence
 
 from trtcore.builder.rewriter import as_list
 from trtcore.ir import Graph, Op, Region, Value
-from trtcore.passes.folding import FoldingBuilder
 from trtcore.passes.legalise import attention, elementwise, layout, products, reductions, resampling, windows
-from trtcore.passes.legalise.branches import flatten_branches
-from trtcore.passes.legalise.chained_reductions import ReductionMerger
-from trtcore.passes.legalise.epilogues import EpilogueFencer
 from trtcore.passes.legalise.loops import LoopLegaliser
-from trtcore.passes.legalise.misread import fence_misread_values
 from trtcore.passes.legalise.nans import NanKeeper
 from trtcore.passes.legalise.quantisation import place_quantisers
-from trtcore.passes.legalise.tf32 import ProductSplitter
-from trtcore.passes.retyping import widen_bytes
+from trtcore.passes.precision.retyping import widen_bytes
+from trtcore.passes.simplify.folding import FoldingBuilder
+from trtcore.passes.workarounds.branches import flatten_branches
+from trtcore.passes.workarounds.chained_reductions import ReductionMerger
+from trtcore.passes.workarounds.epilogues import EpilogueFencer
+from trtcore.passes.workarounds.misread import fence_misread_values
+from trtcore.passes.workarounds.tf32 import ProductSplitter
 from trtcore.target import Workaround
 
 _RULES = (

@@ -10,8 +10,8 @@ from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
 from trtcore.ir import DType, Value
-from trtcore.passes.legalise.rules import Rules
-from trtcore.passes.masks import known_visibility
+from trtcore.passes.rewrite.masks import known_visibility
+from trtcore.passes.rewrite.rules import Rules
 from trtcore.target import LIMITS
 
 rules = Rules()

@@ -10,8 +10,8 @@ from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import DType, Value
-from trtcore.passes.legalise.rules import Rules, in_float32, unbroadcast
-from trtcore.passes.patterns import number_in
+from trtcore.passes.rewrite.patterns import number_in
+from trtcore.passes.rewrite.rules import Rules, in_float32, unbroadcast
 from trtcore.target import Workaround
 
 rules = Rules()

@@ -10,7 +10,7 @@ from trtcore.builder.rewriter import Replacement
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import Op, Value, provably_equal
 from trtcore.ir.graph import infer_types
-from trtcore.passes.legalise.rules import Rules
+from trtcore.passes.rewrite.rules import Rules
 from trtcore.target import LIMITS
 
 rules = Rules()

@@ -7,8 +7,8 @@ from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
 from trtcore.ir import DType, Value, bounds
 from trtcore.passes.legalise.quantisation import rounding_of
-from trtcore.passes.legalise.rules import Rules
-from trtcore.passes.resolution import MOST_COORDINATES
+from trtcore.passes.precision.resolution import MOST_COORDINATES
+from trtcore.passes.rewrite.rules import Rules
 from trtcore.target import LIMITS
 
 rules = Rules()

@@ -8,7 +8,7 @@ from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import DType, Graph, Node, Value
 from trtcore.ops.quantisation import LEVELS, output_axis
-from trtcore.passes.dead_code import remove_dead_code
+from trtcore.passes.simplify.dead_code import remove_dead_code
 from trtcore.target import Workaround, capabilities
 
 

@@ -10,7 +10,7 @@ from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import DType, Op, Value, bounds, product
-from trtcore.passes.legalise.rules import Rules, along, in_float32, per_channel
+from trtcore.passes.rewrite.rules import Rules, along, in_float32, per_channel
 from trtcore.target import LIMITS, Workaround
 
 rules = Rules()

@@ -8,7 +8,7 @@ from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
 from trtcore.ir import DType, Size, Value, ceil_divide, provably_at_most, provably_equal, size_max, size_min
-from trtcore.passes.legalise.rules import Rules, along, in_float32
+from trtcore.passes.rewrite.rules import Rules, along, in_float32
 from trtcore.target import Workaround
 
 rules = Rules()

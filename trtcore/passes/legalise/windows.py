@@ -12,7 +12,7 @@ from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import DType, Value, provably_at_most, size_max
-from trtcore.passes.legalise.rules import Rules, in_float32, per_channel
+from trtcore.passes.rewrite.rules import Rules, in_float32, per_channel
 from trtcore.target import LIMITS, Workaround
 
 rules = Rules()

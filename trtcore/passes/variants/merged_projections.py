@@ -7,9 +7,9 @@ import numpy as np
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Graph, Node, Value, resolve
-from trtcore.passes.dead_code import remove_dead_code
+from trtcore.passes.fuse.projections import Readers
 from trtcore.passes.legalise.attention import has_fused_kernel
-from trtcore.passes.projections import Readers
+from trtcore.passes.simplify.dead_code import remove_dead_code
 
 _MOST_TOKENS = 1024  # with more, the three kernels overlap, and are the faster
 

@@ -16,10 +16,10 @@ from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.cost.report import module_paths
 from trtcore.ir import Array, DType, Graph, Node, Value
-from trtcore.passes.masks import without_row_penalties
-from trtcore.passes.ranges import Batches, Ranges, value_names
-from trtcore.passes.resolution import Resolution, transforms_points
-from trtcore.passes.retyping import widen_halves
+from trtcore.passes.precision.ranges import Batches, Ranges, value_names
+from trtcore.passes.precision.resolution import Resolution, transforms_points
+from trtcore.passes.precision.retyping import widen_halves
+from trtcore.passes.rewrite.masks import without_row_penalties
 
 _GROWING = {"power", "exp", "expm1", "sinh", "cosh", "reciprocal", "sum", "mean", "prod", "cumulative_sum"}
 _HEADROOM = 4  # for inputs beyond the calibration data

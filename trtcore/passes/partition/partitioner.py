@@ -11,10 +11,10 @@ from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.errors import UnsupportedOp
 from trtcore.ir import Dim, Graph, Node, Region, Value, resolve
-from trtcore.passes.dead_code import remove_dead_code
-from trtcore.passes.extraction import Extract, dims_used, extract, is_source, with_sources
 from trtcore.passes.legalise import legalise
 from trtcore.passes.pipeline import SIZE_FROM_DATA, copy_constants
+from trtcore.passes.rewrite.extraction import Extract, dims_used, extract, is_source, with_sources
+from trtcore.passes.simplify.dead_code import remove_dead_code
 
 # NumPy does this much in about the time that a call of an engine takes.
 _LEAST_WORK = 4096

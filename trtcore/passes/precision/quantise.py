@@ -9,8 +9,8 @@ import numpy as np
 from trtcore import ops
 from trtcore.ir import Array, DType, Graph, Node, Value
 from trtcore.ops.quantisation import covering, output_axis, step_for
-from trtcore.passes.precision import HalfPrecision
-from trtcore.passes.ranges import Ranges
+from trtcore.passes.precision.half import HalfPrecision
+from trtcore.passes.precision.ranges import Ranges
 
 _INT4_BLOCKS = (128, 64, 32)
 

@@ -10,8 +10,8 @@ import numpy as np
 from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.ir import DType, Node, Value, provably_equal
-from trtcore.passes.accumulation import wants_float32_sums
-from trtcore.passes.convolutions import CHANNEL_TILE, is_plain, strided
+from trtcore.passes.precision.accumulation import wants_float32_sums
+from trtcore.passes.variants.convolutions import CHANNEL_TILE, is_plain, strided
 
 _FEWEST_INPUTS, _FEWEST_OUTPUTS = 32, 16  # of a group; with fewer, the transposed kernels are slow
 # From these channels on, TensorRT makes a 1x1 convolution a product, and often picks a slow kernel for it.

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from trtcore import ops
 from trtcore.ir import DType, Graph, Node, Value, bounds
-from trtcore.passes.patterns import number_in
+from trtcore.passes.rewrite.patterns import number_in
 
 # Periodic functions, those with a pole or an edge that a clamp or an epsilon guards, and steps.
 _STEEP = {"sin", "cos", "tan", "log", "log1p", "sqrt", "reciprocal", "asin", "acos", "acosh", "atanh"}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import DType, Graph, Node, Op, Value, product, provably_equal
-from trtcore.passes.legalise.fences import FUSIBLE, PRODUCTS, fenced, is_fence
+from trtcore.passes.workarounds.fences import FUSIBLE, PRODUCTS, fenced, is_fence
 from trtcore.target import Workaround
 
 _HEAD_TILE = 8

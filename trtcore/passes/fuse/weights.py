@@ -10,8 +10,8 @@ import numpy as np
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Array, DType, Graph, Node, Value, resolve
-from trtcore.passes.patterns import number_in
-from trtcore.passes.precision import fits_half
+from trtcore.passes.precision.half import fits_half
+from trtcore.passes.rewrite.patterns import number_in
 
 _SMALLEST_FOLDED = 2.0**-12  # below it, weights would lose their digits in fp16
 

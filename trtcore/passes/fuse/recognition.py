@@ -11,7 +11,7 @@ from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Graph, Node, Value
-from trtcore.passes.patterns import Pattern, match, number_in
+from trtcore.passes.rewrite.patterns import Pattern, match, number_in
 
 
 def recognise_composites(graph: Graph) -> Graph:

@@ -11,7 +11,7 @@ import numpy as np
 
 from trtcore.builder.rewriter import Rewriter
 from trtcore.ir import Array, DType, Graph, Node, Region, Value, evaluate_graph
-from trtcore.passes.histograms import Histogram
+from trtcore.passes.precision.histograms import Histogram
 
 Batches = Iterable[Sequence[Array]]
 Runner = Callable[..., Sequence[Array]]

@@ -11,8 +11,8 @@ from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Graph, Node, Value, product
 from trtcore.ops.rules import replace_axis
-from trtcore.passes.dead_code import remove_dead_code
-from trtcore.passes.positions import keeps_positions_apart, reads_rounded
+from trtcore.passes.simplify.dead_code import remove_dead_code
+from trtcore.passes.variants.slice_pushdown import keeps_positions_apart, reads_rounded
 
 _ROUND_LENGTH = 256
 _PADDED_LENGTHS = range(193, _ROUND_LENGTH)  # among them, the 197 tokens of most vision transformers

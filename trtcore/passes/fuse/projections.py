@@ -14,9 +14,9 @@ from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Array, Graph, Node, Value
-from trtcore.passes.dead_code import remove_dead_code
-from trtcore.passes.masks import always_leaves_a_key
-from trtcore.passes.patterns import match
+from trtcore.passes.rewrite.masks import always_leaves_a_key
+from trtcore.passes.rewrite.patterns import match
+from trtcore.passes.simplify.dead_code import remove_dead_code
 
 _HEADS_FIRST = ops.Transpose((0, 2, 1, 3))
 

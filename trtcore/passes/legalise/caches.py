@@ -7,9 +7,9 @@ from collections import Counter
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import DType, Graph, Node, Value, resolve
-from trtcore.passes.dead_code import remove_dead_code
-from trtcore.passes.deduplication import deduplicate
-from trtcore.passes.patterns import match
+from trtcore.passes.rewrite.patterns import match
+from trtcore.passes.simplify.dead_code import remove_dead_code
+from trtcore.passes.simplify.deduplication import deduplicate
 
 _TOKENS_FIRST, _TOKENS_BACK = ops.Transpose((2, 0, 1, 3)), ops.Transpose((1, 2, 0, 3))
 

@@ -7,10 +7,10 @@ import functools
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import DType, Graph, Node, Value, provably_at_most
-from trtcore.passes.convolutions import is_plain, strided
-from trtcore.passes.dead_code import remove_dead_code
-from trtcore.passes.folding import FoldingBuilder
-from trtcore.passes.projections import Readers
+from trtcore.passes.fuse.projections import Readers
+from trtcore.passes.simplify.dead_code import remove_dead_code
+from trtcore.passes.simplify.folding import FoldingBuilder
+from trtcore.passes.variants.convolutions import is_plain, strided
 
 
 def merge_shortcuts(graph: Graph) -> Graph:

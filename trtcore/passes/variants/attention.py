@@ -8,7 +8,7 @@ from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import DType, Graph, Node, Value, resolve
 from trtcore.passes.legalise.attention import has_fused_kernel
-from trtcore.passes.masks import always_leaves_a_key, known_visibility, narrowest
+from trtcore.passes.rewrite.masks import always_leaves_a_key, known_visibility, narrowest
 
 # Beyond this, the layer gains more by skipping what a mask hides.
 _MOST_KEYS = 256

@@ -11,8 +11,8 @@ import numpy as np
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.cost import CostReport
 from trtcore.ir import Array, Graph, Node, Value, evaluate_graph
-from trtcore.passes.precision import is_pinned
-from trtcore.passes.quantise import roundings_of
+from trtcore.passes.precision.half import is_pinned
+from trtcore.passes.precision.quantise import roundings_of
 
 # About twice the error of one ordinary product in that format.
 LIMITS = {"int8": 0.025, "fp8": 0.075}

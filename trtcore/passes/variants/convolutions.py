@@ -13,9 +13,9 @@ from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import DType, Graph, Node, Size, Value
-from trtcore.passes.dead_code import remove_dead_code
-from trtcore.passes.means import IMAGE_MEANS
-from trtcore.passes.patterns import number_in
+from trtcore.passes.rewrite.patterns import number_in
+from trtcore.passes.simplify.dead_code import remove_dead_code
+from trtcore.passes.variants.means import IMAGE_MEANS
 
 Form = Callable[[Builder, Node, list[Value]], Value | None]
 

@@ -6,7 +6,7 @@ from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Rewriter
 from trtcore.ir import Dim, Graph, Node, Region, Value, dims_in
-from trtcore.passes.extraction import dims_used
+from trtcore.passes.rewrite.extraction import dims_used
 
 
 def remove_dead_code(graph: Graph) -> Graph:

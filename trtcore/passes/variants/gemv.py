@@ -10,7 +10,7 @@ from collections import defaultdict
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import DType, Graph, Node, Value
-from trtcore.passes.dead_code import remove_dead_code
+from trtcore.passes.simplify.dead_code import remove_dead_code
 
 _MOST_WEIGHTS = 1 << 23  # for a vocabulary's worth, the library's kernel is the faster
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Node, Value
-from trtcore.passes.legalise.fences import FUSIBLE, PRODUCTS, fenced, is_fence
+from trtcore.passes.workarounds.fences import FUSIBLE, PRODUCTS, fenced, is_fence
 
 # An operand is finished if this many kernels lie between it and its reader. One was always enough when measured.
 _SAFE_DISTANCE = 2

@@ -1,0 +1,1 @@
+"""Rewrites that join several ops into one."""

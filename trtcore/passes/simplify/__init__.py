@@ -1,0 +1,1 @@
+"""Rewrites that make any graph smaller."""

@@ -1,0 +1,1 @@
+"""Rewrites that keep a graph clear of TensorRT's faults."""
