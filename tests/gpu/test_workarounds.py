@@ -42,6 +42,18 @@ def rounded_to_half(b, x):
     return b.add(x, rounded)
 
 
+def widened_by_lowering(b, x):
+    """The last convolution runs in float32, and the sum before it is made in float32 and rounded."""
+    crop = b.slice(b.pad(x, [(1, 2), (2, 0)]), 2, 1, step=2)
+    inner = b.conv(b.conv(crop, normal(16, 1, 5, 5) / 5, padding=2, groups=16), normal(96, 16, 1, 1) / 4)
+    branch = b.conv(b.activation("relu", inner), normal(16, 96, 1, 1) / 10)
+    return b.conv(b.add(crop, branch), normal(96, 16, 5, 5) / 20, padding=4, dilations=2)
+
+
+def patches(b, x):
+    return b.conv(x, normal(32, 8, 16, 16) / 45, strides=16)
+
+
 def one_query():
     def attend(b, q, k, v, mask):
         scores = b.reshape(b.divide(b.matmul(q, k), 3.5), (8, 16, 1, 49))
@@ -78,6 +90,8 @@ FAULTS = {  # the workaround, the graph and its precision
     "multi-query": (W.SHARED_HEADS, lambda: attention((2, 8, 24), 4, 12, 1, form="filled", mask="causal"), "fp16"),
     "gated": (W.GATED_HALVES, lambda: graph_of(gated, x=(1, 8, 24)), "fp16"),
     "cast and back": (W.FUSED_CASTS, lambda: graph_of(rounded_to_half, x=(4, 1, 24)), None),
+    "cast before a convolution": (W.FUSED_CASTS, lambda: graph_of(widened_by_lowering, x=(6, 16, 3, 4)), "fp16"),
+    "patches": (W.LONG_STRIDES, lambda: graph_of(patches, x=(2, 8, 64, 96)), None),
     "one query": (W.SINGLE_ROWS, one_query, "fp16"),
     "last query": (W.SLICED_QUERIES, lambda: graph_of(last_query, x=(48, 16, 512)), None),
     "pooled crop": (W.POOLED_SLICES, lambda: graph_of(pooled_crop, x=(1, 8, 114, 114)), None),
@@ -109,7 +123,6 @@ def test_without_its_workaround_the_check_warns(name):
 
 
 def test_relu6_after_a_convolution_keeps_its_cap(place):
-    """It does without `CAPPED_RELU` too: no small case is known that shows that fault."""
     graph = graph_of(
         lambda b, x: b.activation("clip", b.conv(x, normal(32, 64, 1, 1)), alpha=0, beta=6), x=(8, 64, 56, 56)
     )

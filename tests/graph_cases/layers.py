@@ -109,6 +109,27 @@ case(
     floats(N, 4, H, M),
     floats(N, 4, 3, H, 4),
 )
+PATCHES, TUBES = weights(6, 4, 16, 16), weights(6, 4, 2, 16, 16)
+case(
+    "conv_with_long_strides",
+    lambda b, x, y, z: [
+        b.conv(x, K1, KB, strides=9, padding=7, groups=2),
+        b.conv(y, PATCHES, KB, strides=16),
+        b.conv(y, K2, strides=(2, 12), padding=[1, (0, 2)], dilations=(1, 3), groups=2),
+        b.conv(z, TUBES, strides=(2, 16, 16)),
+    ],
+    in_torch(
+        lambda x, y, z: [
+            F.conv1d(x, T(K1), T(KB), 9, 7, groups=2),
+            F.conv2d(y, T(PATCHES), T(KB), 16),
+            F.conv2d(F.pad(y, (0, 2, 1, 1)), T(K2), None, (2, 12), 0, (1, 3), 2),
+            F.conv3d(z, T(TUBES), None, (2, 16, 16)),
+        ]
+    ),
+    floats(N, 4, H),
+    floats(N, 4, 48, Dim("w", min=16, opt=61, max=64)),
+    floats(N, 4, 4, 32, 48),
+)
 case(
     "conv_with_dynamic_padding",
     lambda b, x: b.conv(x, K2, strides=2, padding=[(0, x.shape[2] % 2 + 1), 0]),

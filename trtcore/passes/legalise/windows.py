@@ -17,6 +17,7 @@ from trtcore.target import LIMITS, Workaround
 
 rules = Rules()
 Weighted = ops.Conv | ops.ConvTranspose
+_LONGEST_STRIDE = 8
 
 
 @rules.on(ops.Conv, ops.ConvTranspose, ops.Pool)
@@ -44,6 +45,26 @@ def computed_bias(b: Builder, op: Weighted, x: Value, weight: Value, bias: Value
 @rules.on(ops.Conv)
 def dynamic_conv_padding(b: Builder, op: ops.Conv, x: Value, *parameters: Value) -> Replacement:
     return b.emit(_unpadded(op), b.pad(x, op.padding), *parameters) if op.is_symbolic else None
+
+
+@rules.on(ops.Conv)
+def long_strides(b: Builder, op: ops.Conv, x: Value, weight: Value, *bias: Value) -> Replacement:
+    """TensorRT's kernels for four channels or more are wrong at a stride of 16, so the taps become channels."""
+    if max(op.strides) <= _LONGEST_STRIDE or provably_at_most(x.shape[1], 3) or not Workaround.LONG_STRIDES.is_needed:
+        return None
+    index = op.strides.index(max(op.strides))
+    axis, stride, dilation = index + 2, op.strides[index], op.dilations[index]
+    count, window = op.infer(b.guards, x.type, weight.type).shape[axis], weight.shape[axis]
+    x = b.pad(x, [op.padding[index]] + [(0, 0)] * (x.rank - axis - 1))
+    if (window, dilation) == (stride, 1):
+        taps = b.reshape(b.narrow(x, axis, 0, count * window), (*x.shape[:axis], count, window, *x.shape[axis + 1 :]))
+    else:
+        starts = b.unsqueeze(b.multiply(b.iota(count), stride), 1)
+        taps = b.gather(x, b.add(starts, b.multiply(b.iota(window), dilation)), axis)
+    x, weight = (b.flatten(b.move_axis(each, axis + 1, 2), 1, 2) for each in (taps, b.unsqueeze(weight, axis)))
+    plain: dict[str, Any] = {"strides": 1, "dilations": 1, "padding": (0, 0)}
+    geometry = {name: (*getattr(op, name)[:index], plain[name], *getattr(op, name)[index + 1 :]) for name in plain}
+    return b.emit(dataclasses.replace(op, **geometry), x, weight, *bias)
 
 
 @rules.on(ops.ConvTranspose)

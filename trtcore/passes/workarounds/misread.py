@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import DType, Graph, Node, Op, Value, product, provably_equal
+from trtcore.passes.precision.accumulation import wants_float32_sums
 from trtcore.passes.workarounds.fences import FUSIBLE, PRODUCTS, fenced, is_fence
 from trtcore.target import Workaround
 
@@ -86,7 +87,8 @@ def _pooled_slice(node: Node) -> Iterator[Value]:
 
 def _fused_casts(node: Node) -> Iterator[Value]:
     """A product's kernel gives garbage if the ops that are fused into it end in a cast to half and back."""
-    if node.op != ops.Cast(DType.FLOAT32) or not (x := node.operands[0]).dtype.is_half:
+    is_widened = node.op == ops.Cast(DType.FLOAT32) or wants_float32_sums(node, float32_sums=True)  # by lowering
+    if not is_widened or not (x := node.operands[0]).dtype.is_half:
         return
     narrowing = _behind(x, (ops.Reshape, ops.Transpose)).producer
     if narrowing is not None and isinstance(narrowing.op, ops.Cast) and _ends_a_kernel(narrowing.operands[0]):
