@@ -32,6 +32,15 @@ def gated(b, x):
     return b.multiply(b.activation("gelu_tanh", gate), value)
 
 
+def last_gated(b, x):
+    gate, value = b.split(b.linear(x, normal(96, 768) / 28, normal(96)), [48, 48], 2)
+    return b.slice(b.linear(b.multiply(b.activation("relu", gate), value), normal(768, 48) / 7), 1, -1)
+
+
+def capped(b, x):
+    return b.concat([x, b.activation("clip", b.conv(x, normal(256, 256, 1, 1) / 4), alpha=0, beta=6)], 1)
+
+
 def pooled_crop(b, x):
     crop = b.slice(b.pad(b.activation("relu", b.conv(x, normal(8, 8, 3, 3) / 8)), [(1, 2), (2, 0)], "reflect"), 2, 1)
     return b.average_pool(crop, 3, padding=1, counts_padding=True)
@@ -89,6 +98,8 @@ FAULTS = {  # the workaround, the graph and its precision
     "as many heads as tokens": (W.SPLIT_PROJECTIONS, lambda: attention((2, 4, 64), cut="by_part"), None),
     "multi-query": (W.SHARED_HEADS, lambda: attention((2, 8, 24), 4, 12, 1, form="filled", mask="causal"), "fp16"),
     "gated": (W.GATED_HALVES, lambda: graph_of(gated, x=(1, 8, 24)), "fp16"),
+    "last gated": (W.GATED_HALVES, lambda: graph_of(last_gated, x=(1, trtcore.Dim("n", 1, 2, 3), 768)), "fp16"),
+    "relu6": (W.CAPPED_RELU, lambda: graph_of(capped, x=(48, 256, 7, 7)), "fp16"),
     "cast and back": (W.FUSED_CASTS, lambda: graph_of(rounded_to_half, x=(4, 1, 24)), None),
     "cast before a convolution": (W.FUSED_CASTS, lambda: graph_of(widened_by_lowering, x=(6, 16, 3, 4)), "fp16"),
     "patches": (W.LONG_STRIDES, lambda: graph_of(patches, x=(2, 8, 64, 96)), None),
@@ -101,7 +112,7 @@ FAULTS = {  # the workaround, the graph and its precision
 def compiled(name, context):
     _, make, precision = FAULTS[name]
     graph = make()
-    call = random_arguments(graph.interface, {})
+    call = random_arguments(graph.interface, graph.interface.optimum)
     with context, warnings.catch_warnings(record=True, action="always") as seen:
         model = trtcore.compile(graph, precision=precision, calibration=[call] if precision == "int8" else None)
     return model, graph, call, [str(each.message) for each in seen if each.category is trtcore.AccuracyWarning]
@@ -120,15 +131,6 @@ def test_without_its_workaround_the_check_warns(name):
     """If this fails on a new release, that workaround may no longer be needed there."""
     (message,) = compiled(name, switched_off(FAULTS[name][0]))[3]
     assert "departs from the evaluator" in message or "could not be checked" in message
-
-
-def test_relu6_after_a_convolution_keeps_its_cap(place):
-    graph = graph_of(
-        lambda b, x: b.activation("clip", b.conv(x, normal(32, 64, 1, 1)), alpha=0, beta=6), x=(8, 64, 56, 56)
-    )
-    model, x = trtcore.compile(graph, precision="fp16"), normal(8, 64, 56, 56)
-    assert place.run(model)(x).max() == 6
-    assert trtcore.verify(model, graph, [x], reference=place.device == "cpu").ok
 
 
 @pytest.mark.parametrize("tokens", [4, 8])

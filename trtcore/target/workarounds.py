@@ -24,6 +24,7 @@ class Workaround(enum.Enum):
     SPLIT_PROJECTIONS = enum.auto()
     SHARED_HEADS = enum.auto()
     GATED_HALVES = enum.auto()
+    CAPPED_RELU = enum.auto()
     POOLED_SLICES = enum.auto()
     FUSED_CASTS = enum.auto()
     SINGLE_ROWS = enum.auto()
@@ -42,6 +43,7 @@ _OF_RUN_TIME_KERNELS = {
     Workaround.TF32_FLAG,
     Workaround.FIRST_SHAPE,
     Workaround.SHAPE_KERNELS,
+    Workaround.CAPPED_RELU,
     Workaround.POOLED_SLICES,
     Workaround.FUSED_CASTS,
     Workaround.SINGLE_ROWS,

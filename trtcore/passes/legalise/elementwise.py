@@ -12,6 +12,7 @@ from trtcore.errors import UnsupportedFormError
 from trtcore.ir import DType, Value
 from trtcore.passes.rewrite.patterns import number_in
 from trtcore.passes.rewrite.rules import Rules, in_float32, unbroadcast
+from trtcore.target import Workaround
 
 rules = Rules()
 _SERIES_RADIUS = 0.125  # within it, eight terms are exact in float32
@@ -81,6 +82,14 @@ def open_clip(b: Builder, op: ops.Activation, x: Value) -> Replacement:
     low, high = (b.constant(bound, x.dtype) for bound in (op.alpha, op.beta))
     capped = b.where(b.greater(x, high), high, x)
     return b.where(b.less(capped, low), low, capped)
+
+
+@rules.on(ops.Activation)
+def capped_relu(b: Builder, op: ops.Activation, x: Value) -> Replacement:
+    """TensorRT makes ReLU6 a setting of the convolution before it, whose kernel then ignores the cap."""
+    if (op.kind, op.alpha) != ("clip", 0) or not Workaround.CAPPED_RELU.is_needed:
+        return None
+    return b.activation("clip", b.activation("relu", x), alpha=-1, beta=op.beta)
 
 
 @rules.on(ops.Binary)

@@ -68,14 +68,23 @@ def _shared_heads(node: Node) -> Iterator[Value]:
 
 
 def _gated_halves(node: Node) -> Iterator[Value]:
-    """TensorRT splits the product of a gated linear unit in two, and gives the gate another function than tanh GELU."""
+    """TensorRT splits the product of a gated linear unit in two: wrongly for tanh GELU, and for sliced halves."""
     if node.op.label != "multiply":
         return
-    sources = [_behind(x, (ops.Elementwise, ops.Cast, ops.Reshape)).producer for x in node.operands]
-    wholes = {each.operands[0] for each in sources if each is not None and isinstance(each.op, ops.Slice)}
-    if len(wholes) == 1 and all(each and isinstance(each.op, ops.Slice) for each in sources) and len(set(sources)) == 2:
-        layer = _behind(whole := wholes.pop(), (ops.Binary, ops.Cast, ops.Reshape)).producer
+    gates, values = map(_slices_behind, node.operands)
+    for whole in {each.operands[0] for each in gates - values} & {each.operands[0] for each in values - gates}:
+        layer = _behind(whole, (ops.Binary, ops.Cast, ops.Reshape)).producer
         yield from [whole] if layer is not None and isinstance(layer.op, ops.MatMul) else []
+
+
+def _slices_behind(x: Value) -> set[Node]:
+    found: set[Node] = set()
+    nodes = {x.producer}
+    for _ in range(_LONGEST_PATH_FOLLOWED):
+        light = {each for each in nodes if each and isinstance(each.op, FUSIBLE | ops.Slice)}
+        found |= {each for each in light if isinstance(each.op, ops.Slice)}
+        nodes = {x.producer for each in light for x in each.operands}
+    return found
 
 
 def _pooled_slice(node: Node) -> Iterator[Value]:
