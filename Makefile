@@ -35,8 +35,10 @@ test-install: $(READY)
 test-long:
 	$(MAKE) SELECT=long test test-onnx test-install
 
-test-gpu: $(READY)
-	PATH="$(CURDIR)/$(BIN):$$PATH" .ci/gpu
+test-gpu:
+	$(PYTHON) -m venv .venv/gpu
+	.venv/gpu/bin/python $(INSTALL) --editable '.[dev,gpu-tests]'
+	PATH="$(CURDIR)/.venv/gpu/bin:$$PATH" .ci/gpu
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,12 +1,14 @@
 """Plans for GPUs, and flavours of TensorRT, that are not at hand."""
 
 import dataclasses
+import re
 import threading
 
 import pytest
 
 import trtcore
 from tests.graph_cases import CASES, VARIANTS
+from tests.plugin_support import ROOT
 from tests.support import graph_of, labels, normal
 from trtcore import BuildOptions
 from trtcore.lowering import build
@@ -14,7 +16,7 @@ from trtcore.passes import prepare_for_lowering
 from trtcore.runtime.loading import LoadedPlan
 from trtcore.target import architectures, collect_errors, load_tensorrt, tensorrt_logger, workarounds
 from trtcore.target.capability_table import capabilities_of
-from trtcore.target.library import STANDARD
+from trtcore.target.library import RTX, STANDARD
 from trtcore.target.messages import collect_build_errors
 
 GPUS = ("sm75", "sm86", "sm89", "sm120")
@@ -86,8 +88,22 @@ def test_the_default_follows_the_gpu_at_hand(monkeypatch):
 def test_standard_tensorrt_is_spared_the_workarounds_for_run_time_kernels(monkeypatch):
     graph = graph_of(lambda b, x: b.add(x, b.conv(x, normal(8, 8, 1, 1))), x=(1, 8, 4, 4))
     assert {"isnan", "subtract"} <= set(labels(prepare_for_lowering(graph, tf32=False)))
-    monkeypatch.setattr(workarounds, "capabilities", lambda: capabilities_of(STANDARD, "11.0"))
+    monkeypatch.setattr(workarounds, "release_in_use", lambda: (STANDARD, "11.0"))
     assert labels(prepare_for_lowering(graph, tf32=False)) == ["conv", "add"]
+
+
+def test_a_workaround_ends_with_its_range_of_releases(monkeypatch):
+    retired, needed = workarounds.Workaround.EARLY_READS, workarounds.workarounds_of.__wrapped__
+    assert needed(RTX, "1.4.0.76") == needed(RTX, "2.0") == set(workarounds.Workaround)
+    monkeypatch.setitem(workarounds.RELEASES, retired, {RTX: ">=1.4,<1.8"})
+    assert needed(RTX, "1.7.1") - needed(RTX, "1.8.0") == {retired}
+
+
+def test_each_workaround_is_in_the_table_of_faults():
+    listed = re.findall(r"^\| `([A-Z0-9_]+)`(\\\*)? ", (ROOT / "docs/contributing/faults.md").read_text(), re.MULTILINE)
+    assert {name: bool(star) for name, star in listed} == {
+        each.name: STANDARD not in releases for each, releases in workarounds.RELEASES.items()
+    }
 
 
 def test_a_lean_plan_of_the_other_flavour_names_the_setting():

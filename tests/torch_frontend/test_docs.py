@@ -1,9 +1,13 @@
+import re
+
 import pytest
 import torch
 
 import trtcore
-from tests.plugin_support import examples, run_example
-from tests.support import labels
+from tests.gpu import test_timm
+from tests.plugin_support import ROOT, examples, run_example
+from tests.support import labels, relative_error
+from tests.torch_frontend.architectures import ARCHITECTURES
 
 PAGES = ("builder", "deployment", "fallback", "migrating", "precision")
 
@@ -25,6 +29,27 @@ def test_adding_an_op(install, sections, imported):
     assert labels(graph) == [imported, "add"]
     torch.testing.assert_close(torch.from_numpy(trtcore.evaluate(graph, x)[0]), module(x))
     assert trtcore.verify(trtcore.compile(graph), module, (x,)).ok
+
+
+@pytest.mark.pretrained
+def test_the_hugging_face_quick_start(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_example(examples("docs/hugging-face.md")[0])
+    expected = names["module"](**names["tokens"]("Any other text, of any length up to the maximum."))
+    assert relative_error(names["states"], expected.last_hidden_state.detach()) < 1e-2
+
+
+def test_the_list_of_models_has_each_tested_one():
+    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/models.md").read_text()))
+    assert listed == {*ARCHITECTURES, *test_timm.MODELS, *test_timm.SENSITIVE}
+
+
+def test_each_link_leads_to_a_page_and_its_heading():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            text = (page.parent / path if path else page).read_text(errors="ignore")  # some are pictures
+            headings = {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in re.findall(r"# (.*)", text)}
+            assert not anchor or anchor in headings, f"{page.name}: {path}#{anchor}"
 
 
 def test_the_cost_example():

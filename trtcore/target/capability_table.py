@@ -31,12 +31,17 @@ TABLE = {
 
 
 @functools.cache
-def capabilities() -> Capabilities:
-    """Those of the TensorRT in use. With none installed nothing is built, and those of the `[rtx]` extra stand in."""
+def release_in_use() -> tuple[str, str]:
+    """TensorRT's flavour and version. With none installed nothing is built, and the `[rtx]` extra's stands in."""
     try:
-        return capabilities_of(flavour(), load_tensorrt().__version__)
+        return flavour(), load_tensorrt().__version__
     except MissingDependencyError:
-        return capabilities_of(RTX, "1.6")
+        return RTX, "1.6"
+
+
+@functools.cache
+def capabilities() -> Capabilities:
+    return capabilities_of(*release_in_use())
 
 
 def capabilities_of(name: str, version: str) -> Capabilities:

@@ -1,12 +1,16 @@
-"""The faults of TensorRT that trtcore works around. docs/architecture.md describes each."""
+"""The faults of TensorRT that trtcore works around, by release. docs/contributing/faults.md describes each."""
 
 from __future__ import annotations
 
 import contextlib
 import enum
+import functools
 from collections.abc import Iterator
 
-from trtcore.target.capability_table import capabilities
+from packaging.specifiers import SpecifierSet
+
+from trtcore.target.capability_table import release_in_use
+from trtcore.target.library import RTX, STANDARD
 
 
 class Workaround(enum.Enum):
@@ -33,22 +37,43 @@ class Workaround(enum.Enum):
 
     @property
     def is_needed(self) -> bool:
-        return self not in _switched_off and (self not in _OF_RUN_TIME_KERNELS or capabilities().runtime_cache)
+        return self not in _switched_off and self in workarounds_of(*release_in_use())
 
 
 # Only TensorRT-RTX compiles its kernels at run time. The other faults are in the graph compiler, which standard
-# TensorRT shares, so their workarounds stay on there until a run shows them needless.
-_OF_RUN_TIME_KERNELS = {
-    Workaround.EARLY_READS,
-    Workaround.TF32_FLAG,
-    Workaround.FIRST_SHAPE,
-    Workaround.SHAPE_KERNELS,
-    Workaround.CAPPED_RELU,
-    Workaround.POOLED_SLICES,
-    Workaround.FUSED_CASTS,
-    Workaround.SINGLE_ROWS,
-    Workaround.LONG_STRIDES,
+# TensorRT shares. A range stays open until a run shows that a release no longer has the fault.
+_RUN_TIME_KERNELS = {RTX: ">=1.4"}
+_GRAPH_COMPILER = {RTX: ">=1.4", STANDARD: ">=10.16"}
+RELEASES: dict[Workaround, dict[str, str]] = {
+    Workaround.EARLY_READS: _RUN_TIME_KERNELS,
+    Workaround.TF32_FLAG: _RUN_TIME_KERNELS,
+    Workaround.FIRST_SHAPE: _RUN_TIME_KERNELS,
+    Workaround.SHAPE_KERNELS: _RUN_TIME_KERNELS,
+    Workaround.DYNAMIC_BRANCHES: _GRAPH_COMPILER,
+    Workaround.MERGED_POOLS: _GRAPH_COMPILER,
+    Workaround.SWAPPED_STATES: _GRAPH_COMPILER,
+    Workaround.SKIPPED_ROWS: _GRAPH_COMPILER,
+    Workaround.CHAINED_REDUCTIONS: _GRAPH_COMPILER,
+    Workaround.SOFTMAX_OF_ONE: _GRAPH_COMPILER,
+    Workaround.QUANTISED_IN_HALF: _GRAPH_COMPILER,
+    Workaround.SPLIT_PROJECTIONS: _GRAPH_COMPILER,
+    Workaround.SHARED_HEADS: _GRAPH_COMPILER,
+    Workaround.GATED_HALVES: _GRAPH_COMPILER,
+    Workaround.CAPPED_RELU: _RUN_TIME_KERNELS,
+    Workaround.POOLED_SLICES: _RUN_TIME_KERNELS,
+    Workaround.FUSED_CASTS: _RUN_TIME_KERNELS,
+    Workaround.SINGLE_ROWS: _RUN_TIME_KERNELS,
+    Workaround.SLICED_QUERIES: _GRAPH_COMPILER,
+    Workaround.LONG_STRIDES: _RUN_TIME_KERNELS,
 }
+
+
+@functools.cache
+def workarounds_of(flavour: str, version: str) -> frozenset[Workaround]:
+    ranges = {each: RELEASES[each][flavour] for each in Workaround if flavour in RELEASES[each]}
+    return frozenset(each for each in ranges if SpecifierSet(ranges[each]).contains(version, prereleases=True))
+
+
 _switched_off: list[Workaround] = []
 
 
