@@ -62,8 +62,10 @@ def long_strides(b: Builder, op: ops.Conv, x: Value, weight: Value, *bias: Value
         starts = b.unsqueeze(b.multiply(b.iota(count), stride), 1)
         taps = b.gather(x, b.add(starts, b.multiply(b.iota(window), dilation)), axis)
     x, weight = (b.flatten(b.move_axis(each, axis + 1, 2), 1, 2) for each in (taps, b.unsqueeze(weight, axis)))
-    plain: dict[str, Any] = {"strides": 1, "dilations": 1, "padding": (0, 0)}
-    geometry = {name: (*getattr(op, name)[:index], plain[name], *getattr(op, name)[index + 1 :]) for name in plain}
+    geometry: dict[str, Any] = {
+        name: (*getattr(op, name)[:index], plain, *getattr(op, name)[index + 1 :])
+        for name, plain in (("strides", 1), ("dilations", 1), ("padding", (0, 0)))
+    }
     return b.emit(dataclasses.replace(op, **geometry), x, weight, *bias)
 
 
