@@ -10,7 +10,7 @@ from tests.differential.attention import Attention
 from tests.differential.draws import Draws
 from tests.gpu.test_fused_kernels import residual_and_gate
 from tests.graph_cases import CASES
-from tests.support import graph_of, normal
+from tests.support import graph_of, labels, normal, relative_error
 from trtcore.api.samples import random_arguments
 from trtcore.target.workarounds import Workaround, switched_off
 
@@ -131,6 +131,16 @@ def test_without_its_workaround_the_check_warns(name):
     """If this fails on a new release, that workaround may no longer be needed there."""
     (message,) = compiled(name, switched_off(FAULTS[name][0]))[3]
     assert "departs from the evaluator" in message or "could not be checked" in message
+
+
+@pytest.mark.parametrize("channels", [1, 4])
+def test_an_fp8_convolution_of_one_small_pixel(place, channels):
+    graph = graph_of(lambda b, x: b.conv(x, normal(16, channels, 1, 1), normal(16)), x=(1, channels, 1, 1))
+    x, options = normal(1, channels, 1, 1), trtcore.BuildOptions(spare_sensitive=False, check=False)
+    model = trtcore.compile(graph, precision="fp8", calibration=[(x,)], options=options)
+    assert "quantize_dequantize" in labels(model.graph)
+    assert "conv" not in labels(model.graph)
+    assert relative_error(place.run(model)(x), trtcore.evaluate(graph, x)[0]) < 0.1
 
 
 @pytest.mark.parametrize("tokens", [4, 8])

@@ -34,6 +34,7 @@ class Workaround(enum.Enum):
     SINGLE_ROWS = enum.auto()
     SLICED_QUERIES = enum.auto()
     LONG_STRIDES = enum.auto()
+    QUANTISED_PIXELS = enum.auto()
 
     @property
     def is_needed(self) -> bool:
@@ -65,6 +66,7 @@ RELEASES: dict[Workaround, dict[str, str]] = {
     Workaround.SINGLE_ROWS: _RUN_TIME_KERNELS,
     Workaround.SLICED_QUERIES: _GRAPH_COMPILER,
     Workaround.LONG_STRIDES: _RUN_TIME_KERNELS,
+    Workaround.QUANTISED_PIXELS: _RUN_TIME_KERNELS,
 }
 
 

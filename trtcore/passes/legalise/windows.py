@@ -12,6 +12,7 @@ from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import DType, Value, provably_at_most, size_max
+from trtcore.passes.legalise.quantisation import rounding_of
 from trtcore.passes.rewrite.rules import Rules, in_float32, per_channel
 from trtcore.target import LIMITS, Workaround
 
@@ -67,6 +68,18 @@ def long_strides(b: Builder, op: ops.Conv, x: Value, weight: Value, *bias: Value
         for name, plain in (("strides", 1), ("dilations", 1), ("padding", (0, 0)))
     }
     return b.emit(dataclasses.replace(op, **geometry), x, weight, *bias)
+
+
+@rules.on(ops.Conv)
+def quantised_pixel(b: Builder, op: ops.Conv, x: Value, weight: Value, *bias: Value) -> Replacement:
+    """TensorRT generates a kernel for a convolution of so few numbers, and in fp8 that crashes the process."""
+    if rounding_of(x) is None or not Workaround.QUANTISED_PIXELS.is_needed or op.groups != 1:
+        return None
+    shape = op.infer(b.guards, x.type, weight.type).shape
+    if not provably_at_most(x.type.element_count, 4) or {shape[0], *shape[2:], *x.shape[2:], *weight.shape[2:]} != {1}:
+        return None
+    result = b.reshape(b.reduce("sum", b.multiply(x, weight), 1), shape)
+    return b.add(result, per_channel(b, bias[0], x.rank)) if bias else result
 
 
 @rules.on(ops.ConvTranspose)
