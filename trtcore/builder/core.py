@@ -90,6 +90,10 @@ class Core:
         """For a size that depends on data."""
         return f"{_FOUND}{next(self._dim_numbers)}"
 
+    def size_from_data(self) -> Size:
+        """A new size of 0 or more, with no upper limit, for an opaque node's result. It is found when that has run."""
+        return Dim(self.new_dim_name()).size - 1
+
     @staticmethod
     def depends_on_data(size: Size) -> bool:
         return any(dim.name.startswith(_FOUND) for dim in dims_in(size))

@@ -58,7 +58,7 @@ class Layers(Reductions):
     ) -> Value:
         """The weight is [inputs, outputs / groups, ...]."""
         steps, pairs, gaps = _geometry(x, strides, padding, dilations)
-        extras = _per_axis(output_padding, x.rank - 2)
+        extras = per_axis(output_padding, x.rank - 2)
         cuts = tuple((before, after - extra) for (before, after), extra in zip(pairs, extras, strict=True))
         return self._weighted(ops.ConvTranspose(steps, cuts, gaps, groups), x, weight, bias)
 
@@ -66,13 +66,13 @@ class Layers(Reductions):
         self, x: Value, window: PerAxis, *, strides: PerAxis = 1, padding: PaddingLike = 0, dilations: PerAxis = 1
     ) -> Value:
         geometry = _geometry(x, strides, padding, dilations)
-        return self.emit(ops.Pool(*geometry, "max_pool", _per_axis(window, x.rank - 2)), x)
+        return self.emit(ops.Pool(*geometry, "max_pool", per_axis(window, x.rank - 2)), x)
 
     def average_pool(
         self, x: Value, window: PerAxis, *, strides: PerAxis = 1, padding: PaddingLike = 0, counts_padding: bool = False
     ) -> Value:
         geometry = _geometry(x, strides, padding, 1)
-        return self.emit(ops.Pool(*geometry, "average_pool", _per_axis(window, x.rank - 2), counts_padding), x)
+        return self.emit(ops.Pool(*geometry, "average_pool", per_axis(window, x.rank - 2), counts_padding), x)
 
     def adaptive_average_pool(self, x: Value, sizes: Sequence[Size]) -> Value:
         return self.emit(ops.AdaptivePool(tuple(sizes), "adaptive_average"), x)
@@ -169,7 +169,7 @@ class Layers(Reductions):
         return self.cast(self.emit(op, *self.promote(x, *filled)), x.dtype)
 
 
-def _per_axis(setting: T | Sequence[T], count: int) -> tuple[T, ...]:
+def per_axis(setting: T | Sequence[T], count: int) -> tuple[T, ...]:
     settings = tuple(setting) if isinstance(setting, Sequence) else (setting,)
     if len(settings) not in (1, count):
         raise GraphError(f"{list(settings)} does not give one setting for each of {count} spatial axes")
@@ -180,7 +180,10 @@ def _geometry(
     x: Value, strides: PerAxis, padding: PaddingLike, dilations: PerAxis
 ) -> tuple[tuple[int, ...], ops.Padding, tuple[int, ...]]:
     count = x.rank - 2
+    return per_axis(strides, count), padding_pairs(padding, count), per_axis(dilations, count)
+
+
+def padding_pairs(padding: PaddingLike, count: int) -> ops.Padding:
     listed: Sequence[Size | tuple[Size, Size]] = [padding] if isinstance(padding, int) else padding
-    amounts: tuple[Size | tuple[Size, Size], ...] = _per_axis(listed, count)
-    pairs = tuple(amount if isinstance(amount, tuple) else (amount, amount) for amount in amounts)
-    return _per_axis(strides, count), pairs, _per_axis(dilations, count)
+    amounts: tuple[Size | tuple[Size, Size], ...] = per_axis(listed, count)
+    return tuple(amount if isinstance(amount, tuple) else (amount, amount) for amount in amounts)

@@ -66,6 +66,14 @@ class Layout(Arithmetic):
         removed = normalise_axes(axes, x.rank)
         return self.reshape(x, (size for axis, size in enumerate(x.shape) if axis not in removed))
 
+    def squeeze_ones(self, x: Value, axes: int | Sequence[int] | None = None) -> Value:
+        """x without those of the axes, by default of all, that have size 1. A dynamic one is required not to be 1."""
+        listed = normalise_axes(axes, x.rank) if x.rank else ()
+        for axis in listed:
+            if x.shape[axis] != 1:
+                self.guards.require(x.shape[axis], "!=", 1, "squeeze would drop this axis, and a rank cannot change")
+        return self.squeeze(x, [axis for axis in listed if x.shape[axis] == 1])
+
     def with_rank(self, x: Value, rank: int) -> Value:
         """Put axes of size 1 in front, up to this rank."""
         return self.reshape(x, (1,) * (rank - x.rank) + x.shape)
@@ -140,6 +148,22 @@ class Layout(Arithmetic):
         first, last = (clamp(start, low), clamp(stop, high)) if step > 0 else (clamp(start, high), clamp(stop, low))
         distance = last - first if step > 0 else first - last
         return self.narrow(x, axis, first, ceil_divide(size_max(distance, 0), abs(step)), step)
+
+    def strided_slice(
+        self,
+        x: Value,
+        starts: Sequence[Size | None],
+        stops: Sequence[Size | None],
+        steps: Sequence[int] | None = None,
+        axes: Sequence[int] | None = None,
+    ) -> Value:
+        """Python's `x[start:stop:step]` along each of several axes, by default the leading ones."""
+        steps, axes = [1] * len(starts) if steps is None else steps, range(len(starts)) if axes is None else axes
+        if not len(starts) == len(stops) == len(steps) == len(axes):
+            raise GraphError("a slice needs a start, a stop and a step for each of its axes")
+        for axis, start, stop, step in zip(axes, starts, stops, steps, strict=True):
+            x = self.slice(x, axis, start, stop, step)
+        return x
 
     def select(self, x: Value, axis: int, index: Size) -> Value:
         """Python's `x[index]` along an axis."""

@@ -6,8 +6,9 @@ from trtcore.builder.quantisation import Quantisation
 from trtcore.builder.recurrent import Recurrent
 from trtcore.builder.sampling import Sampling
 from trtcore.builder.scattering import Scattering
+from trtcore.builder.windows import Windows
 
 
 @takes_numpy_integers
-class Builder(Contraction, Quantisation, Recurrent, Sampling, Scattering):
+class Builder(Contraction, Quantisation, Recurrent, Sampling, Scattering, Windows):
     """Makes a Graph. docs/builder.md lists what it offers."""

@@ -50,16 +50,22 @@ from trtcore.ir import (
     size_min,
 )
 from trtcore.ops import constant_of
-from trtcore.sdk.arguments import Arguments, TensorArgument, bind_arguments, positional_names
+from trtcore.sdk.arguments import Arguments, TensorArgument, bind_arguments, flatten_tensors, positional_names
 from trtcore.sdk.cases import Case, CaseInput, CaseWriter, NotExpressibleError
 from trtcore.sdk.composite import CompositeOp
+from trtcore.sdk.declared import bind_declared_inputs
+from trtcore.sdk.fallback import Absent
 from trtcore.sdk.frontend import Frontend, Input, Request
 from trtcore.sdk.hooks import SDK_VERSION, hookimpl
+from trtcore.sdk.importer import Importer
 from trtcore.sdk.registry import ConverterRegistry
+from trtcore.sdk.sizes import SizeCondition, fixed_sizes, scaled_size, size_power
+from trtcore.sdk.symbols import SizeSymbols
 from trtcore.sdk.tensors import TensorAdapter, TensorInfo
 
 __all__ = [
     "SDK_VERSION",
+    "Absent",
     "Arguments",
     "Array",
     "Builder",
@@ -77,6 +83,7 @@ __all__ = [
     "Graph",
     "GraphError",
     "Guards",
+    "Importer",
     "Input",
     "InputError",
     "Iterate",
@@ -93,6 +100,8 @@ __all__ = [
     "Shape",
     "Signature",
     "Size",
+    "SizeCondition",
+    "SizeSymbols",
     "SymbolicSize",
     "TensorAdapter",
     "TensorArgument",
@@ -102,11 +111,14 @@ __all__ = [
     "UnsupportedFormError",
     "Value",
     "bind_arguments",
+    "bind_declared_inputs",
     "bounds",
     "ceil_divide",
     "constant_of",
     "dims_in",
     "evaluate_graph",
+    "fixed_sizes",
+    "flatten_tensors",
     "hookimpl",
     "linear_form",
     "normalise_axes",
@@ -119,6 +131,8 @@ __all__ = [
     "provably_equal",
     "resolve",
     "result_type",
+    "scaled_size",
     "size_max",
     "size_min",
+    "size_power",
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from trtcore.ir import Dim, DType, Size, Tree, dims_in, linear_form, resolve
 from trtcore.ir.dims import substitute
 from trtcore.ir.signature import name_arguments
 from trtcore.ir.trees import entries_of
+from trtcore.sdk.fallback import Absent
 from trtcore.sdk.frontend import Input, Request
 
 # Turns a framework's own way of marking a dynamic axis into a size, or None for a static axis.
@@ -21,6 +22,8 @@ ForeignDim = Callable[[Any, str], Size | None]
 
 @dataclass(frozen=True)
 class TensorArgument:
+    """One tensor among a call's arguments. Its name is its path, as in `batch.ids` or `past.0`."""
+
     name: str
     shape: tuple[Size, ...]
     dtype: DType | None  # None if an Input left it open
@@ -29,8 +32,33 @@ class TensorArgument:
 
 @dataclass(frozen=True)
 class Arguments:
+    """A call's arguments: their nesting, as a dict by parameter name, and their tensors in its order."""
+
     tree: Tree
     tensors: list[TensorArgument]
+    positional: tuple[str, ...] = ()  # the names of the source's positions
+    by_position: int = 0  # how many of them the request gave by position
+
+    def unflatten(self, tensors: Iterable[Any]) -> tuple[list[Any], dict[str, Any]]:
+        """The (args, kwargs) as they were given, with these in place of the tensors."""
+        kwargs = self.tree.build(iter(tensors))
+        return [kwargs.pop(name) for name in self.positional[: self.by_position]], kwargs
+
+
+def _has_shape_and_dtype(item: object) -> bool:
+    return hasattr(item, "shape") and hasattr(item, "dtype")
+
+
+def flatten_tensors(item: object, is_tensor: Callable[[Any], bool] | None = None) -> tuple[list[Any], Tree]:
+    """The tensors in nested tuples, lists, dicts and dataclasses, and the Tree that puts them back.
+
+    By default a tensor is what has `.shape` and `.dtype`. An `Input` and an `Absent` always stand for one.
+    """
+    leaves: list[Any] = []
+    test = is_tensor or _has_shape_and_dtype
+    return leaves, Tree.of(
+        item, lambda each: "tensor" if isinstance(each, Absent | Input) or test(each) else None, leaves
+    )
 
 
 class _FittingNames(list[str]):
@@ -40,15 +68,15 @@ class _FittingNames(list[str]):
 def bind_arguments(
     request: Request,
     positional: Sequence[str],
-    is_tensor: Callable[[Any], bool],
+    is_tensor: Callable[[Any], bool] | None = None,
     foreign_dim: ForeignDim | None = None,
     *,
     in_given_order: bool = False,
 ) -> Arguments:
-    """`positional` names the source's parameters. A tensor needs `.shape` and `.dtype`.
+    """The request's arguments, with a shape for each tensor. `positional` names the source's parameters.
 
     The tensors come in the order of those parameters, however the keywords were given, unless `in_given_order`.
-    A Dim with no `opt` gets the size of its example.
+    A tensor needs `.shape` and `.dtype`. A Dim with no `opt` gets the size of its example.
     """
     try:
         named = name_arguments(positional, request.args, request.kwargs)
@@ -59,8 +87,7 @@ def bind_arguments(
         raise ConversionError(f"the model has no input {unknown[0]!r}; its inputs are {list(positional)}")
     if not in_given_order:
         named = {name: named[name] for name in (*filter(named.__contains__, positional), *unknown)}
-    leaves: list[Any] = []
-    tree = Tree.of(named, lambda item: "tensor" if isinstance(item, Input) or is_tensor(item) else None, leaves)
+    leaves, tree = flatten_tensors(named, is_tensor)
     specs = _specs_by_leaf(tree, _by_name(request.dynamic, positional, named), "dynamic")
     names = (".".join(map(str, path)) for path in tree.leaf_paths())
     tensors = [_tensor_argument(*each, foreign_dim) for each in zip(names, leaves, list(specs), strict=True)]
@@ -68,6 +95,8 @@ def bind_arguments(
     return Arguments(
         tree,
         [dataclasses.replace(each, shape=tuple(substitute(size, optima) for size in each.shape)) for each in tensors],
+        tuple(positional),
+        len(request.args),
     )
 
 

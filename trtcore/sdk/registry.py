@@ -102,6 +102,13 @@ class ConverterRegistry:
             raise UnsupportedFormError("; ".join(dict.fromkeys(reasons or ["no converter takes it", *broken])))
         return chosen[0][1].converter(builder, *args, **kwargs)
 
+    def by_module(self) -> dict[str, list[str]]:
+        """The names of this registry's own ops, without plugins', by the module that defines the converter."""
+        modules: dict[str, list[str]] = {}
+        for name, (entry, *_) in sorted(self._entries.items()):
+            modules.setdefault(getattr(entry.converter, "func", entry.converter).__module__, []).append(name)
+        return modules
+
     def __getitem__(self, op_name: str) -> Converter:
         if op_name not in self:
             raise KeyError(op_name)

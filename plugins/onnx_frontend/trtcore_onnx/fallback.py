@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,14 @@ import onnx
 from onnx import AttributeProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from trtcore.sdk import Array, Builder, Dim, InputError, Size, TensorType, Value
+from trtcore.sdk import Array, Builder, Importer, Size, TensorType, Value
 from trtcore_onnx.converters.common import dtype_of, type_proto
 
 _LONGEST_SETTING = 64  # a constant operand of up to this many elements may decide a result's shape
 
 
 def left_to_onnx(
-    b: Builder,
+    importer: Importer,
     schema: Any,
     attributes: Iterable[AttributeProto],
     operands: Sequence[Value | None],
@@ -38,11 +38,11 @@ def left_to_onnx(
     if has_body or is_random or not any(wanted) or _has_changed_since(schema):
         return None
     try:
-        types = _result_types(b, schema, node, given)
-        call = _LoneOp(schema, node, given, types)
+        types = _result_types(importer.b, schema, node, given)
+        run = _lone_op(schema, node, given, types)
     except Exception:  # ONNX's checks and loaders raise errors of many kinds; the op stays refused for `reason`
         return None
-    results = iter(b.opaque(b.location.op, reason, list(given.values()), types, call))
+    results = iter(importer.refuse(reason, list(given.values()), types, run))
     return [next(results) if each else None for each in wanted]
 
 
@@ -70,7 +70,7 @@ def _result_types(b: Builder, schema: Any, node: onnx.NodeProto, given: Mapping[
     def size_of(axis: onnx.TensorShapeProto.Dimension) -> Size:
         if axis.HasField("dim_value"):
             return int(axis.dim_value)
-        return sizes[axis.dim_param] if axis.dim_param in sizes else Dim(b.new_dim_name()).size - 1
+        return sizes[axis.dim_param] if axis.dim_param in sizes else b.size_from_data()
 
     tensors = [inferred[name].tensor_type for name in node.output if name]
     if not all(each.HasField("shape") for each in tensors):
@@ -82,23 +82,17 @@ def _opsets(schema: Any) -> list[onnx.OperatorSetIdProto]:
     return [helper.make_opsetid(schema.domain, schema.since_version)]
 
 
-class _LoneOp:
-    def __init__(
-        self, schema: Any, node: onnx.NodeProto, given: Mapping[str, Value], types: Sequence[TensorType]
-    ) -> None:
-        self._name, self._inputs, self._types = schema.name, list(given), types
-        inputs = [helper.make_value_info(name, type_proto(each)) for name, each in given.items()]
-        outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-        graph = helper.make_graph([node], self._name, inputs, outputs)
-        self._evaluator = ReferenceEvaluator(helper.make_model(graph, opset_imports=_opsets(schema)))
+def _lone_op(
+    schema: Any, node: onnx.NodeProto, given: Mapping[str, Value], types: Sequence[TensorType]
+) -> Callable[..., list[Array]]:
+    inputs = [helper.make_value_info(name, type_proto(each)) for name, each in given.items()]
+    outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+    graph = helper.make_graph([node], schema.name, inputs, outputs)
+    evaluator = ReferenceEvaluator(helper.make_model(graph, opset_imports=_opsets(schema)))
 
-    def __call__(self, *tensors: Any) -> list[Array]:
-        try:
-            arrays = (np.asarray(each.cpu() if hasattr(each, "cpu") else each) for each in tensors)
-            # Copies, so that no op can write into a weight or the caller's tensor.
-            feed = {name: each.copy() for name, each in zip(self._inputs, arrays, strict=True)}
-            with np.errstate(all="ignore"):
-                results = self._evaluator.run(None, feed)
-            return [np.asarray(each, to.dtype.numpy) for each, to in zip(results, self._types, strict=True)]
-        except Exception as error:
-            raise InputError(f"ONNX could not run {self._name}: {error}") from error
+    def run(*arrays: Array) -> list[Array]:
+        with np.errstate(all="ignore"):
+            results = evaluator.run(None, dict(zip(given, arrays, strict=True)))
+        return [np.asarray(each, to.dtype.numpy) for each, to in zip(results, types, strict=True)]
+
+    return run

@@ -11,7 +11,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
-from trtcore.sdk import Builder, DType, GraphError, Location, TensorType, UnsupportedFormError, Value
+from trtcore.sdk import Absent, Arguments, Graph, Importer, Location, UnsupportedFormError, Value
 from trtcore_onnx.converters import converters
 from trtcore_onnx.converters.common import NotConstantError, dtype_of, type_proto
 from trtcore_onnx.fallback import left_to_onnx
@@ -19,16 +19,6 @@ from trtcore_onnx.fallback import left_to_onnx
 # A later opset may change what an op means.
 NEWEST_OPSET = 29
 _DEEPEST_NESTING = 32
-_UNTYPED = TensorType(DType.BOOL, ())
-# What a converter raises if a file gives it operands or attributes of the wrong kind.
-_MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
-
-
-@dataclass(frozen=True)
-class _Absent:
-    """A value that is not there. With a reason, to use it is an error; with none, an error is reported already."""
-
-    reason: str = ""
 
 
 @dataclass(frozen=True)
@@ -39,53 +29,46 @@ class _Scope:
     depth: int = 0
 
 
-class Importer:
-    def __init__(self, b: Builder, model: onnx.ModelProto, inputs: Mapping[str, Value]) -> None:
-        self._b = b
+class Walker(Importer):
+    def __init__(self, model: onnx.ModelProto, arguments: Arguments) -> None:
+        super().__init__(converters, "ONNX", reads_files=True)
         self._model = model
-        self._inputs = inputs
+        self._named_inputs = dict(zip(arguments.positional, self.inputs(arguments), strict=True))
         self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
 
-    def outputs(self) -> list[Value]:
-        scope = _Scope(ChainMap({"": None}, dict(self._inputs)), _opsets(self._model.opset_import))
-        return [
-            each if isinstance(each, Value) else self._b.opaque("output", _reason([each]), [], [_UNTYPED])[0]
-            for each in self._graph(self._model.graph, scope, {})
-        ]
+    def graph(self) -> Graph:
+        scope = _Scope(ChainMap({"": None}, dict(self._named_inputs)), _opsets(self._model.opset_import))
+        return self.finish(self._graph(self._model.graph, scope, {}))
 
     def _graph(self, graph: onnx.GraphProto, outer: _Scope, arguments: Mapping[str, Any]) -> list[Any]:
         values = {each.name: self._weight(each) for each in graph.initializer} | dict(arguments)
         scope = _Scope(outer.values.new_child(values), outer.opsets, outer.attributes, outer.depth + 1)
         for number, node in enumerate(graph.node):
-            with self._b.at(Location(node.op_type, node.name or f"node {number}")):
+            with self.b.at(Location(node.op_type, node.name or f"node {number}")):
                 self._node(node, scope)
         return _read(scope, (each.name for each in graph.output))
 
     def _subgraph(self, graph: onnx.GraphProto, scope: _Scope, *arguments: Value) -> list[Value]:
-        results = self._graph(graph, scope, dict(zip((each.name for each in graph.input), arguments, strict=True)))
-        if not all(isinstance(each, Value) for each in results):
-            raise UnsupportedFormError(_reason(results) or "its body uses an op that is refused")
-        return results
+        named = dict(zip((each.name for each in graph.input), arguments, strict=True))
+        return self.body_results(self._graph(graph, scope, named))
 
     def _weight(self, tensor: onnx.TensorProto) -> Any:
         try:
             is_float = dtype_of(tensor.data_type).is_float
-            return self._b.weight(tensor.name, numpy_helper.to_array(tensor), is_parameter=is_float)
-        except (UnsupportedFormError, *_MALFORMED) as error:
-            return _Absent(f"the weight {tensor.name!r} cannot be read: {error}")
+            return self.b.weight(tensor.name, numpy_helper.to_array(tensor), is_parameter=is_float)
+        except (UnsupportedFormError, *self.malformed) as error:
+            return Absent(f"the weight {tensor.name!r} cannot be read: {error}")
 
     def _node(self, node: onnx.NodeProto, scope: _Scope) -> None:
         operands = _read(scope, node.input)
-        try:
-            results = self._results(node, operands, scope)
-        except NotConstantError as error:
-            results = self._fall_back(node, operands, scope, f"{error}{self._inputs_behind(error.value)}")
-        except (UnsupportedFormError, GraphError) as refusal:
-            results = self._fall_back(node, operands, scope, str(refusal))
-        except _MALFORMED as error:
-            results = self._refuse(node, f"it is malformed ({type(error).__name__}: {error})")
+        results = self.attempt(
+            node.op_type,
+            lambda: self._results(node, operands, scope),
+            lambda reason: self.refuse(reason, operands, [None] * len(node.output)),
+            lambda reason: self._fall_back(node, operands, scope, reason),
+        )
         for index, name in enumerate(node.output):
-            lacking = _Absent(f"result {index} of {node.op_type} is not converted")
+            lacking = Absent(f"result {index} of {node.op_type} is not converted")
             if name:
                 scope.values[name] = results[index] if index < len(results) else lacking
 
@@ -99,8 +82,7 @@ class Importer:
         is_function = function or (schema and (schema.has_function or schema.has_context_dependent_function))
         if not is_function and name not in converters:
             raise UnsupportedFormError("no converter takes it")
-        if any(isinstance(each, _Absent) for each in operands):
-            raise UnsupportedFormError(_reason(operands))
+        self.require_present(operands)
         attributes = _attributes(node, scope, schema, function)
         if name not in converters:
             return self._expand(
@@ -112,7 +94,10 @@ class Importer:
         if name == "Split":
             settings.setdefault("num_outputs", len(node.output))
         names = [f"{name}-{schema.since_version if schema else opset}", name]
-        converted = converters.convert(names, self._b, operands, settings)
+        try:
+            converted = converters.convert(names, self.b, operands, settings)
+        except NotConstantError as error:
+            raise UnsupportedFormError(f"{error}{self._inputs_behind(error.value)}") from None
         return [converted] if isinstance(converted, Value) else list(converted)
 
     def _setting(self, attribute: AttributeProto, scope: _Scope) -> Any:
@@ -140,21 +125,12 @@ class Importer:
             self._node(node, scope)
         return _read(scope, function.output)
 
-    def _fall_back(self, node: onnx.NodeProto, operands: list[Any], scope: _Scope, reason: str) -> Sequence[Any]:
+    def _fall_back(self, node: onnx.NodeProto, operands: list[Any], scope: _Scope, reason: str) -> Sequence[Any] | None:
         schema = _schema(node, scope)
-        if not reason or schema is None or any(isinstance(each, _Absent) for each in operands):
-            return self._refuse(node, reason)
+        if schema is None or any(isinstance(each, Absent) for each in operands):
+            return None
         attributes, wanted = _attributes(node, scope, None, None).values(), list(map(bool, node.output))
-        results = left_to_onnx(self._b, schema, attributes, operands, wanted, self._naming(node, reason))
-        return results or self._refuse(node, reason)
-
-    def _refuse(self, node: onnx.NodeProto, reason: str) -> list[_Absent]:
-        self._b.opaque(self._b.location.op, self._naming(node, reason), [], [_UNTYPED])
-        return [_Absent()] * len(node.output)
-
-    def _naming(self, node: onnx.NodeProto, reason: str) -> str:
-        """Inside an expanded function, the reason names the inner op."""
-        return f"{reason} (as {node.op_type})" if reason and self._b.location.op != node.op_type else reason
+        return left_to_onnx(self, schema, attributes, operands, wanted, reason)
 
     def _inputs_behind(self, value: Value) -> str:
         seen, pending = {value}, [value]
@@ -163,7 +139,7 @@ class Importer:
             fresh = set(producer.reads() if producer else ()) - seen
             seen |= fresh
             pending += fresh
-        names = [name for name, each in self._inputs.items() if each in seen]
+        names = [name for name, each in self._named_inputs.items() if each in seen]
         return f"; make initializers of the inputs {names}" if names else ""
 
 
@@ -184,12 +160,7 @@ def _schema(node: onnx.NodeProto, scope: _Scope) -> Any:
 
 
 def _read(scope: _Scope, names: Iterable[str]) -> list[Any]:
-    return [scope.values.get(name, _Absent(f"nothing defines {name!r}")) for name in names]
-
-
-def _reason(values: Sequence[Any]) -> str:
-    reasons = [each.reason if isinstance(each, _Absent) else "" for each in values]
-    return max(reasons) if any(isinstance(each, _Absent) for each in values) else "a result must be a tensor"
+    return [scope.values.get(name, Absent(f"nothing defines {name!r}")) for name in names]
 
 
 def _attributes(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,36 +10,15 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from trtcore.sdk import (
-    Builder,
-    ConversionError,
-    Dim,
-    FileError,
-    Graph,
-    Input,
-    Request,
-    TensorArgument,
-    Value,
-    bind_arguments,
-)
+from trtcore.sdk import ConversionError, Dim, FileError, Graph, Input, Request, bind_declared_inputs
 from trtcore_onnx.converters.common import dtype_of
-from trtcore_onnx.importer import Importer
+from trtcore_onnx.importer import Walker
 
 
 def convert(request: Request) -> Graph:
-    model, b = _opened(request.source), Builder()
+    model = _opened(request.source)
     declared = {each.name: _declared_input(each) for each in _inputs_of(model)}
-    given = {*list(declared)[: len(request.args)], *request.kwargs}
-    defaults = {name: each for name, each in declared.items() if name not in given}
-    request = dataclasses.replace(request, kwargs={**request.kwargs, **defaults})
-    bound = {
-        each.name: each for each in bind_arguments(request, list(declared), lambda item: hasattr(item, "dtype")).tensors
-    }
-    if bound.keys() != declared.keys():
-        raise ConversionError(f"the model takes one tensor or trtcore.Input for each of {list(declared)}")
-    inputs = {name: _input(b, bound[name], each) for name, each in declared.items()}
-    outputs = Importer(b, model, inputs).outputs()
-    return b.finish(outputs[0] if len(outputs) == 1 else outputs)
+    return Walker(model, bind_declared_inputs(request, declared)).graph()
 
 
 def run(source: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -84,17 +62,3 @@ def _declared_input(info: onnx.ValueInfoProto) -> Input:
         for axis, size in enumerate(tensor.shape.dim)
     ]
     return Input(shape, dtype_of(tensor.elem_type))
-
-
-def _input(b: Builder, argument: TensorArgument, declared: Input) -> Value:
-    sizes = zip(declared.shape, argument.shape, strict=False)
-    fits = len(declared.shape) == len(argument.shape) and all(
-        isinstance(own, Dim) or own == size for own, size in sizes
-    )
-    if not fits or argument.dtype not in (None, declared.dtype):
-        own = [size.name if isinstance(size, Dim) else size for size in declared.shape]
-        raise ConversionError(
-            f"the input {argument.name!r} is {declared.dtype}{own} in the model, "
-            f"but is given as {argument.dtype or declared.dtype}{list(argument.shape)}"
-        )
-    return b.input(argument.name, argument.shape, str(declared.dtype))

@@ -11,14 +11,14 @@ from trtcore_paddle.program import Operation
 from trtcore_paddle.variables import TensorArray
 
 if TYPE_CHECKING:
-    from trtcore_paddle.importer import Importer
+    from trtcore_paddle.importer import Walker
 
 
-def convert_if(importer: Importer, operation: Operation, condition: Value) -> tuple[Value, ...]:
-    written = importer.outer_writes(operation)
+def convert_if(walker: Walker, operation: Operation, condition: Value) -> tuple[Value, ...]:
+    written = walker.outer_writes(operation)
 
     def branch(index: int) -> list[Value]:
-        yielded, scope = importer.run_block(operation.blocks[index], {})
+        yielded, scope = walker.run_block(operation.blocks[index], {})
         results = [*yielded, *(scope[variable] for variable in written)]
         if not all(isinstance(each, Value) for each in results):
             raise UnsupportedFormError("a branch changes a tensor array, or uses an op that is refused")
@@ -26,48 +26,46 @@ def convert_if(importer: Importer, operation: Operation, condition: Value) -> tu
 
     if not written and not operation.results:
         return ()
-    results = importer.b.conditional(condition, lambda: branch(0), lambda: branch(1))
-    importer.scope.update(zip(written, results[len(operation.results) :], strict=True))
+    results = walker.b.conditional(condition, lambda: branch(0), lambda: branch(1))
+    walker.scope.update(zip(written, results[len(operation.results) :], strict=True))
     return tuple(results[: len(operation.results)])
 
 
-def convert_while(importer: Importer, operation: Operation, condition: Value, *carried: Any) -> tuple[Any, ...]:
-    b, (body,) = importer.b, operation.blocks
-    written = importer.outer_writes(operation)
+def convert_while(walker: Walker, operation: Operation, condition: Value, *carried: Any) -> tuple[Any, ...]:
+    b, (body,) = walker.b, operation.blocks
+    written = walker.outer_writes(operation)
     states = dict(zip(body.arguments, carried, strict=True)) | {
-        variable: importer.scope[variable] for variable in written
+        variable: walker.scope[variable] for variable in written
     }
     fixed: Numbers = {}
 
     def run_body(values: Sequence[Value]) -> tuple[Value, dict[int, Any]]:
         before = _unflatten(states, values)
-        (goes_on, *yielded), scope = importer.run_block(body, before)
+        (goes_on, *yielded), scope = walker.run_block(body, before)
         after = dict(zip(body.arguments, yielded, strict=True)) | {variable: scope[variable] for variable in written}
         if not all(isinstance(each, Value | TensorArray) for each in (goes_on, *after.values())):
             raise UnsupportedFormError("its body uses an op that is refused")
-        local = {importer.variables[each.results[0].id] for each in body.operations if each.results}
-        for variable in local - {*importer.variables.written_in(body), *states}:
-            fixed[variable] = importer.number_in(scope[variable])
+        local = {walker.variables[each.results[0].id] for each in body.operations if each.results}
+        for variable in local - {*walker.variables.written_in(body), *states}:
+            fixed[variable] = walker.number_in(scope[variable])
         return goes_on, after
 
     # A first pass, which is thrown away, shows the types that only the body knows.
     seen: dict[int, Any] = {}
-    b.region([each.type for each in _flatten(importer, states)], lambda *values: seen.update(run_body(values)[1]) or [])
-    count = _count(importer, operation, condition, states, fixed)
+    b.region([each.type for each in _flatten(walker, states)], lambda *values: seen.update(run_body(values)[1]) or [])
+    count = _count(walker, operation, condition, states, fixed)
     read = {operand for each in body.walk() for operand in each.operands}
     for variable, state in states.items():
         if isinstance(state, TensorArray):
-            states[variable] = _with_room(
-                importer, state, seen[variable], count.finals.get(variable) if count else None
-            )
+            states[variable] = _with_room(walker, state, seen[variable], count.finals.get(variable) if count else None)
         elif state.type != seen[variable].type and variable not in read and count and provably_at_most(1, count.trips):
             states[variable] = b.full(seen[variable].shape, 0, seen[variable].dtype)  # a name first bound in the loop
 
     def step(flag: Value, *values: Value) -> list[Value]:
         goes_on, after = run_body(values)
-        return [b.reshape(goes_on, ()), *_flatten(importer, after)]
+        return [b.reshape(goes_on, ()), *_flatten(walker, after)]
 
-    initial = [b.reshape(condition, ()), *_flatten(importer, states)]
+    initial = [b.reshape(condition, ()), *_flatten(walker, states)]
     if count:
         finals = b.loop(lambda *values: step(condition, *values)[1:], initial[1:], trips=count.trips)
     else:
@@ -79,36 +77,36 @@ def convert_while(importer: Importer, operation: Operation, condition: Value, *c
             after[variable] = TensorArray(state.items, number)
         elif state.dtype.is_integer:
             after[variable] = b.full(state.shape, number, state.dtype)
-    importer.scope.update({variable: after[variable] for variable in written})
+    walker.scope.update({variable: after[variable] for variable in written})
     return tuple(after[variable] for variable in body.arguments)
 
 
 def _count(
-    importer: Importer, operation: Operation, condition: Value, states: dict[int, Any], fixed: Numbers
+    walker: Walker, operation: Operation, condition: Value, states: dict[int, Any], fixed: Numbers
 ) -> Count | None:
-    margin, (body,) = importer.margins.get(condition), operation.blocks
+    margin, (body,) = walker.margins.get(condition), operation.blocks
     if margin is None:
         return None
-    used = {importer.variables[operand] for each in body.walk() for operand in each.operands}
-    visible = {variable: importer.scope.get(variable) for variable in used} | states
-    start = {variable: importer.number_in(value) for variable, value in visible.items()}
-    return count_trips(body, importer.variables, start, fixed, margin, list(states))
+    used = {walker.variables[operand] for each in body.walk() for operand in each.operands}
+    visible = {variable: walker.scope.get(variable) for variable in used} | states
+    start = {variable: walker.number_in(value) for variable, value in visible.items()}
+    return count_trips(body, walker.variables, start, fixed, margin, list(states))
 
 
-def _with_room(importer: Importer, array: TensorArray, seen: TensorArray, length: Size | None) -> TensorArray:
+def _with_room(walker: Walker, array: TensorArray, seen: TensorArray, length: Size | None) -> TensorArray:
     if length is None or seen.items is None or isinstance(array.length, Value):
         raise UnsupportedFormError(
             "a loop may only append to a tensor array, and its trips must follow from input shapes"
         )
-    room = importer.b.full((length - array.length, *seen.items.shape[1:]), 0, seen.items.dtype)
-    return TensorArray(room if array.items is None else importer.b.concat([array.items, room]), array.length)
+    room = walker.b.full((length - array.length, *seen.items.shape[1:]), 0, seen.items.dtype)
+    return TensorArray(room if array.items is None else walker.b.concat([array.items, room]), array.length)
 
 
-def _flatten(importer: Importer, states: dict[int, Any]) -> list[Value]:
+def _flatten(walker: Walker, states: dict[int, Any]) -> list[Value]:
     values = []
     for state in states.values():
         is_array = isinstance(state, TensorArray)
-        values += [importer.b.tensor(state.length, DType.INT64), *filter(None, [state.items])] if is_array else [state]
+        values += [walker.b.tensor(state.length, DType.INT64), *filter(None, [state.items])] if is_array else [state]
     return values
 
 

@@ -9,9 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from trtcore.sdk import Array, DType, InputError, Value
+from trtcore.sdk import Array, Value
 from trtcore_paddle.predictor import predict, predictor_of
 from trtcore_paddle.program import ELEMENT_NAMES, Operation
 from trtcore_paddle.serialising import import_paddle
@@ -31,32 +29,22 @@ def flattened(operands: Sequence[Any]) -> list[Any]:
 
 
 class LoneOp:
-    """Gives the results at `places`, which must have the `dtypes`. Paddle is imported at the first call."""
+    """Gives the results at `places`. Paddle is imported at the first call."""
 
-    def __init__(
-        self, operation: Operation, operands: Sequence[Operand], places: Sequence[int], dtypes: Sequence[DType]
-    ) -> None:
-        self._name, self._dtypes = operation.name, list(dtypes)
+    def __init__(self, operation: Operation, operands: Sequence[Operand], places: Sequence[int]) -> None:
+        self._name = operation.name
         self._text = json.dumps(_program(operation, operands, places)).encode()
         self._lock = threading.Lock()
         self._predictor: Any = None  # unlike an executor, it needs none of Paddle's global modes
 
-    def __call__(self, *tensors: Any) -> list[Array]:
+    def __call__(self, *arrays: Array) -> list[Array]:
         paddle = import_paddle(f"running {self._name} outside TensorRT")
-        on_host = (each.cpu() if hasattr(each, "cpu") else each for each in tensors)
-        feed = {_name_of(place): np.asarray(each, order="C") for place, each in enumerate(on_host)}
-        try:
-            with self._lock:
-                if self._predictor is None:
-                    with tempfile.TemporaryDirectory() as folder:
-                        (path := Path(folder, "op.json")).write_bytes(self._text)
-                        self._predictor = predictor_of(paddle, path)
-                arrays = predict(self._predictor, feed)
-        except (RuntimeError, ValueError, TypeError, OSError, LookupError) as error:
-            raise InputError(f"Paddle could not run {self._name}: {error}") from error
-        if (found := [each.dtype.name for each in arrays]) != self._dtypes:
-            raise InputError(f"{self._name} gave {found}, and its program declares {list(map(str, self._dtypes))}")
-        return arrays
+        with self._lock:
+            if self._predictor is None:
+                with tempfile.TemporaryDirectory() as folder:
+                    (path := Path(folder, "op.json")).write_bytes(self._text)
+                    self._predictor = predictor_of(paddle, path)
+            return predict(self._predictor, {_name_of(place): each for place, each in enumerate(arrays)})
 
 
 def _program(operation: Operation, operands: Sequence[Operand], places: Sequence[int]) -> dict[str, Any]:

@@ -4,23 +4,19 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from trtcore.sdk import (
+    Absent,
     Arguments,
     Array,
-    Builder,
     ConversionError,
-    Dim,
     DType,
     FileError,
     Graph,
-    GraphError,
+    Importer,
     Location,
-    Signature,
     Size,
-    TensorType,
     Tree,
     UnsupportedFormError,
     Value,
@@ -29,58 +25,40 @@ from trtcore_paddle.control_flow import convert_if, convert_while
 from trtcore_paddle.converters import converters
 from trtcore_paddle.counting import COMPARISONS, margin_of
 from trtcore_paddle.fallback import LoneOp, can_run_alone, flattened
-from trtcore_paddle.program import Block, Operation, Result
+from trtcore_paddle.program import Block, Operation
 from trtcore_paddle.variables import TensorArray, Variables
 
 CONTROL_FLOW: dict[str, Callable[..., Sequence[Any]]] = {"pd_op.if": convert_if, "pd_op.while": convert_while}
 _PORTS = {"pd_op.data", "pd_op.feed", "pd_op.fetch", "builtin.parameter", "builtin.shadow_output", "cf.yield"}
-_UNTYPED = TensorType(DType.BOOL, ())
-# What a converter raises if a file gives it operands or attributes of the wrong kind.
-_MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, MemoryError)
-
-
-@dataclass(frozen=True)
-class _Absent:
-    """A result that has no value. With a reason, to use it is an error; with none, an error is reported already."""
-
-    reason: str = ""
 
 
 def import_program(
-    program: Block,
-    weights: Mapping[str, Array],
-    arguments: Arguments,
-    positional: Sequence[str],
-    result: Tree,
-    origin: str,
+    program: Block, weights: Mapping[str, Array], arguments: Arguments, result: Tree | None, origin: str
 ) -> Graph:
     try:
-        importer = Importer(program)
+        walker = Walker(program)
     except IndexError:
         raise FileError(f"{origin} is a damaged Paddle program: an in-place op lacks an operand or a result") from None
-    b = importer.b
-    inputs = {each.name: b.input(each.name, each.shape, each.dtype or DType.FLOAT32) for each in arguments.tensors}
+    inputs = dict(zip((each.name for each in arguments.tensors), walker.inputs(arguments), strict=True))
     given: dict[int, Any] = {each.results[0].id: inputs[each.attributes["name"]] for each in program.inputs}
-    importer.has_declared_sizes = all(
+    walker.has_declared_sizes = all(
         declared in (-1, size)
         for port in program.inputs
         for declared, size in zip(port.results[0].shape or (), given[port.results[0].id].shape, strict=False)
     )
     for parameter in program.named("builtin.parameter"):
         name = parameter.attributes["name"]
-        given[parameter.results[0].id] = b.weight(name, weights[name]) if name in weights else None
-    _, scope = importer.run_block(program, given)
+        given[parameter.results[0].id] = walker.weight(name, weights[name]) if name in weights else None
+    _, scope = walker.run_block(program, given)
     for port in (*program.inputs, *program.named("builtin.parameter")):
         if scope[port.results[0].id] is not given[port.results[0].id]:
             raise ConversionError(f"{origin} changes {port.attributes['name']!r} in place, which an engine cannot")
-    outputs = [importer.output(scope.get(importer.variables[each])) for each in program.outputs]
-    dtypes = [[value.dtype for value in values] for values in (inputs.values(), outputs)]
-    return b.finish(outputs, Signature.of(arguments.tree, positional, result, *dtypes))
+    return walker.finish((scope.get(walker.variables[each]) for each in program.outputs), result)
 
 
-class Importer:
+class Walker(Importer):
     def __init__(self, program: Block) -> None:
-        self.b = Builder()
+        super().__init__(converters, "Paddle", reads_files=True)
         self.variables = Variables(program)
         self.scope: ChainMap[int, Any] = ChainMap({0: None})
         self.margins: dict[Value, Size] = {}  # for comparisons of sizes: positive where true
@@ -111,35 +89,28 @@ class Importer:
         sizes = self.b.known_sizes(item) if isinstance(item, Value) else None
         return sizes[0] if sizes is not None and len(sizes) == 1 else None
 
-    def output(self, item: Any) -> Value:
-        if isinstance(item, Value):
-            return item
-        reason = item.reason if isinstance(item, _Absent) else "an output must be a tensor"
-        return self.b.opaque("pd_op.fetch", reason, [], [_UNTYPED])[0]
-
     def _operands(self, operation: Operation) -> list[Any]:
-        undefined = _Absent("it reads a value that the program does not define")
+        undefined = Absent("it reads a value that the program does not define")
         return [self.scope.get(self.variables[each], undefined) for each in operation.operands]
 
     def _convert(self, operation: Operation) -> None:
         operands = self._operands(operation)
-        try:
-            results = self._results(operation, operands)
-        except (UnsupportedFormError, GraphError) as refusal:
-            reason = str(refusal)
-            results = self._left_to_paddle(operation, operands, reason) or self._refused(operation, operands, reason)
-        except _MALFORMED as error:
-            results = self._refused(operation, operands, f"it is malformed ({type(error).__name__}: {error})")
+        results = self.attempt(
+            operation.name,
+            lambda: self._results(operation, operands),
+            lambda reason: self._refused(operation, operands, reason),
+            lambda reason: self._left_to_paddle(operation, operands, reason),
+        )
         for index, declared in enumerate(operation.results):
-            absent = _Absent(f"it reads result {index} of {operation.name}, which serves only training")
+            absent = Absent(f"it reads result {index} of {operation.name}, which serves only training")
             self.scope[self.variables[declared.id]] = results[index] if index < len(results) else absent
 
     def _results(self, operation: Operation, operands: list[Any]) -> Sequence[Any]:
-        absent = [each for each in operands if isinstance(each, _Absent)]
+        absent = [each for each in operands if isinstance(each, Absent)]
         if absent and operation.name == "builtin.split":
             return absent * len(operation.results)
-        if absent and (operation.name in converters or operation.name in CONTROL_FLOW):
-            raise UnsupportedFormError(max(each.reason for each in absent))
+        if operation.name in converters or operation.name in CONTROL_FLOW:
+            self.require_present(operands)
         if operation.name in CONTROL_FLOW:
             return CONTROL_FLOW[operation.name](self, operation, *operands)
         converted = converters.convert(operation.name, self.b, operands, operation.attributes)
@@ -157,30 +128,24 @@ class Importer:
         """The results of an opaque node that fallback can run. A size that is not declared is found when it has run."""
         wanted = {place: each for place, each in enumerate(operation.results) if each.id in self._read}
         are_tensors = all(each.shape is not None and each.dtype in list(DType) for each in wanted.values())
-        if not (reason and wanted and are_tensors and can_run_alone(operation, operands)):
+        if not (wanted and are_tensors and can_run_alone(operation, operands)):
             return None
-        types = [TensorType(DType(x.dtype or ""), tuple(map(self._size, x.shape or ()))) for x in wanted.values()]
-        call = LoneOp(operation, operands, list(wanted), [each.dtype for each in types])
-        values = dict(zip(wanted, self.b.opaque(operation.name, reason, flattened(operands), types, call), strict=True))
-        return [values.get(place, _Absent()) for place in range(len(operation.results))]
+        types = [self.tensor_type(each.dtype, map(self._size, each.shape or ())) for each in wanted.values()]
+        results = iter(self.refuse(reason, flattened(operands), types, LoneOp(operation, operands, list(wanted))))
+        return [next(results) if place in wanted else Absent() for place in range(len(operation.results))]
 
-    def _size(self, declared: int) -> Size:
-        return declared if declared >= 0 and self.has_declared_sizes else Dim(self.b.new_dim_name()).size - 1
+    def _size(self, declared: int) -> int | None:
+        return declared if declared >= 0 and self.has_declared_sizes else None
 
-    def _refused(self, operation: Operation, operands: list[Any], reason: str) -> list[Any]:
-        types = list(map(_static_type, operation.results))
-        tensors = [each for each in operands if isinstance(each, Value)]
-        values = self.b.opaque(operation.name, reason, tensors, [each or _UNTYPED for each in types or [None]])
+    def _refused(self, operation: Operation, operands: list[Any], reason: str) -> Sequence[Any]:
+        types = [
+            None if x.shape is None or -1 in x.shape else self.tensor_type(x.dtype, x.shape) for x in operation.results
+        ]
+        results = self.refuse(reason, operands, types)
         for block in operation.blocks:
             for inner in block.walk():
                 if inner.name not in (*converters, *CONTROL_FLOW, *_PORTS):
                     with self.b.at(Location(inner.name, inner.layer)):
-                        self.b.opaque(inner.name, "no converter takes it", [], [_UNTYPED])
-        self.scope.update(dict.fromkeys(self.outer_writes(operation), _Absent()))
-        return [value if known else _Absent() for value, known in zip(values, types, strict=False)]
-
-
-def _static_type(result: Result) -> TensorType | None:
-    if result.shape is None or -1 in result.shape or result.dtype not in list(DType):
-        return None
-    return TensorType(DType.of(result.dtype), result.shape)
+                        self.refuse("no converter takes it")
+        self.scope.update(dict.fromkeys(self.outer_writes(operation), Absent()))
+        return results

@@ -5,22 +5,8 @@ from __future__ import annotations
 import dataclasses
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
 
-from trtcore.sdk import (
-    Arguments,
-    Array,
-    ConversionError,
-    Dim,
-    DType,
-    Graph,
-    Input,
-    Request,
-    Size,
-    TensorArgument,
-    Tree,
-    bind_arguments,
-)
+from trtcore.sdk import Array, ConversionError, Dim, DType, Graph, Input, Request, TensorArgument, bind_declared_inputs
 from trtcore_paddle.importer import import_program
 from trtcore_paddle.program import Block, Result
 
@@ -31,26 +17,15 @@ def convert_program(
     program: Block, weights: Mapping[str, Array], request: Request, read_ranges: Callable[[], Ranges], origin: str
 ) -> Graph:
     declared = {operation.attributes["name"]: operation.results[0] for operation in program.inputs}
-    names = list(declared)
-    given = {**dict(zip(names, request.args, strict=False)), **request.kwargs}
-    if unknown := given.keys() - declared.keys():
-        raise ConversionError(f"the program has no input {min(unknown)!r}; its inputs are {names}")
-    ranges = {} if all(isinstance(given.get(name), Input) for name in names) else read_ranges()
-    defaults = {name: Input(_default_shape(name, declared[name], ranges)) for name in names if name not in given}
-    bound = bind_arguments(dataclasses.replace(request, kwargs={**request.kwargs, **defaults}), names, is_tensor)
-    tensors = {each.name: each for each in bound.tensors}
-    if tensors.keys() != declared.keys():
-        raise ConversionError(f"the program takes one tensor or trtcore.Input for each of {names}")
-    listed = {} if request.dynamic else ranges
-    arguments = [_checked(tensors[name], declared[name], listed.get(name)) for name in names]
-    count = len(program.outputs)
-    result = Tree("tensor") if count == 1 else Tree("list", tuple(range(count)), (Tree("tensor"),) * count)
-    tree = Tree("dict", tuple(names), (Tree("tensor"),) * len(names))
-    return import_program(program, weights, Arguments(tree, arguments), names, result, origin)
-
-
-def is_tensor(item: Any) -> bool:
-    return hasattr(item, "shape") and hasattr(item, "dtype")
+    given = {**dict(zip(declared, request.args, strict=False)), **request.kwargs}
+    ranges = {} if all(isinstance(given.get(name), Input) for name in declared) else read_ranges()
+    defaults = {
+        name: Input(_default_shape(name, each, {} if name in given else ranges), DType.of(each.dtype))
+        for name, each in declared.items()
+    }
+    bound, listed = bind_declared_inputs(request, defaults, resizable=True), {} if request.dynamic else ranges
+    tensors = [_widened(each, declared[each.name], listed.get(each.name)) for each in bound.tensors]
+    return import_program(program, weights, dataclasses.replace(bound, tensors=tensors), None, origin)
 
 
 def _default_shape(name: str, declared: Result, ranges: Ranges) -> list[int | Dim]:
@@ -61,14 +36,8 @@ def _default_shape(name: str, declared: Result, ranges: Ranges) -> list[int | Di
     return [dim if size == -1 else size for size, dim in zip(own, listed, strict=True)]
 
 
-def _checked(argument: TensorArgument, declared: Result, listed: list[int | Dim] | None) -> TensorArgument:
-    own, dtype = declared.shape or (), DType.of(declared.dtype)
-    if len(argument.shape) != len(own) or argument.dtype not in (None, dtype):
-        raise ConversionError(
-            f"the input {argument.name!r} is {dtype}{list(own)} in the program, "
-            f"but is given as {argument.dtype or dtype}{list(argument.shape)}"
-        )
-    shape: tuple[Size, ...] = argument.shape
+def _widened(argument: TensorArgument, declared: Result, listed: list[int | Dim] | None) -> TensorArgument:
+    own, shape = declared.shape or (), argument.shape
     if argument.example is not None and listed:
         # An example says no more than that its own shape is wanted, which the listed ranges may already cover.
         dims = _default_shape(argument.name, declared, {argument.name: listed})
@@ -82,4 +51,4 @@ def _checked(argument: TensorArgument, declared: Result, listed: list[int | Dim]
             f"the input {argument.name!r} was saved as {list(own)}; the program may not be meant for {list(shape)}"
         )
         warnings.warn(message, stacklevel=2)
-    return dataclasses.replace(argument, shape=shape, dtype=dtype)
+    return dataclasses.replace(argument, shape=shape)

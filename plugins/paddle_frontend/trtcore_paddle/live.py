@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import paddle
@@ -16,10 +16,11 @@ from trtcore.sdk import (
     TensorArgument,
     Tree,
     bind_arguments,
+    flatten_tensors,
     positional_names,
 )
 from trtcore_paddle.importer import import_program
-from trtcore_paddle.inputs import convert_program, is_tensor
+from trtcore_paddle.inputs import convert_program
 from trtcore_paddle.program import Block, parse_program
 from trtcore_paddle.serialising import as_json
 from trtcore_paddle.tensors import to_numpy
@@ -58,23 +59,19 @@ class _Caller(paddle.nn.Layer):  # type: ignore[misc]
 
 
 def _convert_layer(layer: Any, request: Request) -> Graph:
-    positional = positional_names(layer.forward, request)
-    arguments = bind_arguments(request, positional, is_tensor, in_given_order=True)
-
-    def nested(leaves: Iterable[Any]) -> list[Any]:
-        kwargs = arguments.tree.build(iter(leaves))
-        return [[kwargs.pop(name) for name in positional[: len(request.args)]], kwargs]
-
+    arguments = bind_arguments(request, positional_names(layer.forward, request), in_given_order=True)
     try:
         with _left_unchanged(layer):
-            text, weights, result = _traced(_Caller(layer), nested(map(_input_spec, arguments.tensors)))
+            text, weights, result = _traced(
+                _Caller(layer), list(arguments.unflatten(map(_input_spec, arguments.tensors)))
+            )
     except ConversionError:
         raise
     except Exception as error:
         raise ConversionError(f"paddle.jit.to_static cannot trace {type(layer).__name__}: {error}") from error
     origin = "the traced layer"
-    graph = import_program(parse_program(text, origin), weights, arguments, positional, result, origin)
-    check_trace(graph, arguments, lambda tensors: _Caller(layer)(*nested(tensors))[0])
+    graph = import_program(parse_program(text, origin), weights, arguments, result, origin)
+    check_trace(graph, arguments, lambda tensors: _Caller(layer)(*arguments.unflatten(tensors))[0])
     return graph
 
 
@@ -85,8 +82,7 @@ def _input_spec(argument: TensorArgument) -> Any:
 
 def _traced(caller: Any, specs: list[Any]) -> tuple[bytes, dict[str, Array], Tree]:
     traced = paddle.jit.to_static(caller.forward, input_spec=specs, full_graph=True).concrete_program
-    outputs: list[Any] = []
-    result = Tree.of(traced.outputs[0], lambda item: "tensor" if isinstance(item, paddle.pir.Value) else None, outputs)
+    outputs, result = flatten_tensors(traced.outputs[0], lambda item: isinstance(item, paddle.pir.Value))
     if not outputs:
         raise ConversionError("the layer returns no tensor")
     with paddle.pir_utils.IrGuard(), paddle.static.program_guard(traced.main_program):

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-
 from trtcore_paddle.converters import converters
 from trtcore_paddle.importer import CONTROL_FLOW
 
 
 def op_table() -> str:
-    families = defaultdict(list, {"control flow": list(CONTROL_FLOW)})
-    for name in converters:
-        module = getattr(converters[name], "func", converters[name]).__module__
-        if name.startswith("pd_op.") and module.startswith(f"{__package__}."):
-            families[module.rpartition(".")[2]].append(name)
+    families = {"control flow": list(CONTROL_FLOW)}
+    for module, names in converters.by_module().items():
+        families[module.rpartition(".")[2]] = [name for name in names if name.startswith("pd_op.")]
     rows = [
         f"| {family.capitalize()} | {', '.join(f'`{name[6:]}`' for name in names)} |"
         for family, names in sorted(families.items())

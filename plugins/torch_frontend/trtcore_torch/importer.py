@@ -11,7 +11,7 @@ from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from trtcore.sdk import Arguments, Builder, ConversionError, DType, Graph, Signature, Tree, Value
+from trtcore.sdk import Arguments, ConversionError, Graph, Tree
 from trtcore_torch.assumptions import Path, require_assumptions, require_dynamic
 from trtcore_torch.decomposing import decomposed, effects_in
 from trtcore_torch.tensors import to_numpy
@@ -33,21 +33,16 @@ class Imported:
 
 
 def import_program(
-    program: ExportedProgram,
-    arguments: Arguments,
-    paths: Sequence[Path],
-    positional: Sequence[str],
-    result: Tree,
-    layer_prefix: str = "",
+    program: ExportedProgram, arguments: Arguments, paths: Sequence[Path], result: Tree, layer_prefix: str = ""
 ) -> Imported:
     """`paths` says what torch calls each of the tensor arguments."""
-    program, b = decomposed(program), Builder()
-    inputs = [b.input(each.name, each.shape, each.dtype or DType.FLOAT32) for each in arguments.tensors]
+    program, walker = decomposed(program), Walker(layer_prefix)
+    b, remaining = walker.b, iter(walker.inputs(arguments))
     require_dynamic(arguments.tensors, tensor_inputs(program))
     require_assumptions(b, program, dict(zip(paths, arguments.tensors, strict=True)))
     specs = program.graph_signature.output_specs
     changed = [spec.target for spec in specs if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.TOKEN)]
-    remaining, by_target, state, given = iter(list(inputs)), {}, {}, []
+    by_target, given = {}, []
     for node, spec, weight in zip(
         program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, _weights(program), strict=True
     ):
@@ -60,27 +55,20 @@ def import_program(
             weight = node.meta.get("val")
         elif spec.target in changed:
             name = _state_name(str(spec.target), layer_prefix, {each.name for each in arguments.tensors})
-            state[name] = to_numpy(weight)
-            inputs.append(b.input(name, weight.shape, DType.of(weight.dtype)))
-            weight = by_target[str(spec.target)] = inputs[-1]
+            weight = by_target[str(spec.target)] = walker.state(name, to_numpy(weight))
         given.append(weight)
     _refuse_shared_state(program, changed)
-    walker = Walker(b, layer_prefix)
     returned = list(zip(walker.walk(program.graph_module, given), _returned(program), specs, strict=True))
     outputs = [
         walker.as_tensor(item)
         for item, node, spec in returned
         if spec.kind is OutputKind.USER_OUTPUT and leaf_kind(_example_of(node))
     ]
-    written: list[Value] = []
+    updates = {}
     for item, _, spec in (each for each in returned if each[2].kind is not OutputKind.USER_OUTPUT):
-        written.append(by_target[str(spec.target)])
-        outputs.append(b.full(written[-1].shape, walker.as_tensor(item), written[-1].dtype))
-    dtypes = ([each.dtype for each in values] for values in (inputs, outputs))
-    signature = Signature.of(
-        arguments.tree, positional, result, *dtypes, updates=list(map(inputs.index, written)), state=state
-    )
-    return Imported(b.finish(outputs, signature), walker.is_whole, program)
+        target = by_target[str(spec.target)]
+        updates[target] = b.full(target.shape, walker.as_tensor(item), target.dtype)
+    return Imported(walker.finish(outputs, result, updates=updates), walker.is_whole, program)
 
 
 def _state_name(target: str, layer_prefix: str, taken: set[str]) -> str:

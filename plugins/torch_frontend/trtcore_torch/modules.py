@@ -55,7 +55,7 @@ def convert_module(module: torch.nn.Module, request: Request) -> Graph:
 def _traced(module: torch.nn.Module, request: Request) -> Graph:
     positional = positional_names(module.forward, request)
     arguments = bind_arguments(request, positional, is_tensor, size_for_torch_dim, in_given_order=True)
-    flat = _FlatModule(as_exportable(stand_in(module)), arguments, positional[: len(request.args)])
+    flat = _FlatModule(as_exportable(stand_in(module)), arguments)
     traced_dims = _dims_to_trace(arguments.tensors)
     paths = [("tensors", index) for index in range(len(arguments.tensors))]
 
@@ -63,7 +63,7 @@ def _traced(module: torch.nn.Module, request: Request) -> Graph:
         config: Any = size_config
         with config.patch(backed_size_oblivious=is_oblivious):
             program = _export(flat, arguments.tensors, flat.examples(traced_dims))
-            return import_program(program, arguments, paths, positional, flat.traced_result(), layer_prefix="source")
+            return import_program(program, arguments, paths, flat.traced_result(), layer_prefix="source")
 
     imported = _least_assuming(attempt)
     if assigned := flat.assigned_attributes():
@@ -115,11 +115,10 @@ def device_of(module: torch.nn.Module, examples: Iterable[Any]) -> torch.device:
 class _FlatModule(torch.nn.Module):
     """The source as a function of flat tensors, so that torch.export never sees the user's containers."""
 
-    def __init__(self, source: torch.nn.Module, arguments: Arguments, by_position: Sequence[str]) -> None:
+    def __init__(self, source: torch.nn.Module, arguments: Arguments) -> None:
         super().__init__()
         self.source = source
         self._arguments = arguments
-        self._by_position = by_position
         # torch.export undoes changes to a module's attributes, but not to what a closure holds.
         traces: list[tuple[Tree, list[str]]] = []
         self._note_trace = traces.append
@@ -127,8 +126,7 @@ class _FlatModule(torch.nn.Module):
         self.assigned_attributes: Callable[[], list[str]] = lambda: traces[-1][1]
 
     def forward(self, tensors: list[torch.Tensor]) -> list[Any]:
-        kwargs = self._arguments.tree.build(iter(tensors))
-        args = [kwargs.pop(name) for name in self._by_position]
+        args, kwargs = self._arguments.unflatten(tensors)
         leaves: list[Any] = []
         if not torch.compiler.is_exporting():
             Tree.of(self.source(*args, **kwargs), leaf_kind, leaves)

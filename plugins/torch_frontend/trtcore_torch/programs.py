@@ -7,7 +7,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
@@ -20,20 +19,21 @@ from trtcore.sdk import (
     Input,
     Request,
     Size,
+    SizeSymbols,
     TensorArgument,
     Tree,
     bind_arguments,
     bounds,
+    flatten_tensors,
 )
 from trtcore_torch.importer import import_program, leaf_kind, user_inputs, user_outputs
 from trtcore_torch.modules import is_tensor
-from trtcore_torch.sizes import Symbols, size_for_torch_dim, traced_size
+from trtcore_torch.sizes import expression_of, size_for_torch_dim, traced_size
 
 
 def convert_program(program: ExportedProgram, request: Request) -> Graph:
     named = _named_arguments(program, user_inputs(program))
-    fakes: list[Any] = []
-    tree = Tree.of(named, lambda item: "tensor" if isinstance(item, torch.Tensor) else None, fakes)
+    fakes, tree = flatten_tensors(named, is_tensor)
     positional = list(named)
     blanks = tree.build(Input(map(traced_size, fake.shape), fake.dtype) for fake in fakes)
     own = bind_arguments(Request(program, (), blanks, request.dynamic), positional, is_tensor, size_for_torch_dim)
@@ -41,8 +41,8 @@ def convert_program(program: ExportedProgram, request: Request) -> Graph:
     _check_frozen_values(given.tree, tree)
     tensors = _narrowed(program, own.tensors, fakes, {each.name: each for each in given.tensors})
     result = pytree.tree_unflatten(user_outputs(program), program.call_spec.out_spec)
-    paths = list(tree.leaf_paths())
-    return import_program(program, Arguments(tree, tensors), paths, positional, Tree.of(result, leaf_kind, [])).graph
+    arguments = Arguments(tree, tensors, tuple(positional))
+    return import_program(program, arguments, list(tree.leaf_paths()), Tree.of(result, leaf_kind, [])).graph
 
 
 def as_exported(
@@ -79,17 +79,18 @@ def _narrowed(
             f"the program has no input {min(unknown)!r}; its inputs are {[each.name for each in own]}"
         )
     stated = [_stated_sizes(each, fake, given.get(each.name)) for each, fake in zip(own, fakes, strict=True)]
-    symbols = Symbols()
+    symbols = SizeSymbols()
     for sizes, fake in zip(stated, fakes, strict=True):
         for axis, size in sizes.items():
-            symbols.learn(fake.shape[axis], size)
+            symbols.learn(expression_of(fake.shape[axis]), size)
     for argument, fake in zip(own, fakes, strict=True):
         for axis, size in enumerate(fake.shape):
-            for symbol in symbols.unknown_in(size):
-                symbols[symbol] = _own_dim(program, symbol, f"{argument.name}_{axis}", size).size
+            for symbol in getattr(expression_of(size), "free_symbols", ()):
+                if symbol.name not in symbols:
+                    symbols[symbol.name] = _own_dim(program, symbol, f"{argument.name}_{axis}", size).size
     narrowed = []
     for argument, sizes, fake in zip(own, stated, fakes, strict=True):
-        shape = tuple(map(symbols.size_of, fake.shape))
+        shape = tuple(symbols.size_of(expression_of(size)) for size in fake.shape)
         for axis, size in sizes.items():
             _check_stated_size(program, f"axis {axis} of input {argument.name!r}", size, fake.shape[axis], shape[axis])
         narrowed.append(dataclasses.replace(argument, shape=shape))

@@ -1,45 +1,14 @@
-"""Torch's dims, symbols and size conditions, as trtcore's."""
+"""Torch's dims and traced sizes, as trtcore's."""
 
 from __future__ import annotations
 
-import functools
-import math
-import operator
-from collections.abc import Callable
-from dataclasses import dataclass
-from fractions import Fraction
 from typing import Any
 
-import numpy as np
 import torch
 
-from trtcore.sdk import ConversionError, Dim, Size, UnsupportedFormError, bounds, product, size_max, size_min
+from trtcore.sdk import ConversionError, Dim, Size, SizeCondition
 
-_MOST_SIZES_TRIED = 1 << 20
-
-
-@dataclass(frozen=True)
-class Condition:
-    """A statement about sizes, true where `margin` is 0 or more."""
-
-    margin: Size
-
-    @classmethod
-    def compare(cls, relation: str, a: Size, b: Size) -> Condition:
-        """`relation` is the name of a comparison in `operator`."""
-        if relation in ("eq", "ne"):
-            equal = cls(size_min(a - b, b - a))
-            return equal if relation == "eq" else ~equal
-        return cls({"lt": b - a - 1, "le": b - a, "gt": a - b - 1, "ge": a - b}[relation])
-
-    def __invert__(self) -> Condition:
-        return Condition(-1 - self.margin)
-
-    def __and__(self, other: Condition) -> Condition:
-        return Condition(size_min(self.margin, other.margin))
-
-    def __or__(self, other: Condition) -> Condition:
-        return Condition(size_max(self.margin, other.margin))
+Condition = SizeCondition  # the name under which converters for SDK 1.1 know it
 
 
 def size_for_torch_dim(mark: Any, name: str) -> Size | None:
@@ -63,60 +32,6 @@ def traced_size(size: Any) -> int:
     return size if isinstance(size, int) else int(size.node.hint or 2)
 
 
-def scaled_size(size: Size, factor: float) -> Size:
-    """`int(size * factor)`, with the product rounded as a double."""
-    if isinstance(size, int):
-        return math.floor(size * factor)
-    ratio = Fraction(factor).limit_denominator(1000)
-    if ratio != factor:
-        low, high = bounds(size)
-        every = np.arange(low, min(high, low + _MOST_SIZES_TRIED) + 1, dtype=np.int64)
-        if every[-1] < high or (np.floor(every * factor) != every * ratio.numerator // ratio.denominator).any():
-            raise UnsupportedFormError(f"a dynamic size times {factor} rounds unevenly; give the size itself")
-    return size * ratio.numerator // ratio.denominator
-
-
-class Symbols(dict[Any, Size]):
-    """The size that each of torch's symbols stands for."""
-
-    def learn(self, traced: Any, size: Size) -> None:
-        """Solve `traced == size` for its symbol, if it has just one that is new and is linear in it."""
-        if unknown := self.unknown_in(traced):
-            offset, scaled = traced.node.expr.as_coeff_Add()
-            factor, symbol = scaled.as_coeff_Mul()
-            if unknown == [symbol]:
-                self[symbol] = (size - int(offset)) // int(factor)
-
-    def unknown_in(self, traced: Any) -> list[Any]:
-        return [] if isinstance(traced, int) else sorted(traced.node.expr.free_symbols - self.keys(), key=str)
-
-    def size_of(self, traced: Any) -> Size:
-        return traced if isinstance(traced, int) else self._translate(traced.node.expr)
-
-    def _translate(self, expression: Any) -> Size:
-        if expression.is_Integer:
-            return int(expression)
-        if expression in self:
-            return self[expression]
-        combine = _SYMPY_FUNCTIONS.get(type(expression).__name__)
-        if combine is None:
-            raise UnsupportedFormError(f"the size {expression} depends on data, or on floating-point arithmetic")
-        return functools.reduce(combine, map(self._translate, expression.args))
-
-
-def size_power(base: Size, exponent: Size) -> Size:
-    if not isinstance(exponent, int) or exponent < 0:
-        raise UnsupportedFormError("a size can be raised only to a fixed power of 0 or more")
-    return product([base] * exponent)
-
-
-_SYMPY_FUNCTIONS: dict[str, Callable[[Size, Size], Size]] = {
-    "Add": operator.add,
-    "Mul": operator.mul,
-    "Pow": size_power,
-    "FloorDiv": operator.floordiv,
-    "Mod": operator.mod,
-    "PythonMod": operator.mod,
-    "Min": size_min,
-    "Max": size_max,
-}
+def expression_of(size: Any) -> Any:
+    """A traced size as an int or in SymPy."""
+    return size if isinstance(size, int) else size.node.expr

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,18 +11,28 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
-from trtcore.sdk import Builder, Dim, DType, GraphError, SymbolicSize, TensorType, UnsupportedFormError, Value, bounds
+from trtcore.sdk import (
+    Absent,
+    DType,
+    Importer,
+    Size,
+    SizeCondition,
+    SizeSymbols,
+    TensorType,
+    UnsupportedFormError,
+    Value,
+    bounds,
+)
 from trtcore_torch.converters import converters
 from trtcore_torch.converters.registry import traced_node
 from trtcore_torch.decomposing import calls_in, converter_names
-from trtcore_torch.fallback import Deferred, as_opaque_call, deferred_call
+from trtcore_torch.fallback import torch_call
 from trtcore_torch.locations import location_of, op_name
-from trtcore_torch.sizes import Condition, Symbols
-from trtcore_torch.tensors import to_numpy
+from trtcore_torch.sizes import expression_of
+from trtcore_torch.tensors import TorchAdapter, to_numpy
 
 # They say where a tensor lives, which does not change its values.
 _PLACEMENT_ARGUMENTS = {"device", "layout", "pin_memory", "memory_format", "non_blocking"}
-_UNTYPED = TensorType(DType.BOOL, ())
 _NUMBER_TYPES = {torch.SymInt: DType.INT64, torch.SymFloat: DType.FLOAT32, torch.SymBool: DType.BOOL}
 # Their converters take as a 0-d tensor what the schema has as a plain number.
 _TAKE_NUMBERS_FROM_DATA = {"aten.select.int", "aten.scaled_dot_product_attention.default", "aten.narrow.default"}
@@ -39,17 +48,14 @@ class Subgraph:
 
     def __call__(self, *arguments: Any) -> list[Value]:
         results = self.walker.walk(self.module, arguments)
-        if any(isinstance(each, Deferred) for each in results):
-            raise UnsupportedFormError("its body gives a tensor of a type that is not supported")
-        return [self.walker.as_tensor(each) for each in results]
+        return self.walker.body_results(x if isinstance(x, Absent) else self.walker.as_tensor(x) for x in results)
 
 
-class Walker:
-    def __init__(self, b: Builder, layer_prefix: str) -> None:
-        self.b = b
-        self.is_whole = True  # no node was refused
+class Walker(Importer):
+    def __init__(self, layer_prefix: str) -> None:
+        super().__init__(converters, "torch", adapter=TorchAdapter())
         self._layer_prefix = layer_prefix
-        self._symbols = Symbols()
+        self._symbols = SizeSymbols()
         self._weights: dict[int, Value] = {}
 
     def walk(self, module: fx.GraphModule, arguments: Sequence[Any]) -> list[Any]:
@@ -68,11 +74,9 @@ class Walker:
         return [values[each] if isinstance(each, fx.Node) else each for each in returned]
 
     def as_tensor(self, item: Any) -> Value:
-        if isinstance(item, Condition):
-            return self.b.less(-1, item.margin)
-        if isinstance(item, Deferred):
-            return self.b.opaque("output", "the type of this result is not supported", item.reports, [_UNTYPED])[0]
-        return self.b.tensor(item)
+        if isinstance(item, Absent):
+            return self.output(item)
+        return item.as_tensor(self.b) if isinstance(item, SizeCondition) else self.b.tensor(item)
 
     def _weight(self, node: fx.Node, weight: Any) -> Any:
         if not node.users:
@@ -90,32 +94,27 @@ class Walker:
                 )
             return self._weights[id(weight)]
         except UnsupportedFormError as refusal:
-            self.is_whole = False
-            stored = Deferred(
-                {}, lambda known, device: weight.to(device) if isinstance(weight, torch.Tensor) else weight
-            )
-            call = None if getattr(weight, "is_meta", False) else as_opaque_call(stored, None, [False])
-            return dataclasses.replace(
-                stored, reports=tuple(self.b.opaque(node.name, str(refusal), [], [_UNTYPED], call))
-            )
+            run = None if getattr(weight, "is_meta", False) else lambda: [weight]
+            return self.refuse(str(refusal), run=run, op=node.name)[0]
 
     def _call(self, node: fx.Node, values: dict[fx.Node, Any]) -> Any:
-        name, example = op_name(node), node.meta.get("val")
-        args, kwargs = fx.node.map_arg(_full_arguments(node), values.get)
         outer = traced_node.set(node)
         try:
-            if name != "operator.getitem" and converter_names(name):
-                if any(isinstance(each, Deferred) for each in pytree.tree_leaves((args, kwargs))):
-                    return self._refuse(node, name, "", values)
-                _check_form(node, name, args, kwargs)
-            args, kwargs = pytree.tree_map_only(torch.dtype, DType.of, (args, kwargs))
-            result = converters.convert(converter_names(name), self.b, args, kwargs)
-            _check_against_torch(node, result, example)
-        except (UnsupportedFormError, GraphError) as refusal:
-            origin = self.b.location.op
-            return self._refuse(node, origin, f"{refusal}{'' if origin == name else f' (as {name})'}", values)
+            return self.attempt(
+                op_name(node), lambda: self._converted(node, values), lambda reason: self._refused(node, reason, values)
+            )
         finally:
             traced_node.reset(outer)
+
+    def _converted(self, node: fx.Node, values: dict[fx.Node, Any]) -> Any:
+        name, example = op_name(node), node.meta.get("val")
+        args, kwargs = fx.node.map_arg(_full_arguments(node), values.get)
+        if name != "operator.getitem" and converter_names(name):
+            self.require_present((args, kwargs))
+            _check_form(node, name, args, kwargs)
+        args, kwargs = pytree.tree_map_only(torch.dtype, DType.of, (args, kwargs))
+        result = converters.convert(converter_names(name), self.b, args, kwargs)
+        _check_against_torch(node, result, example)
         self._learn_sizes(result, example)
         return result
 
@@ -125,53 +124,29 @@ class Walker:
                 self._learn_sizes(*pair)
         elif isinstance(result, Value) and isinstance(example, torch.Tensor):
             for traced, size in zip(example.shape, result.shape, strict=False):
-                self._symbols.learn(traced, size)
+                self._symbols.learn(expression_of(traced), size)
 
-    def _refuse(self, node: fx.Node, name: str, reason: str, values: dict[fx.Node, Any]) -> Any:
-        self.is_whole = False
-        deferred = deferred_call(node, {source: self._for_torch(values[source]) for source in node.all_input_nodes})
+    def _refused(self, node: fx.Node, reason: str, values: dict[fx.Node, Any]) -> Any:
+        operands = [x.module if isinstance(x, Subgraph) else x for x in map(values.get, node.all_input_nodes)]
         examples, structure = pytree.tree_flatten(node.meta.get("val"))
         types = list(map(self._type_of, examples))
-        call = None if _reads_storage(node) else as_opaque_call(deferred, examples, list(map(bool, types)))
-        operands = [*deferred.inputs.values(), *deferred.reports]
-        results = self.b.opaque(
-            name,
-            reason or "it reads memory by strides" * (call is None),
-            operands,
-            [each or _UNTYPED for each in types],
-            call,
-        )
-
-        def picked(index: int) -> Deferred:
-            return Deferred(
-                deferred.inputs, lambda *given: pytree.tree_leaves(deferred.compute(*given))[index], (results[index],)
-            )
-
-        return pytree.tree_unflatten([results[i] if known else picked(i) for i, known in enumerate(types)], structure)
-
-    def _for_torch(self, item: Any) -> Any:
-        if isinstance(item, Subgraph):
-            return item.module
-        return self.as_tensor(item) if isinstance(item, SymbolicSize | Condition) else item
+        run = None if _reads_storage(node) else torch_call(node, operands, list(map(bool, types)))
+        op = None if reason else op_name(node)
+        results = self.refuse(reason or "it reads memory by strides" * (run is None), operands, types, run, op=op)
+        return pytree.tree_unflatten(results, structure)
 
     def _type_of(self, example: Any) -> TensorType | None:
         """A size that torch does not know either becomes a dim, which is found when the op has run."""
         if not isinstance(example, torch.Tensor):
             return TensorType(_NUMBER_TYPES[type(example)], ()) if type(example) in _NUMBER_TYPES else None
-        try:
-            dtype = DType.of(example.dtype)
-            if example.layout is not torch.strided:
-                return None
-            return TensorType(dtype, tuple(map(self._size_of, example.shape)))
-        except UnsupportedFormError:
-            return None
+        is_dense = example.layout is torch.strided
+        return self.tensor_type(example.dtype, map(self._size_of, example.shape)) if is_dense else None
 
-    def _size_of(self, traced: Any) -> Any:
+    def _size_of(self, traced: Any) -> Size:
         try:
-            return self._symbols.size_of(traced)
+            return self._symbols.size_of(expression_of(traced))
         except UnsupportedFormError:
-            size = Dim(self.b.new_dim_name()).size - 1
-            self._symbols.learn(traced, size)
+            self._symbols.learn(expression_of(traced), size := self.b.size_from_data())
             return size
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from onnx import TensorProto, TypeProto, helper
 
-from trtcore.sdk import Array, Builder, ConverterRegistry, DType, Size, UnsupportedFormError, Value
+from trtcore.sdk import Array, Builder, ConverterRegistry, DType, Size, UnsupportedFormError, Value, fixed_sizes
 
 converters = ConverterRegistry("onnx")
 register = converters.register
@@ -45,7 +45,4 @@ def sizes_in(b: Builder, listed: Listed) -> list[Size]:
 
 
 def ints_in(b: Builder, listed: Listed) -> list[int]:
-    sizes = sizes_in(b, listed)
-    if not all(isinstance(size, int) for size in sizes):
-        raise UnsupportedFormError(f"{sizes} must be fixed numbers")
-    return [size for size in sizes if isinstance(size, int)]
+    return fixed_sizes(sizes_in(b, listed))

@@ -92,12 +92,8 @@ def flatten(b: Builder, x: Value, *, axis: int) -> Value:
 
 @register("Squeeze")
 def squeeze(b: Builder, x: Value, listed: Value | None = None, *, axes: Listed | None = None) -> Value:
-    if (given := listed or axes) is not None:
-        return b.squeeze(x, ints_in(b, given))
-    for length in x.shape:
-        if length != 1:
-            b.guards.require(length, "!=", 1, "Squeeze would drop this axis, and a rank cannot change")
-    return b.reshape(x, [length for length in x.shape if length != 1])
+    given = listed or axes
+    return b.squeeze_ones(x) if given is None else b.squeeze(x, ints_in(b, given))
 
 
 @register("Unsqueeze")
@@ -141,11 +137,12 @@ def strided_slice(
 ) -> Value:
     firsts, stops = sizes_in(b, starts), sizes_in(b, ends)
     listed = range(len(firsts)) if axes is None else ints_in(b, axes)
-    for axis, start, stop, step in zip(listed, firsts, stops, ints_in(b, steps or [1] * len(firsts)), strict=True):
-        if step < 0 and bounds(start)[1] < 0:  # unlike Python, ONNX then starts at the first element
-            start = size_max(start + x.shape[axis], 0)
-        x = b.slice(x, axis, start, stop, step)
-    return x
+    strides = ints_in(b, steps or [1] * len(firsts))
+    firsts = [  # going back from before the first element, ONNX starts at it, and Python gives nothing
+        size_max(start + x.shape[axis], 0) if step < 0 and bounds(start)[1] < 0 else start
+        for axis, start, step in zip(listed, firsts, strides, strict=True)
+    ]
+    return b.strided_slice(x, firsts, stops, strides, listed)
 
 
 @register("Pad")

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from trtcore.sdk import Builder, Size, UnsupportedFormError, Value, normalise_axis
+from trtcore.sdk import Builder, Size, UnsupportedFormError, Value, normalise_axis, scaled_size
 from trtcore_onnx.converters.common import contents_of, register, sizes_in
 
 _HALF = Fraction(1, 2)
@@ -22,12 +22,9 @@ _NATIVE_ROUNDING = {"asymmetric": "floor", "half_pixel": "round_prefer_ceil", "a
 
 def _scaled(length: Size, scale: float) -> Size:
     """The product is a float32, as in onnxruntime and the exporters: 640 times 0.7 is 448, and not 447."""
-    if isinstance(length, int):
-        return int(np.float32(length) * np.float32(scale))
-    ratio = Fraction(scale)
-    if ratio.denominator > 64:
+    if not isinstance(length, int) and Fraction(scale).denominator > 64:
         raise UnsupportedFormError(f"a dynamic size times {scale} rounds unevenly; give the size itself")
-    return length * ratio.numerator // ratio.denominator
+    return scaled_size(length, scale, "float32")
 
 
 @register("Resize")
@@ -70,8 +67,8 @@ def resize(
         coordinates = "half_pixel"
         for axis in changed:
             b.guards.require(wanted[axis], "!=", 1, "pytorch_half_pixel samples a result of size 1 by another rule")
-    is_even = all(_scaled(x.shape[axis] * 64, factor) == wanted[axis] * 64 for axis, factor in factors.items())
-    if coordinates not in _NATIVE_ROUNDING or (coordinates == "align_corners" and not is_even):
+    are_even = (_scaled(x.shape[axis] * 64, factor) == wanted[axis] * 64 for axis, factor in factors.items())
+    if coordinates not in _NATIVE_ROUNDING or (coordinates == "align_corners" and not all(are_even)):
         raise UnsupportedFormError(
             f"{coordinates} coordinates are not converted{' for such scales' * (coordinates in _NATIVE_ROUNDING)}"
         )

@@ -7,31 +7,30 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from trtcore.sdk import Builder, Size, UnsupportedFormError, Value, ceil_divide, size_max, size_min
+from trtcore.sdk import Builder, Size, UnsupportedFormError, Value, size_max, size_min
 from trtcore_onnx.converters.common import register
 
 Ints = Sequence[int]
-Pairs = list[tuple[Size, Size]]
 
 
 def _halves(total: Size, auto_pad: str) -> tuple[Size, Size]:
     return (total // 2, total - total // 2) if auto_pad == "SAME_UPPER" else (total - total // 2, total // 2)
 
 
-def _listed_padding(pads: Ints, count: int) -> Pairs:
-    return list(zip(pads[:count], pads[count:], strict=True)) if pads else [(0, 0)] * count
-
-
 def _geometry(
-    x: Value, window: Sequence[Size], *, auto_pad: str, pads: Ints = (), strides: Ints = (), dilations: Ints = ()
+    b: Builder,
+    x: Value,
+    window: Sequence[Size],
+    auto_pad: str,
+    pads: Ints = (),
+    strides: Ints = (),
+    dilations: Ints = (),
 ) -> dict[str, Any]:
     count = x.rank - 2
-    strides, dilations, padding = strides or [1] * count, dilations or [1] * count, _listed_padding(pads, count)
+    strides, dilations = strides or [1] * count, dilations or [1] * count
+    padding: list[tuple[Size, Size]] = list(zip(pads[:count], pads[count:], strict=True)) or [(0, 0)] * count
     if auto_pad.startswith("SAME"):
-        padding = [
-            _halves(size_max((ceil_divide(length, stride) - 1) * stride + gap * (size - 1) + 1 - length, 0), auto_pad)
-            for length, size, stride, gap in zip(x.shape[2:], window, strides, dilations, strict=True)
-        ]
+        padding = b.same_padding(x, window, strides=strides, dilations=dilations, lower=auto_pad != "SAME_UPPER")
     return {"strides": strides, "padding": padding, "dilations": dilations}
 
 
@@ -46,7 +45,7 @@ def conv(
     kernel_shape: Ints = (),
     **settings: Any,
 ) -> Value:
-    return b.conv(x, weight, bias, groups=group, **_geometry(x, weight.shape[2:], **settings))
+    return b.conv(x, weight, bias, groups=group, **_geometry(b, x, weight.shape[2:], **settings))
 
 
 @register("ConvTranspose")
@@ -63,7 +62,7 @@ def conv_transpose(
     output_shape: Ints = (),
     **settings: Any,
 ) -> Value:
-    geometry = _geometry(x, weight.shape[2:], auto_pad="NOTSET", **settings)
+    geometry = _geometry(b, x, weight.shape[2:], auto_pad="NOTSET", **settings)
     extras = output_padding or [0] * (x.rank - 2)
     for axis, length in enumerate(x.shape[2:] if output_shape or auto_pad.startswith("SAME") else ()):
         stride, gap = geometry["strides"][axis], geometry["dilations"][axis]
@@ -74,21 +73,15 @@ def conv_transpose(
     return b.conv_transpose(x, weight, bias, groups=group, output_padding=extras, **geometry)
 
 
-def _with_overhang(x: Value, window: Ints, geometry: dict[str, Any], ceil_mode: int) -> dict[str, Any]:
-    """In ceil mode a last window may reach beyond the padding, but not start in it."""
-    padding = []
-    for length, size, stride, (before, after), gap in zip(x.shape[2:], window, *geometry.values(), strict=True):
-        room = length + before + after - gap * (size - 1) - 1
-        last = size_min(ceil_divide(room, stride), (length + before - 1) // stride)
-        padding.append((before, after + size_max(last * stride - room, 0) if ceil_mode else after))
-    return geometry | {"padding": padding}
+def _with_overhang(b: Builder, x: Value, window: Ints, geometry: dict[str, Any], ceil_mode: int) -> dict[str, Any]:
+    return geometry | {"padding": b.ceil_mode_padding(x, window, **geometry)} if ceil_mode else geometry
 
 
 @register("MaxPool")
 def max_pool(
     b: Builder, x: Value, *, kernel_shape: Ints, ceil_mode: int = 0, storage_order: int = 0, **settings: Any
 ) -> Value:
-    geometry = _with_overhang(x, kernel_shape, _geometry(x, kernel_shape, **settings), ceil_mode)
+    geometry = _with_overhang(b, x, kernel_shape, _geometry(b, x, kernel_shape, **settings), ceil_mode)
     return b.cast(b.max_pool(b.as_float(x), kernel_shape, **geometry), x.dtype)
 
 
@@ -110,8 +103,8 @@ def _window_means(b: Builder, x: Value, window: Ints, geometry: dict[str, Any]) 
 def average_pool(
     b: Builder, x: Value, *, kernel_shape: Ints, ceil_mode: int = 0, count_include_pad: int = 0, **settings: Any
 ) -> Value:
-    geometry = _geometry(x, kernel_shape, **settings)
-    reaching = _with_overhang(x, kernel_shape, geometry, ceil_mode)
+    geometry = _geometry(b, x, kernel_shape, **settings)
+    reaching = _with_overhang(b, x, kernel_shape, geometry, ceil_mode)
     if count_include_pad:
         for (_, near), (_, far) in zip(geometry["padding"], reaching["padding"], strict=True):
             b.guards.equal(near, far, "no window may overhang, which ONNX counts as padding and its exporters do not")
@@ -125,7 +118,7 @@ def average_pool(
 def lp_pool(b: Builder, x: Value, *, kernel_shape: Ints, p: int, ceil_mode: int = 0, **settings: Any) -> Value:
     if x.dtype.is_half:
         raise UnsupportedFormError("its powers could overflow half precision")
-    geometry = _with_overhang(x, kernel_shape, _geometry(x, kernel_shape, **settings), ceil_mode)
+    geometry = _with_overhang(b, x, kernel_shape, _geometry(b, x, kernel_shape, **settings), ceil_mode)
     means = _window_means(b, b.power(b.unary("abs", x), p), kernel_shape, geometry)
     return b.power(b.multiply(means, math.prod(kernel_shape)), 1 / p)
 

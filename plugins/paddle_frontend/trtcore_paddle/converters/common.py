@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from trtcore.sdk import Builder, ConverterRegistry, Size, UnsupportedFormError, Value, constant_of
+from trtcore.sdk import Builder, ConverterRegistry, Size, UnsupportedFormError, Value, constant_of, fixed_sizes
 
 converters = ConverterRegistry("paddle")
 ConverterT = TypeVar("ConverterT", bound=Callable[..., Any])
@@ -25,10 +25,7 @@ def sizes_in(b: Builder, operand: Listed) -> list[Size]:
 
 
 def ints_in(b: Builder, operand: Listed) -> list[int]:
-    sizes = sizes_in(b, operand)
-    if not all(isinstance(size, int) for size in sizes):
-        raise UnsupportedFormError(f"{sizes} must be fixed numbers")
-    return [size for size in sizes if isinstance(size, int)]
+    return fixed_sizes(sizes_in(b, operand))
 
 
 def int_in(b: Builder, operand: Value) -> int:

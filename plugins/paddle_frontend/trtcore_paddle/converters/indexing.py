@@ -52,9 +52,7 @@ def slice_(
 
 @register("strided_slice")
 def strided_slice(b: Builder, x: Value, starts: Listed, ends: Listed, steps: Listed, *, axes: list[int]) -> Value:
-    for axis, start, end, step in zip(axes, sizes_in(b, starts), sizes_in(b, ends), ints_in(b, steps), strict=True):
-        x = b.slice(x, axis, start, end, step)
-    return x
+    return b.strided_slice(x, sizes_in(b, starts), sizes_in(b, ends), ints_in(b, steps), axes)
 
 
 @register("set_value_with_tensor set_value_with_tensor_")

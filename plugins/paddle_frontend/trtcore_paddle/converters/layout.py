@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from trtcore.sdk import Builder, Size, Value, normalise_axis
+from trtcore.sdk import Builder, Size, Value
 from trtcore_paddle.converters.common import Listed, channels_first, int_in, ints_in, register, scalar_in, sizes_in
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -23,11 +23,7 @@ def flatten(b: Builder, x: Value, *, start_axis: int, stop_axis: int) -> Value:
 
 @register("squeeze squeeze_")
 def squeeze(b: Builder, x: Value, axes: Listed) -> Value:
-    listed = {normalise_axis(axis, x.rank) for axis in ints_in(b, axes) or range(x.rank)} if x.rank else set()
-    for axis in listed:
-        if x.shape[axis] != 1:
-            b.guards.require(x.shape[axis], "!=", 1, "squeeze would drop this axis, and a rank cannot change")
-    return b.squeeze(x, [axis for axis in listed if x.shape[axis] == 1])
+    return b.squeeze_ones(x, ints_in(b, axes) or None)
 
 
 @register("unsqueeze unsqueeze_")

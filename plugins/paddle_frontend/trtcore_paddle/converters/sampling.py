@@ -2,30 +2,10 @@
 
 from __future__ import annotations
 
-from fractions import Fraction
-from typing import Any
-
 import numpy as np
 
-from trtcore.sdk import Builder, Size, UnsupportedFormError, Value, bounds, constant_of
+from trtcore.sdk import Builder, Size, UnsupportedFormError, Value, constant_of, scaled_size
 from trtcore_paddle.converters.common import channels_first, register, sizes_in
-
-_MOST_SIZES_TRIED = 1 << 20
-
-
-def _scaled(size: Size, factor: float, dtype: type[np.floating[Any]]) -> Size:
-    """`int(size * factor)` with the product in `dtype`, if one fraction gives that over the whole range."""
-    low, high = bounds(size)
-    every = np.arange(low, min(high, low + _MOST_SIZES_TRIED) + 1, dtype=np.int64)
-    wanted, ratio = (
-        (every.astype(dtype) * dtype(factor)).astype(np.int64),
-        Fraction(factor).limit_denominator(1000),
-    )
-    if isinstance(size, int):
-        return int(wanted[0])
-    if (ratio != factor and every[-1] < high) or (wanted != every * ratio.numerator // ratio.denominator).any():
-        raise UnsupportedFormError(f"a dynamic size times {factor} rounds unevenly; give the size itself")
-    return size * ratio.numerator // ratio.denominator
 
 
 @register("nearest_interp linear_interp bilinear_interp trilinear_interp bicubic_interp")
@@ -53,7 +33,7 @@ def interpolate(
     factors = None if size_list or not scale or scale[0] <= 0 else list(scale) * (count // len(scale))
     # Up to format 3 the attribute is a float32, and so was the product.
     is_single = scale_tensor is None and all(float(np.float32(each)) == each for each in scale)
-    product_type = np.float32 if is_single else np.float64
+    product_type = "float32" if is_single else "float64"
     is_asymmetric = mode == "nearest" or (mode == "linear" and align_mode == 1)
     coordinates = "align_corners" if align_corners else "asymmetric" if is_asymmetric else "half_pixel"
 
@@ -62,7 +42,7 @@ def interpolate(
         if listed := size_list or out_size:
             sizes = sizes_in(b, listed)
         elif factors:
-            sizes = [_scaled(size, factor, product_type) for size, factor in zip(x.shape[2:], factors, strict=True)]
+            sizes = [scaled_size(size, factor, product_type) for size, factor in zip(x.shape[2:], factors, strict=True)]
         for axis, size in enumerate(sizes, 2):
             if size == 1:  # Paddle then reads the first pixel, or for half-pixel cubic, half a pixel before it
                 if mode == "cubic" and not align_corners:

@@ -5,19 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from trtcore.sdk import Builder, Size, UnsupportedFormError, Value, ceil_divide, size_max, size_min
+from trtcore.sdk import Builder, Size, UnsupportedFormError, Value, size_max, size_min
 from trtcore_paddle.converters.common import Listed, channels_first, ints_in, register, sizes_in
 
 Pairs = list[tuple[Size, Size]]
 
 
-def _padding(x: Value, window: Sequence[Size], strides: list[int], paddings: list[int], algorithm: str) -> Pairs:
+def _padding(
+    b: Builder, x: Value, window: Sequence[Size], strides: list[int], paddings: list[int], algorithm: str
+) -> Pairs:
     if algorithm == "SAME":
-        geometry = zip(x.shape[2:], window, strides, strict=True)
-        totals = [
-            size_max((ceil_divide(length, stride) - 1) * stride + size - length, 0) for length, size, stride in geometry
-        ]
-        return [(total // 2, total - total // 2) for total in totals]
+        return b.same_padding(x, window, strides=strides)
     if algorithm == "VALID":
         return [(0, 0)] * len(window)
     return list(
@@ -41,7 +39,7 @@ def conv(
     data_format: str,
 ) -> Value:
     def apply(x: Value) -> Value:
-        padding = _padding(x, weight.shape[2:], strides, paddings, padding_algorithm)
+        padding = _padding(b, x, weight.shape[2:], strides, paddings, padding_algorithm)
         return b.conv(
             x,
             weight,
@@ -71,7 +69,7 @@ def conv_transpose(
     output_size: Sequence[int] = (),
 ) -> Value:
     def apply(x: Value) -> Value:
-        padding = _padding(x, weight.shape[2:], strides, paddings, padding_algorithm)
+        padding = _padding(b, x, weight.shape[2:], strides, paddings, padding_algorithm)
         gaps = [1] * len(strides) if padding_algorithm == "SAME" else dilations
         extras: Any = output_padding or 0
         if wanted := (output_size if wanted_size is None else sizes_in(b, wanted_size)):
@@ -113,7 +111,7 @@ def pool(
                 )
             return (b.adaptive_max_pool if pooling_type == "max" else b.adaptive_average_pool)(x, sizes)
         window = list(kernel_size) if kernel is None else ints_in(b, kernel)
-        padding = _padding(x, window, strides, paddings, padding_algorithm)
+        padding = _padding(b, x, window, strides, paddings, padding_algorithm)
         return _slide(b, x, pooling_type, window, strides, padding, ceil_mode, exclusive)
 
     return channels_first(b, x, data_format, apply)
@@ -166,5 +164,5 @@ def max_pool_with_index(
     if adaptive or global_pooling:
         return b.adaptive_max_pool(x, [1, 1] if global_pooling else kernel_size)
     return _slide(
-        b, x, "max", kernel_size, strides, _padding(x, kernel_size, strides, paddings, "EXPLICIT"), ceil_mode, True
+        b, x, "max", kernel_size, strides, _padding(b, x, kernel_size, strides, paddings, "EXPLICIT"), ceil_mode, True
     )

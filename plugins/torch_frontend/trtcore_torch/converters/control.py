@@ -6,20 +6,19 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from trtcore.sdk import Builder, Iterate, Scan, UnsupportedFormError, Value, bounds
+from trtcore.sdk import Builder, Iterate, Scan, SizeCondition, UnsupportedFormError, Value, bounds
 from trtcore_torch.converters.registry import converters
-from trtcore_torch.sizes import Condition
 
 Subgraph = Callable[..., list[Value]]
 
 
 @converters.register("higher_order.cond")
 def cond(
-    b: Builder, test: Value | Condition | bool, if_true: Subgraph, if_false: Subgraph, operands: Sequence[Any]
+    b: Builder, test: Value | SizeCondition | bool, if_true: Subgraph, if_false: Subgraph, operands: Sequence[Any]
 ) -> list[Value]:
-    if isinstance(test, Condition):
+    if isinstance(test, SizeCondition):
         low, high = bounds(test.margin)
-        test = low >= 0 if low >= 0 or high < 0 else b.less(-1, test.margin)
+        test = low >= 0 if low >= 0 or high < 0 else test.as_tensor(b)
     if not isinstance(test, Value):
         return (if_true if test else if_false)(*operands)
     return b.conditional(test, lambda: if_true(*operands), lambda: if_false(*operands))

@@ -92,12 +92,7 @@ def unsqueeze(b: Builder, x: Value, axis: int) -> Value:
 
 @converters.register("aten.squeeze.dims")
 def squeeze(b: Builder, x: Value, axes: Sequence[int]) -> Value:
-    if x.rank == 0:
-        return x
-    for axis in axes:
-        if x.shape[axis] != 1:
-            b.guards.require(x.shape[axis], "!=", 1, "squeeze would drop this axis, and a rank cannot change")
-    return b.squeeze(x, [axis for axis in axes if x.shape[axis] == 1])
+    return b.squeeze_ones(x, axes)
 
 
 @converters.register("aten.expand")

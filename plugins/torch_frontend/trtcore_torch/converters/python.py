@@ -7,10 +7,9 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from trtcore.sdk import Builder, DType, Size, SymbolicSize, Value, size_max, size_min
+from trtcore.sdk import Builder, DType, Size, SizeCondition, SymbolicSize, Value, size_max, size_min, size_power
 from trtcore_torch.assumptions import require
 from trtcore_torch.converters.registry import converters
-from trtcore_torch.sizes import Condition, size_power
 
 # For sizes, and for floats, which are 0-d tensors here.
 _ARITHMETIC: dict[str, tuple[Callable[[Size, Size], Size] | None, Callable[..., Value]]] = {
@@ -43,15 +42,15 @@ def _arithmetic(name: str, b: Builder, x: Any, y: Any) -> Size | Value:
     return on_sizes(x, y) if on_sizes and _are_sizes(x, y) else on_tensors(b, x, y)
 
 
-def _comparison(relation: str, b: Builder, x: Any, y: Any) -> Condition | Value:
-    return Condition.compare(relation, x, y) if _are_sizes(x, y) else getattr(b, _RELATIONS[relation])(x, y)
+def _comparison(relation: str, b: Builder, x: Any, y: Any) -> SizeCondition | Value:
+    return SizeCondition.compare(relation, x, y) if _are_sizes(x, y) else getattr(b, _RELATIONS[relation])(x, y)
 
 
-def _logic(kind: str, b: Builder, *operands: Any) -> Condition | Value:
-    if all(isinstance(each, Condition) for each in operands):
-        combined: Condition = getattr(operator, "invert" if kind == "not" else f"{kind}_")(*operands)
+def _logic(kind: str, b: Builder, *operands: Any) -> SizeCondition | Value:
+    if all(isinstance(each, SizeCondition) for each in operands):
+        combined: SizeCondition = getattr(operator, "invert" if kind == "not" else f"{kind}_")(*operands)
         return combined
-    return b.bitwise(kind, *(b.less(-1, each.margin) if isinstance(each, Condition) else each for each in operands))
+    return b.bitwise(kind, *(each.as_tensor(b) if isinstance(each, SizeCondition) else each for each in operands))
 
 
 def _rounding(kind: str, b: Builder, x: Size | Value) -> Size | Value:
@@ -99,9 +98,11 @@ def pick(b: Builder, results: Sequence[Any], index: int) -> Any:
 
 
 @converters.register("aten._assert_scalar")
-def assert_on_sizes(b: Builder, condition: Condition | Value | bool, message: str) -> None:
+def assert_on_sizes(b: Builder, condition: SizeCondition | Value | bool, message: str) -> None:
     if not isinstance(condition, Value):
-        require(b, condition if isinstance(condition, Condition) else Condition(0 if condition else -1), message)
+        require(
+            b, condition if isinstance(condition, SizeCondition) else SizeCondition(0 if condition else -1), message
+        )
 
 
 @converters.register("aten._local_scalar_dense", "aten.item")

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from trtcore.sdk import Array, Builder, DType, Size, Value, bounds, ops, provably_equal, resolve
+from trtcore.sdk import Array, Builder, DType, Size, Value, bounds, ops, provably_equal, resolve, scaled_size
 from trtcore_torch.converters.registry import converters, traced_node
-from trtcore_torch.sizes import scaled_size
 
 Scales = Sequence[float] | None
 _EXACT_FACTORS = (1, 2, 4, 8, 16, 32)  # on these, all kernels agree

@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from trtcore.sdk import Builder, DType, Size, UnsupportedFormError, Value, ceil_divide, product, size_min
+from trtcore.sdk import Builder, DType, Size, UnsupportedFormError, Value, ceil_divide, product, scaled_size, size_min
 from trtcore_torch.converters.registry import converters
 from trtcore_torch.converters.windows import Ints, max_pool_geometry
-from trtcore_torch.sizes import scaled_size
 
 
 @converters.register("aten.grid_sampler", "aten.grid_sampler_2d", "aten.grid_sampler_3d", "aten.cudnn_grid_sampler")
@@ -63,7 +62,7 @@ def _positions_of_maxima(b: Builder, x: Value, places: Sequence[Value]) -> Value
 
 
 def _max_pool(count: int, b: Builder, x: Value, *settings: Ints | bool) -> list[Value]:
-    window, strides, padding, dilations = max_pool_geometry(count, x, *settings)
+    window, strides, padding, dilations = max_pool_geometry(count, b, x, *settings)
     places = []
     for length, size, stride, (before, after), gap in zip(
         x.shape[-count:], window, strides, padding, dilations, strict=True

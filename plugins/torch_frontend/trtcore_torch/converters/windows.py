@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from trtcore.sdk import Builder, Size, Value, ceil_divide, product, size_max, size_min
+from trtcore.sdk import Builder, Size, Value, product
 from trtcore_torch.converters.registry import converters
 
 Ints = Sequence[int]
@@ -36,8 +36,7 @@ def conv(
     count = weight.rank - 2
     amounts: Any = 0 if padding == "valid" else padding
     if padding == "same":
-        spans = [gap * (size - 1) for gap, size in zip(_per_axis(dilations, count), weight.shape[2:], strict=True)]
-        amounts = [(span // 2, span - span // 2) for span in spans]
+        amounts = b.same_padding(x, weight.shape[2:], dilations=dilations)
     return _batched(
         b,
         x,
@@ -73,30 +72,21 @@ def convolution(
     )
 
 
-def _overhangs(x: Value, window: Ints, strides: Ints, padding: Ints, dilations: Ints, ceil_mode: bool) -> list[Size]:
-    """How far the last window reaches beyond the padding, on each axis."""
-    overhangs: list[Size] = []
-    for length, size, stride, amount, gap in zip(
-        x.shape[-len(window) :], window, strides, padding, dilations, strict=True
-    ):
-        room = length + 2 * amount - gap * (size - 1) - 1
-        # torch drops a last window that would start in the padding.
-        last = size_min(ceil_divide(room, stride), (length + amount - 1) // stride)
-        overhangs.append(size_max(last * stride - room, 0) if ceil_mode else 0)
-    return overhangs
-
-
-def max_pool_geometry(count: int, x: Value, *settings: Any) -> tuple[Ints, Ints, list[tuple[Size, Size]], Ints]:
+def max_pool_geometry(
+    count: int, b: Builder, x: Value, *settings: Any
+) -> tuple[Ints, Ints, list[tuple[Size, Size]], Ints]:
     """From torch's window, strides, padding, dilations and ceil mode."""
     window, strides, padding, dilations = (
         _per_axis(each, count) for each in (settings[0], settings[1] or settings[0], *settings[2:4])
     )
-    overhangs = _overhangs(x, window, strides, padding, dilations, settings[4])
-    return window, strides, [(amount, amount + far) for amount, far in zip(padding, overhangs, strict=True)], dilations
+    pairs: list[tuple[Size, Size]] = [(amount, amount) for amount in padding]
+    if settings[4]:
+        pairs = b.ceil_mode_padding(x, window, strides=strides, padding=pairs, dilations=dilations)
+    return window, strides, pairs, dilations
 
 
 def _max_pool(count: int, b: Builder, x: Value, *settings: Any) -> Value:
-    window, strides, pairs, dilations = max_pool_geometry(count, x, *settings)
+    window, strides, pairs, dilations = max_pool_geometry(count, b, x, *settings)
     return _batched(b, x, count, lambda x: b.max_pool(x, window, strides=strides, padding=pairs, dilations=dilations))
 
 
@@ -111,12 +101,11 @@ def _average_pool(
     counts_padding: bool,
     divisor: int | None = None,
 ) -> Value:
-    window, strides, padding = (_per_axis(each, count) for each in (window, strides or window, padding))
-    overhangs = _overhangs(x, window, strides, padding, [1] * count, ceil_mode)
-    if counts_padding and divisor is None and any(overhang != 0 for overhang in overhangs):
-        # The padding counts, but the overhang never does.
-        x, padding, counts_padding = b.pad(x, [(amount, amount) for amount in padding]), [0] * count, False
-    pairs = [(amount, amount + overhang) for amount, overhang in zip(padding, overhangs, strict=True)]
+    window, strides, pairs, _ = max_pool_geometry(count, b, x, window, strides, padding, 1, ceil_mode)
+    if counts_padding and divisor is None and any(before != after for before, after in pairs):
+        # The padding counts, but what a last window reaches beyond it never does.
+        x, counts_padding = b.pad(x, [(before, before) for before, _ in pairs]), False
+        pairs = [(0, after - before) for before, after in pairs]
     counts_padding = counts_padding or divisor is not None
     mean = _batched(
         b, x, count, lambda x: b.average_pool(x, window, strides=strides, padding=pairs, counts_padding=counts_padding)
