@@ -12,6 +12,7 @@ import pytest
 import trtcore
 from tests import public_api
 from tests.support import labels
+from trtcore import conformance
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 X, Y, SUMS = np.float32([[1, 1], [2, 0]]), [[3, 0], [2, 6]], [[1, 1], [3, 1]]
@@ -38,6 +39,23 @@ def test_a_graph_and_scales_of_version_1_open():
     model = trtcore.compile(graph, precision="int8", calibration=FIXTURES / "scales-1.json")
     assert "quantize_dequantize" in labels(model.graph)
     np.testing.assert_allclose(model.reference(X)["y"], Y, rtol=0, atol=INT8_ERROR)
+
+
+def test_a_plugin_for_sdk_1_1_works(install):
+    install(old_plugin=(FIXTURES / "plugin_sdk_1_1.py").read_text())
+    from old_plugin import Chain
+
+    batch, x = [{"x": trtcore.Input((trtcore.Dim("rows", max=4), 2))}], np.float32([[2, -1], [0, 3]])
+    whole = trtcore.compile(Chain(["negative", "negative", "twice", "relu"]), batch)
+    assert "negative" not in labels(whole.graph)
+    assert whole.reference({"x": x})["y"].tolist() == [[4, 0], [0, 6]]
+    with pytest.raises(trtcore.UnsupportedOpError, match=r"(?s)sort.*step 1"):
+        trtcore.compile(Chain(["twice", "sort"]), batch)
+    mixed = trtcore.compile(Chain(["twice", "sort"]), batch, fallback=True)
+    assert mixed.reference({"x": x})["y"].tolist() == [[-2, 4], [0, 6]]
+    report = conformance.run("chain", level="evaluates", cases=["relu", "contract"], jobs=0)
+    assert not report.having(conformance.Status.WRONG)
+    assert len(report.having(conformance.Status.PASSED)) > 5
 
 
 def test_the_public_api_is_the_pinned_one():

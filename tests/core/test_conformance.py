@@ -17,7 +17,7 @@ from trtcore.conformance.vocabulary import op_table
 from trtcore.ir import Dim, DType
 from trtcore.sdk.plugins import plugins
 
-FINISH = "return b.finish(values[-1])"
+FINISH = "return importer.finish([values[-1]])"
 # What is replaced in the guide's frontend, by what, and a case that must then be wrong.
 FAULTS = {
     "swapped operands": ("b.subtract(x, y)", "b.subtract(y, x)", "subtract/same_shape"),
@@ -30,8 +30,8 @@ FAULTS = {
     "NaN forgotten": ("b.less(x, y)", "b.logical_not(b.greater_equal(x, y))", "less/nan_and_infinity"),
     "a crash": ("b.add(x, y)", "b.add(x, y.missing)", "add/rank_0"),
     "an op left out in silence": (
-        "values += b.opaque(op, str(refusal), operands, [operands[0].type])",
-        "values.append(operands[0])",
+        "values += importer.convert(",
+        "values += operands[:1] if op not in converters else importer.convert(",
         "contract/names_an_unsupported_op",
     ),
     "a changed source": (
@@ -41,7 +41,7 @@ FAULTS = {
     ),
     "a graph that varies": (
         FINISH,
-        f"b.constant(__import__('random').random()); {FINISH}",
+        f"importer.b.constant(__import__('random').random()); {FINISH}",
         "contract/gives_the_same_graph_twice",
     ),
     "a greedy claim": ("isinstance(source, Tape)", "True", "contract/claims_no_foreign_source"),
@@ -94,6 +94,13 @@ def test_the_table_of_ops_is_current():
 )
 def test_differences_are_told(actual, message):
     assert message in difference(actual, [np.float32([1, 2])])
+
+
+def test_a_source_that_cannot_be_pickled_is_told_what_to_do(install):
+    install(tape_frontend=TAPE_PLUGIN.replace("class Tape:", "class Tape:\n    __reduce__ = None\n"))
+    outcome = conformance.check_case("tape", "contract/leaves_the_source_unchanged", "imports")
+    assert outcome.status is Status.WRONG
+    assert "give TapeWriter a `snapshot` method" in str(outcome)
 
 
 @pytest.mark.parametrize("fault", FAULTS)

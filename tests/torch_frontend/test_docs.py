@@ -2,8 +2,9 @@ import pytest
 import torch
 
 import trtcore
-from tests.plugin_support import examples, run_example
+from tests.plugin_support import ROOT, examples, run_example
 from tests.support import labels
+from trtcore_torch.op_table import op_table
 
 PAGES = ("builder", "deployment", "fallback", "migrating", "precision")
 
@@ -29,3 +30,7 @@ def test_adding_an_op(install, sections, imported):
 
 def test_the_cost_example():
     assert run_example(examples("docs/cost.md")[0])["report"].macs == 8 * 512 * 2048
+
+
+def test_the_table_of_ops_is_current():
+    assert (ROOT / "docs/torch-ops.md").read_text().endswith(f"\n\n{op_table()}\n")

@@ -1,4 +1,4 @@
-"""Einstein summation, as matrix products."""
+"""Einstein summation, as matmuls."""
 
 from __future__ import annotations
 

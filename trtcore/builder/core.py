@@ -1,4 +1,4 @@
-"""The part of the builder that makes nodes: inputs, constants, locations, guards and regions."""
+"""Making nodes: inputs, constants, locations, guards and regions."""
 
 from __future__ import annotations
 
@@ -51,6 +51,7 @@ class Core:
         self._known: dict[Value, Array] = {}
 
     def input(self, name: str, shape: Iterable[Size | Dim], dtype: DTypeLike = DType.FLOAT32) -> Value:
+        """A new input of the graph. A dynamic axis is a `Dim`, or a size computed from one."""
         sizes = tuple(size.size if isinstance(size, Dim) else size for size in shape)
         if name in self._input_names or any(isinstance(size, int) and size < 0 for size in sizes):
             raise GraphError(f"input {name!r} needs a name of its own and a shape of sizes and Dims, not {sizes}")
@@ -84,10 +85,11 @@ class Core:
 
     @property
     def location(self) -> Location:
+        """The source location that new nodes get."""
         return self.guards.location
 
     def new_dim_name(self) -> str:
-        """For a size that depends on data."""
+        """A name of its own for a `Dim` that depends on data."""
         return f"{_FOUND}{next(self._dim_numbers)}"
 
     def size_from_data(self) -> Size:
@@ -96,6 +98,7 @@ class Core:
 
     @staticmethod
     def depends_on_data(size: Size) -> bool:
+        """Whether a size is known only once some node has run, and not from the input shapes."""
         return any(dim.name.startswith(_FOUND) for dim in dims_in(size))
 
     def emit(self, op: Op, *operands: Value) -> Value:
@@ -104,6 +107,7 @@ class Core:
         return result
 
     def emit_all(self, op: Op, operands: Sequence[Value], regions: Sequence[Region] = ()) -> list[Value]:
+        """Add an op that has any number of results, and perhaps regions."""
         types = infer_types(op, operands, regions, self.guards)
         node = Node(op, tuple(operands), self.location, tuple(regions))
         node.results = tuple(Value(each, node) for each in types)
@@ -140,7 +144,7 @@ class Core:
         return arrays[x]
 
     def constant(self, value: Any, dtype: DTypeLike | None = None) -> Value:
-        """Python numbers become bool, int64 or float32 unless told otherwise. An array is not copied."""
+        """A constant. Python numbers become bool, int64 or float32 unless told otherwise. An array is not copied."""
         array = np.asarray(value)
         if dtype is None and array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic):
             dtype = DType.FLOAT32
@@ -166,6 +170,7 @@ class Core:
         return self.emit(ops.Sizes(sizes))
 
     def shape_of(self, x: Value) -> Value:
+        """x's shape, as a shape tensor."""
         return self.sizes(x.shape)
 
     def tensor(self, x: Operand, dtype: DTypeLike | None = None) -> Value:
@@ -177,6 +182,7 @@ class Core:
         return x if dtype is None else self.cast(x, dtype)
 
     def cast(self, x: Value, dtype: DTypeLike) -> Value:
+        """x in another dtype. Floats are truncated to integers, and all but 0 is true."""
         return x if x.dtype == dtype else self.emit(ops.Cast(DType.of(dtype)), x)
 
     def opaque(
@@ -187,9 +193,9 @@ class Core:
         types: Iterable[TensorType],
         call: Callable[..., Sequence[Any]] | None = None,
     ) -> list[Value]:
-        """Stand in for a source op that cannot be converted, so that the import goes on and finds the others.
+        """A node that stands for a source op that cannot be converted. `Importer.refuse` makes these for a frontend.
 
-        With `call(*tensors)`, fallback can run it; see `ops.Opaque`.
+        With `call(*tensors)`, fallback can run it. Given only arrays, that gives arrays.
         """
         return self.emit_all(ops.Opaque(source_op, reason, tuple(types), call), operands)
 
@@ -205,6 +211,7 @@ class Core:
 
 
 def normalise_axis(axis: int, rank: int) -> int:
+    """The axis, counted from the front. One that does not exist is a GraphError."""
     if not -rank <= axis < rank:
         raise GraphError(f"axis {axis} does not exist in a tensor of rank {rank}")
     return axis % rank

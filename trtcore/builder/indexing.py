@@ -17,11 +17,11 @@ class Indexing(Layout):
         return self.emit(ops.Gather(normalise_axis(axis, x.rank)), x, self.tensor(indices))
 
     def gather_elements(self, x: Value, indices: Operand, axis: int) -> Value:
-        """For axis 1, `result[i, j] = x[i, indices[i, j]]`."""
+        """NumPy's `take_along_axis`: for axis 1, `result[i, j] = x[i, indices[i, j]]`."""
         return self.emit(ops.GatherElements(normalise_axis(axis, x.rank)), x, self.tensor(indices))
 
     def scatter_elements(self, x: Value, indices: Operand, updates: Operand, axis: int) -> Value:
-        """For axis 1, `result[i, indices[i, j]] = updates[i, j]`."""
+        """A copy of x with updates: for axis 1, `result[i, indices[i, j]] = updates[i, j]`."""
         indices = self.tensor(indices)
         updates = self.broadcast_to(self.tensor(updates, x.dtype), indices.shape)
         return self.emit(ops.ScatterElements(normalise_axis(axis, x.rank)), x, indices, updates)

@@ -1,4 +1,4 @@
-"""Products, convolution, pooling, normalisation and attention. Images are [batch, channels, ...]."""
+"""Matmul, convolution, pooling, normalisation and attention. Images are [batch, channels, ...]."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Layers(Reductions):
         dilations: PerAxis = 1,
         groups: int = 1,
     ) -> Value:
-        """The weight is [outputs, inputs / groups, ...]. An axis's padding is one amount, or (before, after)."""
+        """Convolution, as cross-correlation. The weight is [outputs, inputs / groups, ...]."""
         return self._weighted(ops.Conv(*_geometry(x, strides, padding, dilations), groups), x, weight, bias)
 
     def conv_transpose(
@@ -56,7 +56,7 @@ class Layers(Reductions):
         groups: int = 1,
         output_padding: PerAxis = 0,
     ) -> Value:
-        """The weight is [inputs, outputs / groups, ...]."""
+        """Transposed convolution. The weight is [inputs, outputs / groups, ...], and padding crops the result."""
         steps, pairs, gaps = _geometry(x, strides, padding, dilations)
         extras = per_axis(output_padding, x.rank - 2)
         cuts = tuple((before, after - extra) for (before, after), extra in zip(pairs, extras, strict=True))
@@ -65,31 +65,44 @@ class Layers(Reductions):
     def max_pool(
         self, x: Value, window: PerAxis, *, strides: PerAxis = 1, padding: PaddingLike = 0, dilations: PerAxis = 1
     ) -> Value:
+        """The largest value of each window. The number of windows is rounded down; see `ceil_mode_padding`."""
         geometry = _geometry(x, strides, padding, dilations)
         return self.emit(ops.Pool(*geometry, "max_pool", per_axis(window, x.rank - 2)), x)
 
     def average_pool(
         self, x: Value, window: PerAxis, *, strides: PerAxis = 1, padding: PaddingLike = 0, counts_padding: bool = False
     ) -> Value:
+        """The mean of each window. Padding counts as zeros if `counts_padding`, and else is left out."""
         geometry = _geometry(x, strides, padding, 1)
         return self.emit(ops.Pool(*geometry, "average_pool", per_axis(window, x.rank - 2), counts_padding), x)
 
     def adaptive_average_pool(self, x: Value, sizes: Sequence[Size]) -> Value:
+        """Means that bring the trailing axes to `sizes`. Result i of n pools from `floor(i * length / n)` up to
+        `ceil((i + 1) * length / n)`.
+        """
         return self.emit(ops.AdaptivePool(tuple(sizes), "adaptive_average"), x)
 
     def adaptive_max_pool(self, x: Value, sizes: Sequence[Size]) -> Value:
+        """As `adaptive_average_pool`, with the largest value of each window."""
         return self.emit(ops.AdaptivePool(tuple(sizes), "adaptive_max"), x)
 
     def resize(
         self, x: Value, sizes: Sequence[Size], mode: str, coordinates: str, scales: Sequence[float] | None = None
     ) -> Value:
-        """Bring the trailing axes to `sizes`; `ops.Resize` defines the modes and the coordinates."""
+        """The trailing axes interpolated to `sizes`. Modes: nearest, linear, cubic.
+
+        With r = input size / output size, or 1 / scale, position i reads by `coordinates` from: half_pixel
+        `(i + 0.5) * r - 0.5`, asymmetric `i * r`, align_corners `i * (input - 1) / (output - 1)`.
+        Nearest floors an asymmetric position, and rounds the others half up.
+        """
         return self.emit(ops.Resize(tuple(sizes), mode, coordinates, tuple(map(float, scales)) if scales else None), x)
 
     def softmax(self, x: Value, axis: int = -1) -> Value:
+        """`exp(x) / sum(exp(x))` along an axis."""
         return self.emit(ops.Softmax(normalise_axis(axis, x.rank)), x)
 
     def log_softmax(self, x: Value, axis: int = -1) -> Value:
+        """`log(softmax(x))`, with no underflow in between."""
         if 0 in x.shape:
             return x
         wide = self._widened(x)
@@ -106,12 +119,12 @@ class Layers(Reductions):
         axis: int = -1,
         epsilon: float = 1e-5,
     ) -> Value:
-        """Over `axis` and all after it."""
+        """Layer normalisation over `axis` and all after it."""
         op = ops.LayerNorm(normalise_axis(axis, x.rank), float(epsilon))
         return self._normalised(op, x, x.shape[axis:], (scale, 1), (bias, 0))
 
     def rms_norm(self, x: Value, scale: Operand | None = None, *, axis: int = -1, epsilon: float = 1e-6) -> Value:
-        """Over `axis` and all after it."""
+        """`x / sqrt(mean(x ** 2) + epsilon) * scale`, over `axis` and all after it."""
         return self._normalised(
             ops.RmsNorm(normalise_axis(axis, x.rank), float(epsilon)), x, x.shape[axis:], (scale, 1)
         )
@@ -119,6 +132,7 @@ class Layers(Reductions):
     def group_norm(
         self, x: Value, groups: int, scale: Operand | None = None, bias: Operand | None = None, *, epsilon: float = 1e-5
     ) -> Value:
+        """Normalisation of each sample's groups of channels. The scale and the bias have one value a channel."""
         return self._normalised(ops.GroupNorm(groups, float(epsilon)), x, x.shape[1:2], (scale, 1), (bias, 0))
 
     def batch_norm(
@@ -131,6 +145,7 @@ class Layers(Reductions):
         *,
         epsilon: float = 1e-5,
     ) -> Value:
+        """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, each with one value a channel."""
         parameters = ((mean, 0), (variance, 1), (scale, 1), (bias, 0))
         return self._normalised(ops.BatchNorm(float(epsilon)), x, x.shape[1:2], *parameters)
 
@@ -144,7 +159,11 @@ class Layers(Reductions):
         scale: float | None = None,
         causal: bool = False,
     ) -> Value:
-        """On [..., heads, length, size], with leading axes that broadcast; see `ops.Attention`."""
+        """Scaled dot-product attention on [..., heads, length, size], with leading axes that broadcast.
+
+        Consecutive query heads may share a key head. A mask is bool (true attends) or additive. With `causal`, query i
+        sees keys 0 to i. A query that sees no key gives zeros. The default scale is `1 / sqrt(size)`.
+        """
         if scale is None:
             size = query.shape[-1]
             if not isinstance(size, int):

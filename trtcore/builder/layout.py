@@ -18,6 +18,7 @@ _OPEN_END = 2**31 - 1
 
 class Layout(Arithmetic):
     def full(self, shape: Iterable[Size], value: Operand, dtype: DTypeLike | None = None) -> Value:
+        """A tensor of this shape, filled with a number or with a tensor that broadcasts to it."""
         return self.broadcast_to(self.tensor(value, dtype), shape)
 
     def iota(self, length: Size, dtype: DTypeLike = DType.INT64) -> Value:
@@ -25,6 +26,7 @@ class Layout(Arithmetic):
         return self.cast(self.emit(ops.Iota(length, DType.INT32 if dtype == DType.INT32 else DType.INT64)), dtype)
 
     def arange(self, start: Scalar, stop: Scalar, step: Scalar = 1, dtype: DTypeLike | None = None) -> Value:
+        """NumPy's `arange`. The step is fixed; with a dynamic start or stop, all three are whole numbers."""
         start, stop, step = (_whole(number) for number in (start, stop, step))
         if not isinstance(step, int | float) or step == 0:
             raise UnsupportedFormError(f"the step of a range must be a fixed number other than 0, not {step}")
@@ -40,7 +42,7 @@ class Layout(Arithmetic):
         return self.tensor(values if start == 0 else self.add(values, start), dtype)
 
     def reshape(self, x: Value, shape: Iterable[Size]) -> Value:
-        """One size may be -1. A 0 means an empty axis."""
+        """x in another shape. One size may be -1, and a 0 means an empty axis."""
         sizes = tuple(shape)
         if -1 in sizes:
             others = product(size for size in sizes if size != -1)
@@ -79,15 +81,18 @@ class Layout(Arithmetic):
         return self.reshape(x, (1,) * (rank - x.rank) + x.shape)
 
     def transpose(self, x: Value, permutation: Iterable[int]) -> Value:
+        """x with its axes reordered: axis i of the result is axis `permutation[i]` of x."""
         order = tuple(normalise_axis(axis, x.rank) for axis in permutation)
         return x if order == tuple(range(x.rank)) else self.emit(ops.Transpose(order), x)
 
     def move_axis(self, x: Value, source: int, destination: int) -> Value:
+        """NumPy's `moveaxis`, for one axis."""
         order = list(range(x.rank))
         order.insert(normalise_axis(destination, x.rank), order.pop(normalise_axis(source, x.rank)))
         return self.transpose(x, order)
 
     def broadcast_to(self, x: Operand, shape: Iterable[Size]) -> Value:
+        """NumPy's `broadcast_to`."""
         x, sizes = self.tensor(x), tuple(shape)
         return x if sizes == x.shape else self.emit(ops.Broadcast(sizes), x)
 
@@ -116,12 +121,14 @@ class Layout(Arithmetic):
         return self.flatten(spread, axis, axis + 1)
 
     def concat(self, operands: Sequence[Operand], axis: int = 0) -> Value:
+        """The operands joined along an axis that they have."""
         if not operands:
             raise GraphError("there is nothing to join")
         values = self.promote(*operands)
         return values[0] if len(values) == 1 else self.emit(ops.Concat(normalise_axis(axis, values[0].rank)), *values)
 
     def stack(self, operands: Sequence[Operand], axis: int = 0) -> Value:
+        """The operands joined along a new axis."""
         return self.concat([self.unsqueeze(value, axis) for value in self.promote(*operands)], axis)
 
     def narrow(self, x: Value, axis: int, start: Size, length: Size, step: int = 1) -> Value:
@@ -170,16 +177,21 @@ class Layout(Arithmetic):
         return self.squeeze(self.narrow(x, axis, _from_the_end(index, x.shape[normalise_axis(axis, x.rank)]), 1), axis)
 
     def split(self, x: Value, lengths: Sequence[Size], axis: int = 0) -> list[Value]:
+        """Consecutive parts of these lengths, which must make up the axis."""
         self.guards.equal(sum(lengths), x.shape[normalise_axis(axis, x.rank)], "the parts must make up the axis")
         return [self.narrow(x, axis, sum(lengths[:index]), length) for index, length in enumerate(lengths)]
 
     def flip(self, x: Value, axes: int | Sequence[int]) -> Value:
+        """x in reverse order along the axes."""
         for axis in normalise_axes(axes, x.rank):
             x = self.slice(x, axis, step=-1)
         return x
 
     def pad(self, x: Value, padding: Sequence[tuple[Size, Size]], mode: str = "constant", value: Operand = 0) -> Value:
-        """(before, after) for each trailing axis; negative amounts crop. Modes: constant, reflect, edge, wrap."""
+        """x with (before, after) added to each trailing axis; negative amounts crop.
+
+        Modes: constant, reflect, edge, wrap.
+        """
         pairs = [(0, 0)] * (x.rank - len(padding)) + list(padding)
         added = tuple((size_max(before, 0), size_max(after, 0)) for before, after in pairs)
         if any(pair != (0, 0) for pair in added):

@@ -17,7 +17,7 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 class Reductions(Indexing):
     def reduce(self, kind: str, x: Value, axes: Axes = None, keepdim: bool = False) -> Value:
-        """sum, mean, prod, min, max, any or all. Bools sum to int64, and integers average to float32."""
+        """The sum, mean, prod, min, max, any or all over axes. Bools sum to int64, and integers average to float32."""
         if kind in ("any", "all"):
             hits = self.cast(x, DType.BOOL) if kind == "any" else self.logical_not(x)
             count = self.reduce("sum", self.cast(hits, DType.INT32), axes, keepdim)
@@ -34,13 +34,18 @@ class Reductions(Indexing):
         return self._arg_extreme("argmax", x, axis, keepdim)
 
     def argmin(self, x: Value, axis: int, keepdim: bool = False) -> Value:
+        """The first position of the smallest value."""
         return self._arg_extreme("argmin", x, axis, keepdim)
 
     def cumulative_sum(self, x: Value, axis: int) -> Value:
+        """NumPy's `cumsum` along an axis. Bools sum to int64."""
         return self.emit(ops.CumulativeSum(normalise_axis(axis, x.rank)), self._countable(x))
 
     def top_k(self, x: Value, k: Size, axis: int = -1, largest: bool = True, *, stable: bool = False) -> list[Value]:
-        """The values in order, and their positions. `stable` keeps equal values in order, at k times the work."""
+        """The k largest or smallest values in order, and their positions.
+
+        `stable` keeps equal values in order, at k times the work.
+        """
         values, positions = self.emit_all(ops.TopK(k, normalise_axis(axis, x.rank), largest), [x])
         if not stable or k == 0:
             return [values, positions]
@@ -58,7 +63,7 @@ class Reductions(Indexing):
         return [values, self.move_axis(self.reduce("sum", self.less(running_matches(x), nth), -1), -1, axis)]
 
     def log_sum_exp(self, x: Value, axes: Axes = None, keepdim: bool = False) -> Value:
-        """The largest term is kept out of the sum, where it would swallow the small ones."""
+        """`log(sum(exp(x)))`. The largest term is kept out of the sum, where it would swallow the small ones."""
         wide, reduced = self._widened(x), normalise_axes(axes, x.rank)
         peak = self.tensor(-math.inf, wide.dtype) if 0 in x.shape else self.reduce("max", wide, axes, keepdim=True)
         is_peak = self.equal(wide, peak)
@@ -74,6 +79,7 @@ class Reductions(Indexing):
         return [each if keepdim else self.squeeze(each, reduced) for each in results]
 
     def variance(self, x: Value, axes: Axes = None, correction: int = 0, keepdim: bool = False) -> Value:
+        """The sum of squared deviations from the mean, divided by `count - correction`."""
         return self.moments(x, axes, correction, keepdim)[0]
 
     def norm(self, x: Value, order: float = 2, axes: Axes = None, keepdim: bool = False) -> Value:

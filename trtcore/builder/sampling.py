@@ -63,7 +63,7 @@ class Sampling(Control):
         return b.cast(b.move_axis(b.reshape(pooled, (count, bins[0], channels, bins[1])), 2, 1), x.dtype)
 
     def cubic_weight(self, distance: Value, is_near: bool, a: float = CUBIC_COEFFICIENT) -> Value:
-        """Of a pixel at a distance of up to 1 if `is_near`, else of 1 to 2."""
+        """The cubic interpolation weight of a pixel at a distance of up to 1 if `is_near`, else of 1 to 2."""
         first, *others = (a + 2, -a - 3, 0, 1) if is_near else (a, -5 * a, 8 * a, -4 * a)
         weight = self.tensor(first)
         for coefficient in others:

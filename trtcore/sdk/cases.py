@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from trtcore.errors import TrtcoreError
+from trtcore.errors import ConversionError, TrtcoreError
 from trtcore.ir import Array, Dim, DType
 
 
@@ -50,6 +50,8 @@ class Case:
 
 
 class CaseWriter(abc.ABC):
+    """Writes the conformance cases as sources of one framework."""
+
     @abc.abstractmethod
     def write(self, case: Case) -> Any:
         """A source that takes `case.inputs` and gives the op's results in order, or a NotExpressibleError."""
@@ -59,5 +61,11 @@ class CaseWriter(abc.ABC):
         """A source on one float32 [2, 3] input that uses an op with no converter, and that op's name."""
 
     def snapshot(self, source: Any) -> object:
-        """Something that compares equal for as long as the source is unchanged."""
-        return pickle.dumps(source)
+        """Something that compares equal for as long as the source is unchanged: by default, its pickle."""
+        try:
+            return pickle.dumps(source)
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            raise ConversionError(
+                f"the suite pickles a source to see that converting leaves it unchanged, and cannot ({error}); "
+                f"give {type(self).__name__} a `snapshot` method"
+            ) from error
