@@ -83,6 +83,20 @@ def test_results_share_no_memory_and_arguments_are_written_back(place):
     assert results[1].data_ptr() != x.data_ptr()
 
 
+def test_a_weight_that_the_ir_cannot_hold_follows_the_caller_s_device(place):
+    class Filter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("response", torch.randn(8, dtype=torch.complex64))
+
+        def forward(self, x):
+            return torch.fft.ifft(torch.fft.fft(x) * self.response.exp()).real
+
+    module, x = Between(Filter()), torch.randn(3, 8)
+    model = trtcore.compile(module, (x,), fallback=True, options=EXACT_FLOAT32)
+    assert_close(place.run(model)(x.to(place.device)), module(x).to(place.device), rtol=1e-4, atol=1e-4)
+
+
 def test_a_result_that_the_ir_cannot_hold_is_still_refused():
     with pytest.raises(trtcore.UnsupportedOpError, match="the type of this result"):
         trtcore.compile(Function(torch.fft.fft), (torch.ones(2),), fallback=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,9 +22,7 @@ def torch_call(node: fx.Node, operands: Sequence[Any], is_typed: Sequence[bool])
     traced_on = next(iter(_devices(node.meta.get("val"))), torch.device("cpu"))
 
     def run(*given: Any) -> list[Any]:
-        # Where the caller's tensors are. One that an earlier op made from nothing follows them.
-        devices = _devices(list(itertools.compress(given, is_held))) or _devices(given)
-        device = max(devices, key=lambda each: each.type != "cpu", default=traced_on)
+        device = max(_devices(given), key=lambda each: each.type != "cpu", default=traced_on)
         moved = pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), given)
         known = {
             source: _restored(each, source, device) if held else each
