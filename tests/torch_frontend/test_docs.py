@@ -8,6 +8,7 @@ from tests.gpu import test_timm
 from tests.plugin_support import ROOT, examples, run_example
 from tests.support import labels, relative_error
 from tests.torch_frontend.architectures import ARCHITECTURES
+from trtcore_torch.op_table import op_table
 
 PAGES = ("builder", "deployment", "fallback", "migrating", "precision")
 
@@ -54,3 +55,7 @@ def test_each_link_leads_to_a_page_and_its_heading():
 
 def test_the_cost_example():
     assert run_example(examples("docs/cost.md")[0])["report"].macs == 8 * 512 * 2048
+
+
+def test_the_table_of_ops_is_current():
+    assert (ROOT / "docs/torch-ops.md").read_text().endswith(f"\n\n{op_table()}\n")
