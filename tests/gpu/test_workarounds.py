@@ -3,6 +3,7 @@
 import contextlib
 import warnings
 
+import numpy as np
 import pytest
 
 import trtcore
@@ -10,7 +11,7 @@ from tests.differential.attention import Attention
 from tests.differential.draws import Draws
 from tests.gpu.test_fused_kernels import residual_and_gate
 from tests.graph_cases import CASES
-from tests.support import graph_of, labels, normal, relative_error
+from tests.support import graph_of, labels, normal
 from trtcore.api.samples import random_arguments
 from trtcore.target.workarounds import Workaround, switched_off
 
@@ -140,7 +141,8 @@ def test_an_fp8_convolution_of_one_small_pixel(place, channels):
     model = trtcore.compile(graph, precision="fp8", calibration=[(x,)], options=options)
     assert "quantize_dequantize" in labels(model.graph)
     assert "conv" not in labels(model.graph)
-    assert relative_error(place.run(model)(x), trtcore.evaluate(graph, x)[0]) < 0.1
+    (expected,) = trtcore.evaluate(graph, x)
+    assert np.linalg.norm(place.run(model)(x) - expected) < 0.1 * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("tokens", [4, 8])
