@@ -1,4 +1,4 @@
-"""IR to IR. Every pass takes a Graph and gives a new one."""
+"""IR to IR. Every pass takes a Graph and gives a new one, or the same one if it has nothing to change."""
 
 from trtcore.passes.fuse.weights import fold_into_weights as fold_batch_norms
 from trtcore.passes.legalise import legalise

@@ -1,66 +1,159 @@
-"""The passes, in order."""
+"""The list of passes, and a function for each part of it that other code runs. docs/passes.md describes the stages."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
-
-import numpy as np
+from collections.abc import Mapping, Sequence
 
 from trtcore import ops
-from trtcore.builder.rewriter import Replacement, Rewriter
-from trtcore.errors import UnsupportedFormError
-from trtcore.ir import Array, DType, Graph, Node, Value
-from trtcore.ops.quantisation import LEVELS
-from trtcore.passes.fuse.projections import lighten_projections
+from trtcore.ir import Graph
+from trtcore.passes.fuse.projections import move_attention_biases, split_projections
 from trtcore.passes.fuse.recognition import recognise_composites
 from trtcore.passes.fuse.weights import fold_into_weights
-from trtcore.passes.legalise import legalise
 from trtcore.passes.legalise.caches import update_caches_in_place
+from trtcore.passes.legalise.legaliser import LegalBuilder, legalise_ops
+from trtcore.passes.legalise.nans import keep_nans
+from trtcore.passes.legalise.quantisation import place_quantisers
+from trtcore.passes.legalise.refusals import SIZE_FROM_DATA, buildable, refuse_unbuildable
+from trtcore.passes.manager import Pass, Pipeline
 from trtcore.passes.precision.half import set_precision
-from trtcore.passes.precision.quantise import quantise, quantised_values
+from trtcore.passes.precision.quantise import quantise, ranges_for
 from trtcore.passes.precision.ranges import Batches, Ranges
-from trtcore.passes.precision.retyping import narrow_float64, widen_halves
+from trtcore.passes.precision.retyping import narrow_float64, widen_bytes, widen_halves
+from trtcore.passes.rewrite.replaying import replayed
+from trtcore.passes.settings import Precision, Settings, Variants
 from trtcore.passes.simplify.composites import decompose_composites
-from trtcore.passes.simplify.dead_code import remove_dead_code
-from trtcore.passes.simplify.deduplication import deduplicate
+from trtcore.passes.simplify.constants import own_constants
+from trtcore.passes.simplify.deduplication import deduplicate, deduplicate_and_fold
 from trtcore.passes.simplify.extensions import run_plugin_passes
-from trtcore.passes.simplify.folding import fold_constants
 from trtcore.passes.simplify.specialise import fix_dims
-from trtcore.passes.variants import convolutions, means, transposing
 from trtcore.passes.variants.attention import spell_out_attention
 from trtcore.passes.variants.gemv import sum_single_rows
+from trtcore.passes.variants.layers import vary_layers
 from trtcore.passes.variants.merged_projections import merge_projections
 from trtcore.passes.variants.padded_tokens import pad_tokens
 from trtcore.passes.variants.shortcuts import merge_shortcuts
 from trtcore.passes.variants.slice_pushdown import drop_unused_positions
 from trtcore.passes.variants.stems import deepen_stems
-from trtcore.target import capabilities
+from trtcore.passes.workarounds.branches import flatten_branches
+from trtcore.passes.workarounds.chained_reductions import ReductionMerger
+from trtcore.passes.workarounds.epilogues import EpilogueFencer
+from trtcore.passes.workarounds.fences import PRODUCTS
+from trtcore.passes.workarounds.misread import fence_misread_values
+from trtcore.passes.workarounds.tf32 import ProductSplitter
+from trtcore.target import Workaround
 
-Precision: TypeAlias = DType | str  # a float type, or a format of `ops.QuantizeDequantize`
-SIZE_FROM_DATA = "the size of its result depends on the data, which TensorRT-RTX cannot build"
+__all__ = [
+    "PIPELINE",
+    "SIZE_FROM_DATA",
+    "Forms",
+    "Precision",
+    "Settings",
+    "Variants",
+    "copy_constants",
+    "extend",
+    "finish",
+    "fuse",
+    "in_forms",
+    "in_precision",
+    "in_variants",
+    "keeps_no_layer_wide",
+    "prepare_for_lowering",
+    "refuse_unbuildable",
+    "retarget",
+    "simplify",
+]
 
-
-@dataclass(frozen=True)
-class Forms:
-    """The choices in which no one form is the fastest everywhere. Tuning tries the others."""
-
-    deep_stems: bool = True
-    spelt_out_attention: bool = True
-    merged_projections: bool = True
-    shuffled_upsampling: bool = True
-    pixel_products: bool = True
-    split_depth: bool = True
-    pooled_means: bool = True
-    lone_positions: bool = True
-    padded_tokens: bool = True
-    merged_shortcuts: bool = True
-    paired_columns: bool = True
-    transposed_convolutions: bool = True
-    row_sums: bool = True
-    pooled_strips: bool = True
+# Each function takes the graph `g` and the settings `s`.
+PIPELINE = Pipeline(
+    simplify=[Pass("fold", lambda g, s: deduplicate_and_fold(g), prunes=True)],
+    extend=[
+        Pass("plugins", lambda g, s: run_plugin_passes(g)),
+        Pass("decompose_composites", lambda g, s: decompose_composites(g)),
+        Pass("fold", lambda g, s: deduplicate_and_fold(g), prunes=True, needs_change=True),
+    ],
+    fuse=[
+        Pass("refuse_unbuildable", lambda g, s: buildable(g)),
+        Pass("narrow_float64", lambda g, s: narrow_float64(g)),
+        Pass("recognise_composites", lambda g, s: recognise_composites(g), prunes=True),
+        Pass("split_projections", lambda g, s: split_projections(g), prunes=True),
+        # It leaves an add after a layer, for the next pass to fold.
+        Pass("move_attention_biases", lambda g, s: move_attention_biases(g), prunes=True),
+        Pass("fold_into_weights", lambda g, s: fold_into_weights(g, s.folded_weight_type), prunes=True),
+        Pass("widen_halves", lambda g, s: widen_halves(g, s.float_type), when=lambda s: s.precision is not None),
+    ],
+    precision=[
+        # Dead casts of narrowed weights go at once, or folding would make a float32 copy of each.
+        Pass(
+            "set_precision",
+            lambda g, s: set_precision(g, s.float_type, s.pins, s.calibration, s.follows_uses),
+            when=lambda s: s.precision is not None and not s.quantises,
+            prunes=True,
+        ),
+        Pass(
+            "quantise",
+            lambda g, s: quantise(g, str(s.precision), s.pins, ranges_for(g, s.calibration), s.follows_uses),
+            when=lambda s: s.quantises,
+        ),
+        Pass("fold", lambda g, s: deduplicate_and_fold(g), when=lambda s: s.precision is not None, prunes=True),
+    ],
+    specialise=[
+        Pass("fix_dims", lambda g, s: g if s.dims is None else fix_dims(g, s.dims)),
+        Pass("fold", lambda g, s: deduplicate_and_fold(g), prunes=True, needs_change=True),
+    ],
+    variants=[
+        Pass("slice_pushdown", lambda g, s: drop_unused_positions(g), when=lambda s: s.variants.lone_positions),
+        Pass("space_to_depth_stems", lambda g, s: deepen_stems(g), when=lambda s: s.variants.deep_stems, prunes=True),
+        Pass(
+            "merge_shortcuts",
+            lambda g, s: merge_shortcuts(g),
+            when=lambda s: s.variants.merged_shortcuts and s.picks_kernels_by_rule,
+        ),
+        # These two look for attention, and so come before it is decomposed.
+        Pass("merge_projections", lambda g, s: merge_projections(g), when=lambda s: s.variants.merged_projections),
+        Pass(
+            "pad_tokens",
+            lambda g, s: pad_tokens(g),
+            when=lambda s: s.variants.padded_tokens and s.picks_kernels_by_rule,
+        ),
+        Pass("decompose_attention", lambda g, s: spell_out_attention(g), when=lambda s: s.variants.spelt_out_attention),
+        Pass("convolutions_and_means", vary_layers),
+        # Last, since slice pushdown and convolutions of one pixel leave layers of one row.
+        Pass("gemv", lambda g, s: sum_single_rows(g), when=lambda s: s.variants.row_sums and s.picks_kernels_by_rule),
+    ],
+    legalise=[
+        Pass("place_quantisers", lambda g, s: place_quantisers(g)),
+        Pass("flatten_branches", lambda g, s: flatten_branches(g)),
+        Pass("widen_bytes", lambda g, s: widen_bytes(g)),
+        Pass("keep_nans", lambda g, s: keep_nans(g)),
+        Pass("ops", lambda g, s: legalise_ops(g)),
+        # The workarounds from here on look at the layers that TensorRT will get.
+        Pass(
+            "merge_reductions",
+            lambda g, s: replayed(
+                g, ReductionMerger(), if_any=lambda x: isinstance(x.op, ops.Reduce) and len(x.op.axes) != 1
+            ),
+            when=lambda s: Workaround.CHAINED_REDUCTIONS.is_needed,
+        ),
+        Pass("fence_misread_values", lambda g, s: fence_misread_values(g)),
+        Pass(
+            "split_tf32",
+            lambda g, s: replayed(g, ProductSplitter(LegalBuilder())),
+            when=lambda s: not s.tf32 and Workaround.TF32_FLAG.is_needed,
+        ),
+        Pass(
+            "fence_epilogues",
+            lambda g, s: replayed(g, EpilogueFencer(), if_any=lambda x: isinstance(x.op, PRODUCTS)),
+            when=lambda s: Workaround.EARLY_READS.is_needed,
+        ),
+    ],
+    finalise=[
+        Pass("deduplicate", lambda g, s: deduplicate(g), prunes=True),
+        Pass("refuse_unbuildable", lambda g, s: buildable(g)),
+        # It needs exact counts of uses, and legalisation would undo it.
+        Pass("update_caches_in_place", lambda g, s: update_caches_in_place(g)),
+    ],
+    detach=[Pass("copy_constants", lambda g, s: own_constants(g, s.source or g))],
+)
 
 
 def prepare_for_lowering(
@@ -77,11 +170,13 @@ def prepare_for_lowering(
     return finish(extend(graph), precision, tf32=tf32, pins=pins, calibration=calibration, float32_sums=float32_sums)
 
 
+def simplify(graph: Graph) -> Graph:
+    return PIPELINE.run(graph, Settings(), "simplify")
+
+
 def extend(graph: Graph) -> Graph:
-    """Simplified, changed by plugins' passes, and without composite ops."""
-    graph = simplify(graph)
-    extended = decompose_composites(run_plugin_passes(graph))
-    return graph if extended is graph else simplify(extended)
+    """The graph simplified, changed by plugins' passes, and without composite ops."""
+    return PIPELINE.run(graph, Settings(), "simplify", "extend")
 
 
 def finish(
@@ -93,9 +188,10 @@ def finish(
     calibration: Batches | Ranges | None = None,
     float32_sums: bool | None = None,
 ) -> Graph:
-    fused = fuse(graph, precision, narrows_weights=keeps_no_layer_wide(pins, calibration))
-    precise = in_precision(fused, precision, pins, calibration)
-    return copy_constants(in_forms(precise, Forms(), tf32=tf32, float32_sums=float32_sums), graph)
+    """The final graph of an extended one."""
+    narrows = keeps_no_layer_wide(pins, calibration)
+    settings = Settings(precision, pins, calibration, narrows, tf32=tf32, float32_sums=float32_sums, source=graph)
+    return PIPELINE.run(graph, settings, "fuse", "detach")
 
 
 def keeps_no_layer_wide(pins: Sequence[str], calibration: object) -> bool:
@@ -104,13 +200,8 @@ def keeps_no_layer_wide(pins: Sequence[str], calibration: object) -> bool:
 
 
 def fuse(graph: Graph, precision: Precision | None, *, narrows_weights: bool = False) -> Graph:
-    """The graph that calibration measures. `narrows_weights` saves memory, where no layer is to be kept in float32."""
-    refuse_unbuildable(graph)
-    graph = remove_dead_code(recognise_composites(narrow_float64(graph)))
-    dtype = DType.FLOAT32 if precision is None or precision in LEVELS else DType(precision)
-    half = dtype if narrows_weights and dtype.is_half else None
-    graph = remove_dead_code(fold_into_weights(lighten_projections(graph), half))
-    return graph if precision is None else widen_halves(graph, keep=dtype)
+    """The graph that calibration measures."""
+    return PIPELINE.run(graph, Settings(precision, narrows_weights=narrows_weights), "fuse")
 
 
 def in_precision(
@@ -120,96 +211,32 @@ def in_precision(
     calibration: Batches | Ranges | None,
     follows_uses: bool = True,
 ) -> Graph:
-    if precision is None:
-        return graph
-    if precision not in LEVELS:
-        # Dead casts of narrowed weights go first, or folding would make a float32 copy of each.
-        return simplify(remove_dead_code(set_precision(graph, DType(precision), pins, calibration, follows_uses)))
-    if calibration is not None and not isinstance(calibration, Ranges):
-        calibration = Ranges.of(graph, calibration, quantised_values(graph))
-    return simplify(quantise(graph, precision, pins, calibration, follows_uses))
+    """The graph that all variants and shapes of a model start from."""
+    return PIPELINE.run(graph, Settings(precision, pins, calibration, follows_uses=follows_uses), "precision")
 
 
-def in_forms(graph: Graph, forms: Forms, *, tf32: bool, float32_sums: bool | None = None) -> Graph:
-    # A builder that times its kernels needs no steering away from the slow ones.
-    steers = not capabilities().timing_cache
-    choices: dict[convolutions.Form, bool] = {
-        convolutions.shuffled_upsampling: forms.shuffled_upsampling,
-        convolutions.pixel_product: forms.pixel_products,
-        convolutions.patch_product: forms.split_depth and float32_sums is not False,
-        functools.partial(transposing.transposed_for_its_sums, float32_sums): steers,
-        convolutions.split_depth: forms.split_depth and float32_sums is False,
-        convolutions.paired_columns: forms.paired_columns and steers,
-        transposing.transposed_where_faster: forms.transposed_convolutions and steers,
-        means.pooled_mean: forms.pooled_means,
-        means.pooled_strips: forms.pooled_strips and steers,
-    }
-    steps: dict[Callable[[Graph], Graph], bool] = {
-        drop_unused_positions: forms.lone_positions,
-        lambda graph: remove_dead_code(deepen_stems(graph)): forms.deep_stems,
-        merge_shortcuts: forms.merged_shortcuts and steers,
-        merge_projections: forms.merged_projections,
-        pad_tokens: forms.padded_tokens and steers,
-        spell_out_attention: forms.spelt_out_attention,
-        lambda graph: convolutions.reform_convolutions(graph, [form for form in choices if choices[form]]): True,
-        sum_single_rows: forms.row_sums and steers,
-    }
-    for step in filter(steps.get, steps):
-        graph = step(graph)
-    return _legal(graph, tf32)
+def in_variants(
+    graph: Graph,
+    forms: Variants,
+    *,
+    tf32: bool,
+    float32_sums: bool | None = None,
+    dims: Mapping[str, int] | None = None,
+) -> Graph:
+    """The legal graph of one that has its precision; with `dims`, for that one shape."""
+    settings = Settings(dims=dims, variants=forms, tf32=tf32, float32_sums=float32_sums)
+    return PIPELINE.run(graph, settings, "specialise", "finalise")
 
 
 def retarget(final: Graph, dims: Mapping[str, int] | None = None) -> Graph:
     """A final graph made legal for the TensorRT at hand; with `dims`, for that one shape."""
-    return _legal(final if dims is None else simplify(fix_dims(final, dims)), tf32=True)  # it is split already
-
-
-def _legal(graph: Graph, tf32: bool) -> Graph:
-    graph = remove_dead_code(deduplicate(legalise(graph, tf32=tf32)))
-    ops.refuse_opaque_nodes(graph)
-    return update_caches_in_place(graph)
+    settings = Settings(dims=dims, tf32=True)  # its matmuls are split already
+    return PIPELINE.run(PIPELINE.run(final, settings, "specialise"), settings, "legalise", "finalise")
 
 
 def copy_constants(graph: Graph, source: Graph | None = None) -> Graph:
-    """With a `source`, only those that share its memory: what the passes computed is the graph's own already."""
-    return _ConstantCopier(source or graph).run(graph)
+    """With a `source`, only those that share its memory."""
+    return PIPELINE.run(graph, Settings(source=source), "detach")
 
 
-def refuse_unbuildable(graph: Graph) -> None:
-    """Raise one error for the ops that the frontend refused, and those whose result's size depends on data."""
-    if any(isinstance(node.op, ops.NonZero) for node in graph.body.walk()):
-        graph = _DataSizeRefuser().run(graph)
-    ops.refuse_opaque_nodes(graph)
-
-
-class _DataSizeRefuser(Rewriter):
-    def replace(self, node: Node, operands: list[Value]) -> Replacement:
-        if isinstance(node.op, ops.NonZero):
-            raise UnsupportedFormError(SIZE_FROM_DATA)
-        return None
-
-
-def simplify(graph: Graph) -> Graph:
-    return remove_dead_code(fold_constants(deduplicate(graph)))
-
-
-class _ConstantCopier(Rewriter):
-    """If the user trains on, the plan stays as it is; so must the graph that is evaluated and saved beside it."""
-
-    def __init__(self, source: Graph) -> None:
-        super().__init__()
-        self._borrowed = {id(_owner(node.op.value)) for node in source.body.walk() if isinstance(node.op, ops.Constant)}
-
-    def replace(self, node: Node, operands: list[Value]) -> Replacement:
-        if not isinstance(node.op, ops.Constant):
-            return None
-        array = node.op.value
-        owner = _owner(array)
-        is_own = array.flags.c_contiguous and owner.flags.owndata and id(owner) not in self._borrowed
-        return None if is_own else self.b.constant(array.copy(order="C"))
-
-
-def _owner(array: Array) -> Array:
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array
+Forms, in_forms = Variants, in_variants  # the released names

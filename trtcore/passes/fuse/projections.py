@@ -6,100 +6,93 @@ mean, and so can join the bias of the layer after it.
 
 from __future__ import annotations
 
-from collections import defaultdict
-
 import numpy as np
 
 from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Array, Graph, Node, Value
+from trtcore.passes.rewrite.applying import apply_rules
 from trtcore.passes.rewrite.masks import always_leaves_a_key
-from trtcore.passes.rewrite.patterns import match
-from trtcore.passes.simplify.dead_code import remove_dead_code
+from trtcore.passes.rewrite.patterns import Const, Named, OneOf, P, Pattern, Sole, Through, uncast
+from trtcore.passes.rewrite.rules import Match, rule
+from trtcore.passes.rewrite.uses import Uses
 
 _HEADS_FIRST = ops.Transpose((0, 2, 1, 3))
 
 
-def lighten_projections(graph: Graph) -> Graph:
-    if not any(isinstance(node.op, ops.Attention) for node in graph.nodes):
-        return graph
-    graph = remove_dead_code(_Splitter(graph).run(graph))
-    return remove_dead_code(_BiasMover(graph).run(graph))
+def heads_of(layer: Pattern) -> Pattern:
+    """The pattern of a layer's result that is reshaped and moved to [batch, heads, length, size], for one reader."""
+    return Sole(P(_HEADS_FIRST, Through(Sole(P(ops.Reshape)), Sole(layer))))
 
 
-class Readers(defaultdict[Value, list[Node | None]]):
-    """The nodes that read each value. None stands for the graph's outputs."""
-
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(list, {each: [None] for each in graph.outputs})
-        for node in graph.nodes:
-            for value in node.reads():
-                self[value].append(node)
-
-    def are_one(self, value: Value) -> bool:
-        return len(self[value]) == 1
-
-    def projection(self, heads: Value) -> Node | None:
-        """The linear layer of which the heads are a plain split that nothing else reads."""
-        if heads.producer is None or heads.producer.op != _HEADS_FIRST or not self.are_one(heads):
-            return None
-        x = heads.producer.operands[0]
-        while x.producer and isinstance(x.producer.op, ops.Reshape) and self.are_one(x):
-            x = x.producer.operands[0]
-        is_plain = self.are_one(x) and x.shape[-1:] == (heads.shape[1] * heads.shape[3],)
-        return x.producer if is_plain and x.producer and isinstance(x.producer.op, ops.Linear) else None
+def is_plain_split(heads: Value, rows: Value) -> bool:
+    """Whether each of the layer's rows becomes all the heads of one token."""
+    return rows.shape[-1:] == (heads.shape[1] * heads.shape[3],)
 
 
-class _Reading(Rewriter):
+def projection_of(heads: Value, uses: Uses) -> Node | None:
+    """The linear layer of which the heads are a plain split that nothing else reads."""
+    found = _PROJECTION.match(heads, uses)
+    return found["layer"].producer if found and is_plain_split(heads, found["layer"]) else None
+
+
+_PROJECTION = heads_of(P(ops.Linear, name="layer"))
+_X, _BIAS = Named("input", uncast("x")), uncast(Const("bias"))
+_LAYER = OneOf(
+    P("add", uncast(P(ops.MatMul, _X, "_", name="layer")), _BIAS), P(ops.Linear, _X, "_", _BIAS, name="layer")
+)
+_ROWS = Named("rows", uncast(_LAYER))
+
+
+def split_projections(graph: Graph) -> Graph:
+    has_attention = any(isinstance(node.op, ops.Attention) for node in graph.nodes)
+    return apply_rules(graph, [sliced_projection]) if has_attention else graph
+
+
+def _is_only_sliced(match: Match) -> bool:
+    op, (whole,), rows, layer = match.node.op, match.node.operands, match["rows"], match["layer"]
+    if op.is_symbolic or op.attributes["axis"] != whole.rank - 1 or rows.shape[-1:] != whole.shape[-1:]:
+        return False
+    weight = _weight_of(match.producer("layer"))
+    if weight is None or match["bias"].shape != weight.shape[:1] or match["x"].dtype != rows.dtype:
+        return False
+    is_private = layer is rows or match.uses.is_sole(layer)
+    return is_private and all(reader and isinstance(reader.op, ops.Slice) for reader in match.uses.readers(whole))
+
+
+@rule(P(ops.Slice, OneOf(P(ops.Reshape, Sole(_ROWS)), _ROWS), step=1), check=_is_only_sliced)
+def sliced_projection(b: Builder, op: ops.Slice, whole: Value, *, input: Value, match: Match) -> Value:
+    """A layer whose result is only ever cut into queries, keys and values becomes one layer for each."""
+    layer, part = match.producer("layer"), slice(op.start, op.start + op.length)
+    weight, bias = np.asarray(_weight_of(layer)), np.asarray(ops.constant_of(match["bias"]))
+    with b.at(layer.location):
+        result = b.linear(input, weight[part], bias[part])
+    return b.reshape(b.cast(result, whole.dtype), match.result.shape)
+
+
+def move_attention_biases(graph: Graph) -> Graph:
+    mover = _BiasMover(graph)
+    return mover.run(graph) if mover.unbiased else graph
+
+
+class _BiasMover(Rewriter):
     def __init__(self, graph: Graph) -> None:
         super().__init__()
-        self._readers = Readers(graph)
-
-
-class _Splitter(_Reading):
-    """A product whose result is only ever cut into queries, keys and values becomes one product for each."""
-
-    def replace(self, node: Node, operands: list[Value]) -> Replacement:
-        whole = node.operands[0] if isinstance(node.op, ops.Slice) and not node.op.is_symbolic else None
-        if whole is None or not isinstance(node.op, ops.Slice) or (node.op.axis, node.op.step) != (whole.rank - 1, 1):
-            return None
-        rows = self._unreshaped(whole)
-        if not all(reader and isinstance(reader.op, ops.Slice) for reader in self._readers[whole]):
-            return None
-        found = match(rows, ("add", ("matmul:layer", "x", "weight"), "bias"), ("linear:layer", "x", "weight", "bias"))
-        if found is None or (layer := found["layer"].producer) is None or found["x"].dtype != rows.dtype:
-            return None
-        weight, bias = _weight_of(layer), ops.constant_of(found["bias"])
-        is_private = found["layer"] is rows or self._readers.are_one(found["layer"])
-        if weight is None or bias is None or bias.shape != weight.shape[:1] or not is_private:
-            return None
-        part = slice(node.op.start, node.op.start + node.op.length)
-        with self.b.at(layer.location):
-            result = self.b.linear(self._new[layer.operands[0]], weight[part], bias[part])
-        return self.b.reshape(self.b.cast(result, rows.dtype), node.results[0].shape)
-
-    def _unreshaped(self, x: Value) -> Value:
-        source = x.producer.operands[0] if x.producer and isinstance(x.producer.op, ops.Reshape) else x
-        return source if source.shape[-1:] == x.shape[-1:] and self._readers.are_one(source) else x
-
-
-class _BiasMover(_Reading):
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(graph)
-        self._unbiased: set[Node] = set()
+        self._uses = Uses(graph)
+        self.unbiased: set[Node] = set()
         self._inherited: dict[Node, Array] = {}  # what each layer's input now lacks
         for node in (each for each in graph.nodes if isinstance(each.op, ops.Attention)):
             query, key, value = node.operands[:3]
             if keys := self._projection(key):
-                self._unbiased.add(keys[0])
+                self.unbiased.add(keys[0])
             values, after = self._projection(value), self._layer_after(node.results[0])
             if values and after and query.shape[1] == value.shape[1] and always_leaves_a_key(Builder(), node):
-                self._unbiased.add(values[0])
+                self.unbiased.add(values[0])
                 self._inherited[after] = values[1]
 
     def replace(self, node: Node, operands: list[Value]) -> Replacement:
-        if node in self._unbiased:
+        if node in self.unbiased:
             return self.b.emit(node.op, *operands[:2])
         if node not in self._inherited or (weight := _weight_of(node)) is None:
             return None
@@ -108,29 +101,28 @@ class _BiasMover(_Reading):
 
     def _projection(self, heads: Value) -> tuple[Node, Array] | None:
         """The layer that the heads come from, and its bias."""
-        layer = self._readers.projection(heads)
+        layer = projection_of(heads, self._uses)
         if layer is None or len(layer.operands) < 3 or layer in self._inherited:
             return None
         bias = ops.constant_of(layer.operands[2])
         return (layer, bias) if bias is not None and np.isfinite(bias).all() else None
 
     def _layer_after(self, heads: Value) -> Node | None:
-        """The product with constant weights that alone reads the heads, once they are joined."""
-        reader = self._readers[heads][0] if self._readers.are_one(heads) else None
+        """The matmul with constant weights that alone reads the heads, once they are joined."""
+        reader = self._uses.sole_reader(heads)
         if reader is None or reader.op != _HEADS_FIRST:
             return None
-        while reader is not None and self._readers.are_one(x := reader.results[0]):
-            reader = self._readers[x][0]
-            if reader is not None and not isinstance(reader.op, ops.Reshape):
+        while (reader := self._uses.sole_reader(x := reader.results[0])) is not None:
+            if not isinstance(reader.op, ops.Reshape):
                 is_joined = reader.operands[0] is x and x.shape[-1] == heads.shape[1] * heads.shape[3]
                 return reader if is_joined and _weight_of(reader) is not None else None
         return None
 
 
 def _weight_of(node: Node) -> Array | None:
-    """As [outputs, inputs], if the node is a product with a constant matrix."""
-    is_product = isinstance(node.op, ops.Linear) or (isinstance(node.op, ops.MatMul) and not node.op.transpose_a)
-    weight = ops.constant_of(node.operands[1]) if is_product and node.results[0].dtype.is_float else None
+    """As [outputs, inputs], if the node is a matmul with a constant matrix."""
+    is_matmul = isinstance(node.op, ops.Linear) or (isinstance(node.op, ops.MatMul) and not node.op.transpose_a)
+    weight = ops.constant_of(node.operands[1]) if is_matmul and node.results[0].dtype.is_float else None
     if weight is None or weight.ndim != 2:
         return None
     return weight.T if node.op == ops.MatMul() else weight

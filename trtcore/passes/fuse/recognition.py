@@ -1,138 +1,127 @@
-"""Finds GELU, layer norm and attention that a model spells out in primitives, and key heads that it repeats."""
+"""Finds GELU, layer norm and attention that a model has written in primitives, and key heads that it repeats."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
 from trtcore import ops
 from trtcore.builder import Builder
-from trtcore.builder.rewriter import Replacement, Rewriter
-from trtcore.ir import Graph, Node, Value
-from trtcore.passes.rewrite.patterns import Pattern, match, number_in
+from trtcore.ir import Graph, Op, Value
+from trtcore.passes.rewrite.applying import apply_rules
+from trtcore.passes.rewrite.patterns import OneOf, OpSpec, P, PatternLike, number_in, op_of, uncast
+from trtcore.passes.rewrite.rules import Match, rule
 
 
 def recognise_composites(graph: Graph) -> Graph:
-    return _Recogniser().run(graph)
+    return apply_rules(graph, [gelu, layer_norm, attention, grouped_attention])
 
 
-class _Recogniser(Rewriter):
-    def replace(self, node: Node, operands: list[Value]) -> Replacement:
-        recognise = _RECOGNISERS.get(node.op.label)
-        if recognise is None or not node.results[0].dtype.is_float:
-            return None
-        (spelt_out,) = self.copy(node, operands)
-        whole = recognise(self.b, spelt_out)
-        return whole if whole is not None and whole.type == spelt_out.type else spelt_out
+def _op(op: OpSpec, *operands: PatternLike, name: str = "_") -> P:
+    """The op's pattern, with any casts between floats before its operands."""
+    return P(op, *map(uncast, operands), name=name)
 
 
-def _halved_products(gate: Pattern) -> Iterator[Pattern]:
-    one_more = ("add", gate, 1)
-    for first, second, third in (("x", 0.5, one_more), ("x", one_more, 0.5), (one_more, 0.5, "x")):
-        yield "multiply", ("multiply", first, second), third
+_CUBE = OneOf(_op("power", "x", 3), _op("multiply", _op("multiply", "x", "x"), "x"))
+_GATE = OneOf(
+    _op("erf", OneOf(_op("divide", "x", math.sqrt(2)), _op("multiply", "x", math.sqrt(0.5))), name="erf"),
+    _op("tanh", _op("multiply", _op("add", "x", _op("multiply", _CUBE, 0.044715)), math.sqrt(2 / math.pi))),
+)
+_ONE_MORE = _op("add", _GATE, 1)
 
 
-_CUBES = ("power", "x", 3), ("multiply", ("multiply", "x", "x"), "x")
-_GELU_GATES: dict[str, list[Pattern]] = {
-    "gelu_erf": [("erf", ("divide", "x", math.sqrt(2))), ("erf", ("multiply", "x", math.sqrt(0.5)))],
-    "gelu_tanh": [
-        ("tanh", ("multiply", ("add", "x", ("multiply", cube, 0.044715)), math.sqrt(2 / math.pi))) for cube in _CUBES
-    ],
-}
-_GELUS = {kind: [each for gate in gates for each in _halved_products(gate)] for kind, gates in _GELU_GATES.items()}
-
-_CENTRED = ("subtract:centred", "x", ("mean:mean", "x"))
-_SPREADS = [
-    ("sqrt", ("add", ("mean:variance", square), "epsilon"))
-    for square in (("power", _CENTRED, 2), ("multiply", _CENTRED, _CENTRED))
-]
-_LAYER_NORMS = [
-    ("add", ("multiply", standard, "scale"), "bias")
-    for spread in _SPREADS
-    for standard in (("divide", _CENTRED, spread), ("multiply", _CENTRED, ("reciprocal", spread)))
-]
-
-_PRODUCT = ("matmul:product", "query", "key")
-_SCORES = [("multiply", _PRODUCT, "factor"), ("divide", _PRODUCT, "divisor"), _PRODUCT]
-_ATTENTIONS = [
-    ("matmul", ("softmax:weights", masked), "value")
-    for scores in _SCORES
-    for masked in (scores, ("add", scores, "mask"))
-]
+@rule(
+    _op("multiply", _op("multiply", "x", 0.5), _ONE_MORE),
+    _op("multiply", _op("multiply", "x", _ONE_MORE), 0.5),
+    _op("multiply", _op("multiply", _ONE_MORE, 0.5), "x"),
+    check=lambda match: match["x"].shape == match.result.shape,
+)
+def gelu(b: Builder, op: Op, *factors: Value, x: Value, match: Match) -> Value:
+    return b.activation("gelu_erf" if "erf" in match.values else "gelu_tanh", b.cast(x, match.result.dtype))
 
 
-def _gelu(b: Builder, result: Value) -> Value | None:
-    for kind, patterns in _GELUS.items():
-        if found := match(result, *patterns):
-            return b.activation(kind, b.cast(found["x"], result.dtype))
-    return None
+_CENTRED = _op("subtract", "x", _op("mean", "x", name="mean"), name="centred")
+_SQUARE = OneOf(_op("power", _CENTRED, 2), _op("multiply", _CENTRED, _CENTRED))
+_SPREAD = _op("sqrt", _op("add", _op("mean", _SQUARE, name="variance"), "epsilon"))
+_STANDARD = OneOf(_op("divide", _CENTRED, _SPREAD), _op("multiply", _CENTRED, _op("reciprocal", _SPREAD)))
 
 
-def _layer_norm(b: Builder, result: Value) -> Value | None:
-    found = match(result, *_LAYER_NORMS)
-    if found is None or (epsilon := number_in(found["epsilon"])) is None or epsilon <= 0:
-        return None
-    x, parameters = found["x"], [found["scale"], found["bias"]]
-    over_last_axis = all(_op(found[name]) == ops.Reduce("mean", (x.rank - 1,)) for name in ("mean", "variance"))
-    if not over_last_axis or any(each.shape != (1,) * (each.rank - 1) + x.shape[-1:] for each in parameters):
-        return None
-    if x.dtype.itemsize < result.dtype.itemsize:
-        x = b.cast(x, result.dtype)
-    return b.layer_norm(x, *map(b.flatten, parameters), epsilon=epsilon)
+def _normalises_the_last_axis(match: Match) -> bool:
+    x, epsilon = match["x"], number_in(match["epsilon"])
+    if epsilon is None or epsilon <= 0:
+        return False
+    is_last = all(match.producer(name).op == ops.Reduce("mean", (x.rank - 1,)) for name in ("mean", "variance"))
+    return is_last and all(y.shape == (1,) * (y.rank - 1) + x.shape[-1:] for y in (match["scale"], match["bias"]))
 
 
-def _attention(b: Builder, result: Value) -> Value | None:
+@rule(_op("add", _op("multiply", _STANDARD, "scale"), "bias"), check=_normalises_the_last_axis)
+def layer_norm(b: Builder, op: Op, *terms: Value, x: Value, scale: Value, bias: Value, match: Match) -> Value | None:
+    if x.dtype.itemsize < match.result.dtype.itemsize:
+        x = b.cast(x, match.result.dtype)
+    whole = b.layer_norm(x, b.flatten(scale), b.flatten(bias), epsilon=number_in(match["epsilon"]) or 0)
+    return whole if whole.type == match.result.type else None
+
+
+_PRODUCT = _op("matmul", "query", "key", name="product")
+_SCORES = OneOf(_op("multiply", _PRODUCT, "factor"), _op("divide", _PRODUCT, "divisor"), _PRODUCT)
+_WEIGHTS = _op(ops.Softmax(3), OneOf(_SCORES, _op("add", _SCORES, "mask")), name="weights")
+_CHOICE = uncast(_op("where", "condition", "first", "second"))
+_REPEATED = uncast(_op("reshape", _op("broadcast", "source", name="spread")))
+
+
+def _is_attention(match: Match) -> bool:
     """A row that is masked whole gives NaN here and zeros in `attention`, so a mask must be known not to do that."""
-    found = match(result, *_ATTENTIONS)
-    if found is None or _op(result) != ops.MatMul() or _op(found["weights"]) != ops.Softmax(3):
-        return None
-    query, key, value, product = found["query"], found["key"], found["value"], _op(found["product"])
-    factor, divisor = (number_in(found[name]) if name in found else 1.0 for name in ("factor", "divisor"))
+    query, key, value, mask = match["query"], match["key"], match["value"], match.values.get("mask")
     is_batched = query.rank == key.rank == value.rank == 4 and query.shape[:2] == key.shape[:2] == value.shape[:2]
-    if not is_batched or not factor or not divisor or not isinstance(product, ops.MatMul) or product.transpose_a:
-        return None
-    mask = found.get("mask")
-    if any(each.dtype != result.dtype for each in (query, key, value, mask or result)):
-        return None
-    if found["weights"].shape != found["product"].shape or (mask is not None and not _leaves_a_key(b, mask)):
-        return None
-    key = key if product.transpose_b else b.move_axis(key, 2, 3)
-    return b.attention(query, *_unrepeated(b, key, value), mask, scale=factor / divisor)
+    if not is_batched or _scale(match) is None or op_of(match["product"], ops.MatMul).transpose_a:
+        return False
+    if any(each.dtype != match.result.dtype for each in (query, key, value, mask or query)):
+        return False
+    return match["weights"].shape == match["product"].shape and (mask is None or _leaves_a_key(mask))
 
 
-def _leaves_a_key(b: Builder, mask: Value) -> bool:
-    if (contents := b.known_contents(mask)) is not None:
+@rule(_op(ops.MatMul(), _WEIGHTS, "value"), check=_is_attention)
+def attention(
+    b: Builder, op: Op, *operands: Value, query: Value, key: Value, value: Value, mask: Value | None, match: Match
+) -> Value | None:
+    key = key if op_of(match["product"], ops.MatMul).transpose_b else b.move_axis(key, 2, 3)
+    whole = b.attention(query, *_unrepeated(b, key, value), mask, scale=_scale(match))
+    return whole if whole.type == match.result.type else None
+
+
+@rule(P(ops.Attention, "query", "key", "value", ...), check=lambda match: bool(_sources(match["key"], match["value"])))
+def grouped_attention(b: Builder, op: Op, query: Value, key: Value, value: Value, *mask: Value) -> Value:
+    return b.emit(op, query, *_unrepeated(b, key, value), *mask)
+
+
+def _scale(match: Match) -> float | None:
+    factor, divisor = (number_in(match[name]) if name in match.values else 1.0 for name in ("factor", "divisor"))
+    return factor / divisor if factor and divisor else None
+
+
+def _leaves_a_key(mask: Value) -> bool:
+    if (contents := Builder().known_contents(mask)) is not None:
         return bool(np.atleast_1d(np.isfinite(contents)).any(-1).all())
-    choice = match(mask, ("where", "condition", "first", "second"))
+    choice = _CHOICE.match(mask)
     penalties = [] if choice is None else [number_in(choice[name]) for name in ("first", "second")]
     return bool(penalties) and all(each is not None and math.isfinite(each) for each in penalties)
 
 
-def _grouped_attention(b: Builder, result: Value) -> Value | None:
-    assert result.producer is not None
-    query, key, value, *mask = result.producer.operands
-    shared = _unrepeated(b, key, value)
-    return None if shared[0] is key else b.emit(result.producer.op, query, *shared, *mask)
-
-
 def _unrepeated(b: Builder, key: Value, value: Value) -> tuple[Value, Value]:
-    """Keys and values before each of their heads was repeated in a row, if that is how they were made."""
-    heads = []
+    sources = _sources(key, value)
+    return (b.squeeze(sources[0], 2), b.squeeze(sources[1], 2)) if sources else (key, value)
+
+
+def _sources(key: Value, value: Value) -> list[Value]:
+    """Keys and values before each of their heads was repeated in a row. None, unless that is how they were made."""
+    sources = []
     for repeated in (key, value):
-        found = match(repeated, ("reshape", ("broadcast:spread", "source")))
+        found = _REPEATED.match(repeated)
         if found is None or found["source"].rank != 5:
-            return key, value
+            return []
         batch, count, copies, *rest = found["spread"].shape
         if found["source"].shape != (batch, count, 1, *rest) or repeated.shape != (batch, count * copies, *rest):
-            return key, value
-        heads.append(b.squeeze(found["source"], 2))
-    return (heads[0], heads[1]) if heads[0].shape[1] == heads[1].shape[1] else (key, value)
-
-
-def _op(value: Value) -> object:
-    return value.producer and value.producer.op
-
-
-_RECOGNISERS = {"multiply": _gelu, "add": _layer_norm, "matmul": _attention, "attention": _grouped_attention}
+            return []
+        sources.append(found["source"])
+    return sources if sources[0].shape[1] == sources[1].shape[1] else []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter
 
 import numpy as np
 
@@ -12,22 +11,37 @@ from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Array, DType, Graph, Node, Value, resolve
 from trtcore.passes.precision.half import fits_half
 from trtcore.passes.rewrite.patterns import number_in
+from trtcore.passes.rewrite.replaying import replayed
+from trtcore.passes.rewrite.uses import Uses
 
 _SMALLEST_FOLDED = 2.0**-12  # below it, weights would lose their digits in fp16
 
 
 def fold_into_weights(graph: Graph, half: DType | None = None) -> Graph:
     """If the layers will run in `half`, their new weights are held in it, so no float32 copy of them all is made."""
-    return _WeightFolder(graph, half).run(graph)
+    return replayed(graph, _WeightFolder(graph, half), if_any=_may_start_a_fold)
+
+
+def _may_start_a_fold(node: Node) -> bool:
+    if isinstance(node.op, ops.Conv):
+        return (pad := node.operands[0].producer) is not None and isinstance(pad.op, ops.Pad)
+    if isinstance(node.op, ops.Attention):
+        return node.op.scale != 1
+    if not isinstance(node.op, ops.BatchNorm) and node.op.label not in ("add", "multiply"):
+        return False
+    has_constant = any(ops.constant_of(x) is not None for x in node.operands)
+    return has_constant and any(_channel_axis(x) is not None for x in node.operands)
 
 
 class _WeightFolder(Rewriter):
+    """No set of rules, since each fold starts from the layer that the one before it made."""
+
     def __init__(self, graph: Graph, half: DType | None) -> None:
         super().__init__()
         self._half = half
         # Each narrowed weight's original and factors, so that a further fold does not round twice.
         self._narrowed: dict[Value, tuple[Array, Array]] = {}
-        self._use_counts = Counter([*graph.outputs, *(value for node in graph.body.walk() for value in node.reads())])
+        self._uses = Uses(graph)
 
     def replace(self, node: Node, operands: list[Value]) -> Replacement:
         if isinstance(node.op, ops.Conv):
@@ -35,12 +49,12 @@ class _WeightFolder(Rewriter):
         if isinstance(node.op, ops.Attention) and node.op.scale != 1:
             query = self._scaled_query(node.operands[0], node.op.scale)
             return query and self.b.emit(dataclasses.replace(node.op, scale=1.0), query, *operands[1:])
-        if isinstance(node.op, ops.BatchNorm) and self._use_counts[node.operands[0]] == 1:
+        if isinstance(node.op, ops.BatchNorm) and self._uses.is_sole(node.operands[0]):
             return self._with_batch_norm(node.op, *operands)
         if node.op.label in ("add", "multiply"):
             for place, x in enumerate(operands):
                 amounts = _per_channel(operands[1 - place], x)
-                if amounts is not None and self._use_counts[node.operands[place]] == 1:
+                if amounts is not None and self._uses.is_sole(node.operands[place]):
                     return self._affine(x, *((1, amounts) if node.op.label == "add" else (amounts, 0)))
         return None
 
@@ -66,10 +80,10 @@ class _WeightFolder(Rewriter):
     def _scaled_query(self, old: Value, scale: float) -> Value | None:
         """The query times the scale, if it is a linear layer's result, rearranged and used for nothing else."""
         steps: list[Node] = []
-        while self._use_counts[old] == 1 and old.producer and isinstance(old.producer.op, ops.Reshape | ops.Transpose):
+        while self._uses.is_sole(old) and old.producer and isinstance(old.producer.op, ops.Reshape | ops.Transpose):
             steps.append(old.producer)
             old = old.producer.operands[0]
-        query = self._affine(self._new[old], scale, 0) if self._use_counts[old] == 1 else None
+        query = self._affine(self._new[old], scale, 0) if self._uses.is_sole(old) else None
         for step in reversed(steps):
             query = query and self.b.emit(step.op, query)
         return query

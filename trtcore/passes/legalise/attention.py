@@ -1,4 +1,4 @@
-"""Attention: as TensorRT's fused layer where that has a kernel, else as products."""
+"""Attention: as TensorRT's fused layer where that has a kernel, else as matmuls."""
 
 from __future__ import annotations
 
@@ -11,18 +11,17 @@ from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
 from trtcore.ir import DType, Value
 from trtcore.passes.rewrite.masks import known_visibility
+from trtcore.passes.rewrite.patterns import P
 from trtcore.passes.rewrite.rules import Rules
 from trtcore.target import LIMITS
 
 rules = Rules()
 
 
-@rules.on(ops.Attention)
-def needless_mask(
-    b: Builder, op: ops.Attention, query: Value, key: Value, value: Value, mask: Value | None = None
-) -> Replacement:
+@rules.on(P(ops.Attention, "query", "key", "value", "mask"))
+def needless_mask(b: Builder, op: ops.Attention, query: Value, key: Value, value: Value, mask: Value) -> Replacement:
     """A mask that hides nothing, or is the causal one."""
-    visible = None if mask is None else known_visibility(b, mask)
+    visible = known_visibility(b, mask)
     if visible is None:
         return None
     if visible.all():
@@ -33,13 +32,13 @@ def needless_mask(
     return None
 
 
-@rules.on(ops.Attention)
+@rules.on(P(ops.Attention, causal=False))
 def grouped_heads_as_queries(
     b: Builder, op: ops.Attention, query: Value, key: Value, value: Value, mask: Value | None = None
 ) -> Replacement:
     """A decoding step's one query has no fused kernel, but the heads that share a key head can be its queries."""
     batch, heads, length, size = query.shape
-    if length != 1 or op.causal or not query.dtype.is_half or heads == key.shape[1]:
+    if length != 1 or not query.dtype.is_half or heads == key.shape[1]:
         return None
     rows = b.reshape(query, (batch, key.shape[1], heads // key.shape[1], size))
     if not has_fused_kernel(rows, key, value):
@@ -54,7 +53,7 @@ def attention(
     b: Builder, op: ops.Attention, query: Value, key: Value, value: Value, mask: Value | None = None
 ) -> Replacement:
     if not has_fused_kernel(query, key, value):
-        return _as_products(b, op, query, key, value, mask)
+        return _as_matmuls(b, op, query, key, value, mask)
     if op.causal and mask is not None:
         return b.attention(query, key, value, _causal_mask(b, query, key, mask), scale=op.scale)
     if op.scale != 1:
@@ -65,11 +64,11 @@ def attention(
     return None
 
 
-def _as_products(b: Builder, op: ops.Attention, query: Value, key: Value, value: Value, mask: Value | None) -> Value:
+def _as_matmuls(b: Builder, op: ops.Attention, query: Value, key: Value, value: Value, mask: Value | None) -> Value:
     """Scores are float32, since no fused kernel keeps them from overflowing."""
     mask = _causal_mask(b, query, key, mask) if op.causal else mask
     batch, heads, length, size = query.shape
-    # The query heads that share a key head are rows of one product, so that keys and values are read once.
+    # The query heads that share a key head are rows of one matmul, so that keys and values are read once.
     rows = (batch, key.shape[1], heads // key.shape[1] * length)
     query = b.reshape(b.cast(query, DType.FLOAT32), (*rows, size))
     scores = b.matmul(

@@ -10,8 +10,9 @@ from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import DType, Value
-from trtcore.passes.rewrite.patterns import number_in
-from trtcore.passes.rewrite.rules import Rules, in_float32, unbroadcast
+from trtcore.passes.rewrite.idioms import in_float32, unbroadcast
+from trtcore.passes.rewrite.patterns import Const, P, number_in
+from trtcore.passes.rewrite.rules import Rules
 from trtcore.target import Workaround
 
 rules = Rules()
@@ -20,12 +21,12 @@ _DROPPED, _LARGEST_SPLIT = 2.0**16, 2.0**100
 _SERIES = {"expm1": [1 / math.factorial(n) for n in range(1, 9)], "log1p": [-((-1) ** n) / n for n in range(1, 9)]}
 
 
-@rules.on(ops.Cast)
-def cast_to_bool(b: Builder, op: ops.Cast, x: Value) -> Replacement:
-    return b.not_equal(x, 0) if op.dtype is DType.BOOL else None
+@rules.on(P(ops.Cast, dtype=DType.BOOL))
+def cast_to_bool(b: Builder, op: ops.Cast, x: Value) -> Value:
+    return b.not_equal(x, 0)
 
 
-@rules.on(ops.Where)
+@rules.on(P(ops.Where, "condition", Const(), Const()))
 def choice_of_constant_bools(b: Builder, op: ops.Where, condition: Value, x: Value, y: Value) -> Replacement:
     """TensorRT fails to build some choices between a single true and a single false."""
     if_true, if_false = (number_in(each) if each.dtype is DType.BOOL else None for each in (x, y))
@@ -35,26 +36,24 @@ def choice_of_constant_bools(b: Builder, op: ops.Where, condition: Value, x: Val
     return b.broadcast_to(chosen, op.infer(b.guards, condition.type, x.type, y.type).shape)
 
 
-@rules.on(ops.Binary)
+@rules.on(P(("and", "or")))
 def logic_with_one_constant(b: Builder, op: ops.Binary, x: Value, y: Value) -> Replacement:
     """TensorRT fails to build a choice on `x or True`, or on `x and False`."""
-    decided = next((each for each in (x, y) if op.kind in ("and", "or") and number_in(each) == (op.kind == "or")), None)
+    decided = next((each for each in (x, y) if number_in(each) == (op.kind == "or")), None)
     return decided and b.broadcast_to(decided, op.infer(b.guards, x.type, y.type).shape)
 
 
-@rules.on(ops.Binary)
-def missing_comparisons(b: Builder, op: ops.Binary, x: Value, y: Value) -> Replacement:
+@rules.on(P(("less_equal", "not_equal")))
+def missing_comparisons(b: Builder, op: ops.Binary, x: Value, y: Value) -> Value:
     if op.kind == "less_equal":
         return b.logical_or(b.less(x, y), b.equal(x, y))  # "not greater" would be true for NaN
-    return b.logical_not(b.equal(x, y)) if op.kind == "not_equal" else None
+    return b.logical_not(b.equal(x, y))
 
 
-@rules.on(ops.Unary)
-def missing_functions(b: Builder, op: ops.Unary, x: Value) -> Replacement:
+@rules.on(P(("trunc", *_SERIES)))
+def missing_functions(b: Builder, op: ops.Unary, x: Value) -> Value:
     if op.kind == "trunc":
         return b.where(b.less(x, 0), b.unary("ceil", x), b.unary("floor", x))
-    if op.kind not in _SERIES:
-        return None
     if x.dtype.is_half:
         return in_float32(b, op, x)
     plain = b.subtract(b.unary("exp", x), 1) if op.kind == "expm1" else b.unary("log", b.add(x, 1))
@@ -68,33 +67,33 @@ def _power_series(b: Builder, x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-@rules.on(ops.Activation)
+@rules.on(P(("elu", "selu", "softplus")))
 def exponential_in_float32(b: Builder, op: ops.Activation, x: Value) -> Replacement:
     """In half precision, `exp(x) - 1` and `log(exp(x) + 1)` lose their digits or overflow."""
-    return in_float32(b, op, x) if x.dtype.is_half and op.kind in ("elu", "selu", "softplus") else None
+    return in_float32(b, op, x) if x.dtype.is_half else None
 
 
-@rules.on(ops.Activation)
+@rules.on(P("clip"))
 def open_clip(b: Builder, op: ops.Activation, x: Value) -> Replacement:
     lowest, highest = x.dtype.limits
-    if op.kind != "clip" or lowest <= op.alpha <= op.beta <= highest:
+    if lowest <= op.alpha <= op.beta <= highest:
         return None
     low, high = (b.constant(bound, x.dtype) for bound in (op.alpha, op.beta))
     capped = b.where(b.greater(x, high), high, x)
     return b.where(b.less(capped, low), low, capped)
 
 
-@rules.on(ops.Activation)
+@rules.on(P("clip", alpha=0))
 def capped_relu(b: Builder, op: ops.Activation, x: Value) -> Replacement:
     """TensorRT makes ReLU6 a setting of the convolution before it, whose kernel then ignores the cap."""
-    if (op.kind, op.alpha) != ("clip", 0) or not Workaround.CAPPED_RELU.is_needed:
+    if not Workaround.CAPPED_RELU.is_needed:
         return None
     return b.activation("clip", b.activation("relu", x), alpha=-1, beta=op.beta)
 
 
-@rules.on(ops.Binary)
+@rules.on(P(ops.DIVISIONS))
 def integer_division(b: Builder, op: ops.Binary, x: Value, y: Value) -> Replacement:
-    if op.kind not in ops.DIVISIONS or x.dtype.is_float:
+    if x.dtype.is_float:
         return None
     divisor = b.known_contents(unbroadcast(y))
     if divisor is not None and (divisor == 0).any():
@@ -109,10 +108,10 @@ def integer_division(b: Builder, op: ops.Binary, x: Value, y: Value) -> Replacem
     return b.subtract(x, b.multiply(quotient, y))
 
 
-@rules.on(ops.Binary)
+@rules.on(P(ops.DIVISIONS[1:]))
 def float_division(b: Builder, op: ops.Binary, x: Value, y: Value) -> Replacement:
     """`floor(x / y)` is one too many when the quotient rounds up to a whole number, as for 1 // 0.1."""
-    if op.kind not in ops.DIVISIONS[1:] or not x.dtype.is_float:
+    if not x.dtype.is_float:
         return None
     if x.dtype.is_half:
         return in_float32(b, op, x, y)
@@ -151,11 +150,9 @@ def _fmod(b: Builder, x: Value, y: Value) -> Value:
     return b.where(is_whole_rest, x, b.where(b.less(x, 0), b.unary("negative", rest), rest))
 
 
-@rules.on(ops.Binary)
+@rules.on(P("power"))
 def power_by_multiplying(b: Builder, op: ops.Binary, x: Value, y: Value) -> Replacement:
     """TensorRT's integer power goes through floating point, and small powers are faster as products."""
-    if op.kind != "power":
-        return None
     exponent = number_in(y) if y.rank <= x.rank else None
     if x.dtype.is_float:
         if exponent == 0.5:

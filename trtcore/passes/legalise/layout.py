@@ -10,6 +10,7 @@ from trtcore.builder.rewriter import Replacement
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import Op, Value, provably_equal
 from trtcore.ir.graph import infer_types
+from trtcore.passes.rewrite.patterns import P, op_of
 from trtcore.passes.rewrite.rules import Rules
 from trtcore.target import LIMITS
 
@@ -41,18 +42,15 @@ def align_broadcast_rank(b: Builder, op: ops.Broadcast, x: Value) -> Replacement
     return b.broadcast_to(b.with_rank(x, len(op.shape)), op.shape) if x.rank < len(op.shape) else None
 
 
-@rules.on(ops.Reshape)
-def merge_reshapes(b: Builder, op: ops.Reshape, x: Value) -> Replacement:
-    if x.producer is not None and isinstance(x.producer.op, ops.Reshape):
-        return b.reshape(x.producer.operands[0], op.shape)
-    return None
+@rules.on(P(ops.Reshape, P(ops.Reshape, "source")))
+def merge_reshapes(b: Builder, op: ops.Reshape, x: Value, *, source: Value) -> Value:
+    return b.reshape(source, op.shape)
 
 
-@rules.on(ops.Transpose)
-def merge_transposes(b: Builder, op: ops.Transpose, x: Value) -> Replacement:
-    if x.producer is not None and isinstance(inner := x.producer.op, ops.Transpose):
-        return b.transpose(x.producer.operands[0], [inner.permutation[axis] for axis in op.permutation])
-    return None
+@rules.on(P(ops.Transpose, P(ops.Transpose, "source")))
+def merge_transposes(b: Builder, op: ops.Transpose, x: Value, *, source: Value) -> Value:
+    inner = op_of(x, ops.Transpose)
+    return b.transpose(source, [inner.permutation[axis] for axis in op.permutation])
 
 
 @rules.on(ops.Concat)

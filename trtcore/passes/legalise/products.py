@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matmuls and linear layers."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def linear(b: Builder, op: ops.Linear, x: Value, weight: Value, bias: Value | No
 
 @rules.on(ops.MatMul)
 def matmul_by_summing(b: Builder, op: ops.MatMul, x: Value, y: Value) -> Replacement:
-    """TensorRT has no integer product. An outer product, or a transform of points, is so kept from TF32's rounding."""
+    """TensorRT has no integer matmul. An outer product, or a transform of points, is so kept from TF32's rounding."""
     is_exact = x.dtype is DType.FLOAT32 and x.rank < LIMITS.rank and not rounding_of(y)
     if x.dtype.is_float and bounds(x.shape[-2 if op.transpose_a else -1])[1] > (MOST_COORDINATES if is_exact else 1):
         return None

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
-
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import DType, Graph, Node, Value
 from trtcore.ops.quantisation import LEVELS, output_axis
+from trtcore.passes.notices import warn
 from trtcore.passes.simplify.dead_code import remove_dead_code
 from trtcore.target import Workaround, capabilities
 
@@ -18,10 +17,9 @@ def place_quantisers(graph: Graph) -> Graph:
     placer = _Placer()
     placed = remove_dead_code(placer.run(graph))
     if placer.float_convolutions:
-        warnings.warn(
+        warn(
             f"this TensorRT has no int8 convolution, so {placer.float_convolutions} convolutions round as int8 would "
-            "and are computed in floating point; TensorRT-RTX 1.7 and standard TensorRT have one",
-            stacklevel=9,
+            "and are computed in floating point; TensorRT-RTX 1.7 and standard TensorRT have one"
         )
     return placed
 

@@ -10,7 +10,8 @@ from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import DType, Op, Value, bounds, product
-from trtcore.passes.rewrite.rules import Rules, along, in_float32, per_channel
+from trtcore.passes.rewrite.idioms import along, in_float32, per_channel
+from trtcore.passes.rewrite.rules import Rules
 from trtcore.target import LIMITS, Workaround
 
 rules = Rules()

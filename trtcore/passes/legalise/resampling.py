@@ -8,7 +8,8 @@ from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
 from trtcore.ir import DType, Size, Value, ceil_divide, provably_at_most, provably_equal, size_max, size_min
-from trtcore.passes.rewrite.rules import Rules, along, in_float32
+from trtcore.passes.rewrite.idioms import along, in_float32
+from trtcore.passes.rewrite.rules import Rules
 from trtcore.target import Workaround
 
 rules = Rules()

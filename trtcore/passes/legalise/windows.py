@@ -12,7 +12,9 @@ from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import DType, Value, provably_at_most, size_max
-from trtcore.passes.rewrite.rules import Rules, in_float32, per_channel
+from trtcore.passes.rewrite.idioms import in_float32, per_channel
+from trtcore.passes.rewrite.patterns import P
+from trtcore.passes.rewrite.rules import Rules
 from trtcore.target import LIMITS, Workaround
 
 rules = Rules()
@@ -34,9 +36,9 @@ def one_axis_as_two(b: Builder, op: Weighted | ops.Pool, x: Value, *parameters: 
     return b.squeeze(b.emit(dataclasses.replace(op, **geometry), *operands), 3)
 
 
-@rules.on(ops.Conv, ops.ConvTranspose)
-def computed_bias(b: Builder, op: Weighted, x: Value, weight: Value, bias: Value | None = None) -> Replacement:
-    if bias is None or all(ops.constant_of(value) is not None for value in (weight, bias)):
+@rules.on(P(Weighted, "x", "weight", "bias"))
+def computed_bias(b: Builder, op: Weighted, x: Value, weight: Value, bias: Value) -> Replacement:
+    if all(ops.constant_of(value) is not None for value in (weight, bias)):
         return None
     return b.add(b.emit(op, x, weight), per_channel(b, bias, x.rank))
 

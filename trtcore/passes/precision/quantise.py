@@ -10,7 +10,7 @@ from trtcore import ops
 from trtcore.ir import Array, DType, Graph, Node, Value
 from trtcore.ops.quantisation import covering, output_axis, step_for
 from trtcore.passes.precision.half import HalfPrecision
-from trtcore.passes.precision.ranges import Ranges
+from trtcore.passes.precision.ranges import Batches, Ranges
 
 _INT4_BLOCKS = (128, 64, 32)
 
@@ -18,6 +18,13 @@ _INT4_BLOCKS = (128, 64, 32)
 def quantise(graph: Graph, format: str, pins: Sequence[str], ranges: Ranges | None, follows_uses: bool = True) -> Graph:
     """The graph must have no halves. Values that are spared or have no cut-off stay as they are, as do pinned nodes."""
     return _Quantiser(graph, format, pins, ranges, ranges.cut_offs_in(graph) if ranges else {}, follows_uses).run(graph)
+
+
+def ranges_for(graph: Graph, calibration: Batches | Ranges | None) -> Ranges | None:
+    """Those that were given, or else those of the batches."""
+    if calibration is None or isinstance(calibration, Ranges):
+        return calibration
+    return Ranges.of(graph, calibration, quantised_values(graph))
 
 
 def quantised_values(graph: Graph) -> list[Value]:

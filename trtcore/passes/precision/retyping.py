@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import DType, Graph, Node, Value
+from trtcore.passes.notices import warn
 
 _BYTES = (DType.INT8, DType.UINT8)
 _CAN_WRAP = {"add", "subtract", "multiply", "power", "divide", "floor_divide", "negative", "abs"}
@@ -20,7 +20,7 @@ def narrow_float64(graph: Graph) -> Graph:
     """TensorRT has no float64. The signature keeps it, and a call converts."""
     if not _uses(graph, DType.FLOAT64):
         return graph
-    warnings.warn("TensorRT has no float64; this model's float64 values are computed in float32", stacklevel=6)
+    warn("TensorRT has no float64; this model's float64 values are computed in float32")
     return _Retyper({DType.FLOAT64: DType.FLOAT32}).run(graph)
 
 

@@ -1,52 +1,122 @@
-"""What the rule files share."""
+"""Rules: named local rewrites, each a pattern, its conditions and a function that builds the replacement."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
 
-from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
-from trtcore.ir import DType, Op, Value
+from trtcore.ir import Node, Op, Value
+from trtcore.passes.rewrite.patterns import Bindings, P
+from trtcore.passes.rewrite.uses import Uses
 
-Rule = Callable[..., Replacement]
-RuleT = TypeVar("RuleT", bound=Rule)
+Rewrite: TypeAlias = Callable[..., Replacement]
+Condition: TypeAlias = Callable[["Match"], bool]
+
+
+@dataclass(frozen=True)
+class Match:
+    """A place where a rule's pattern fits, in the graph as it was before the pass."""
+
+    rule: Rule
+    node: Node
+    values: Bindings
+    known_uses: Uses | None
+
+    def __getitem__(self, name: str) -> Value:
+        return self.values[name]
+
+    @property
+    def result(self) -> Value:
+        return self.node.results[0]
+
+    @property
+    def uses(self) -> Uses:
+        assert self.known_uses is not None, "uses are known only in a whole graph"
+        return self.known_uses
+
+    def producer(self, name: str) -> Node:
+        """The node of a named value that an op's pattern matched."""
+        node = self.values[name].producer
+        assert node is not None
+        return node
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """A local rewrite. `rewrite(builder, op, *operands)` gives the replacement, or None to leave the node.
+
+    Its keyword-only parameters get the `match`, or the pattern's values of their names as they are in the new graph.
+    `check` says whether the rewrite is valid at a match, and `pays` whether it is faster there.
+    """
+
+    rewrite: Rewrite
+    patterns: tuple[P, ...]
+    check: Condition | None = None
+    pays: Condition | None = None
+
+    @property
+    def name(self) -> str:
+        return self.rewrite.__name__
+
+    def matches(self, node: Node, uses: Uses | None, *, everywhere: bool = False) -> Iterator[Match]:
+        """The valid ones that pay, or with `everywhere` all valid ones."""
+        conditions = [each for each in (self.check, None if everywhere else self.pays) if each]
+        for pattern in self.patterns:
+            for values in pattern.at(node, uses):
+                match = Match(self, node, values, uses)
+                if all(holds(match) for holds in conditions):
+                    yield match
+
+    def apply(self, b: Builder, match: Match, operands: Sequence[Value], values: Mapping[str, Value]) -> Replacement:
+        keywords = {name: match if name == "match" else values.get(name) for name in self._keywords}
+        return self.rewrite(b, match.node.op, *operands, **keywords)
+
+    def __call__(self, b: Builder, op: Op, *operands: Value) -> Replacement:
+        """The replacement for an op that is about to be emitted. Its node has no results yet, and no uses."""
+        for match in self.matches(Node(op, operands, b.location), None):
+            if (replacement := self.apply(b, match, operands, match.values)) is not None:
+                return replacement
+        return None
+
+    @functools.cached_property
+    def _keywords(self) -> list[str]:
+        return inspect.getfullargspec(self.rewrite).kwonlyargs
+
+
+def rule(
+    *patterns: P | type[Op], check: Condition | None = None, pays: Condition | None = None
+) -> Callable[[Rewrite], Rule]:
+    """A decorator that makes a function the rule for nodes that fit any of the patterns. `ops.X` is `P(ops.X)`."""
+    return lambda rewrite: Rule(rewrite, tuple(x if isinstance(x, P) else P(x) for x in patterns), check, pays)
 
 
 class Rules:
-    """A rule is `rule(builder, op, *operands)`, giving None where it does not apply. The first that does, wins."""
+    """Rules in the order that they are tried, indexed by op."""
 
-    def __init__(self) -> None:
-        self._rules: list[tuple[tuple[type, ...], Rule]] = []
+    def __init__(self, rules: Iterable[Rule] = ()) -> None:
+        self._rules = list(rules)
+        self._by_op: dict[tuple[type[Op], str], list[Rule]] = {}
 
-    def on(self, *op_types: type) -> Callable[[RuleT], RuleT]:
-        def register(rule: RuleT) -> RuleT:
-            self._rules.append((op_types, rule))
-            return rule
+    def __iter__(self) -> Iterator[Rule]:
+        return iter(self._rules)
+
+    def on(self, *patterns: P | type[Op], check: Condition | None = None) -> Callable[[Rewrite], Rule]:
+        """As `rule`, and the rule joins these."""
+
+        def register(rewrite: Rewrite) -> Rule:
+            self._rules.append(rule(*patterns, check=check)(rewrite))
+            self._by_op.clear()
+            return self._rules[-1]
 
         return register
 
     def matching(self, op: Op) -> Iterator[Rule]:
-        return (rule for op_types, rule in self._rules if isinstance(op, op_types))
-
-
-def in_float32(b: Builder, op: Op, *operands: Value) -> Value:
-    """The op computed in float32, and rounded once to its first operand's dtype."""
-    return b.cast(b.emit(op, *(b.cast(operand, DType.FLOAT32) for operand in operands)), operands[0].dtype)
-
-
-def per_channel(b: Builder, parameter: Value, rank: int) -> Value:
-    return b.reshape(parameter, (1, *parameter.shape, *[1] * (rank - 2)))
-
-
-def along(b: Builder, vector: Value, axis: int, rank: int) -> Value:
-    """A vector, shaped to broadcast along one axis of a tensor of this rank."""
-    return b.reshape(vector, (*vector.shape, *[1] * (rank - 1 - axis)))
-
-
-def unbroadcast(value: Value) -> Value:
-    """What the value is a broadcast of; else itself."""
-    while value.producer is not None and isinstance(value.producer.op, ops.Broadcast):
-        value = value.producer.operands[0]
-    return value
+        """Those that have a pattern for this kind of op."""
+        if (key := (type(op), op.label)) not in self._by_op:
+            self._by_op[key] = [each for each in self._rules if any(x.is_for(*key) for x in each.patterns)]
+        return iter(self._by_op[key])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Rewriter
@@ -10,8 +12,14 @@ from trtcore.passes.rewrite.extraction import dims_used
 
 
 def remove_dead_code(graph: Graph) -> Graph:
-    # The copy cuts the links from the new values to the old nodes, whose weights can then be freed.
-    return Rewriter().run(Graph(_live_part(graph.body, _size_finders(graph), set()), graph.signature, graph.guards))
+    """The live nodes are shared with the old graph. They have no links to the dead ones, whose weights can be freed."""
+    body = _live_part(graph.body, _size_finders(graph), set())
+    if body is graph.body:
+        return graph
+    live = Graph(body, graph.signature, graph.guards)
+    # A node whose region has lost code is a new one, and needs results that name it as their producer.
+    is_whole = all(result.producer is node for node in body.nodes for result in node.results)
+    return live if is_whole else Rewriter().run(live)
 
 
 def _size_finders(graph: Graph) -> dict[Dim, Node]:
@@ -31,8 +39,10 @@ def _live_part(region: Region, finders: dict[Dim, Node], needed_finders: set[Nod
     for node in reversed(region.nodes):
         if node in needed_finders or not needed.isdisjoint(node.results):
             regions = tuple(_live_part(each, finders, needed_finders) for each in node.regions)
-            nodes.append(live := Node(node.op, node.operands, node.location, regions, node.results))
+            live = node if regions == node.regions else dataclasses.replace(node, regions=regions)
+            nodes.append(live)
             needed.update(live.reads())
             if finders:
                 needed_finders.update(finders[dim] for dim in dims_used([live]) if dim in finders)
-    return Region(region.parameters, nodes[::-1], region.results)
+    nodes.reverse()
+    return region if nodes == region.nodes else Region(region.parameters, nodes, region.results)

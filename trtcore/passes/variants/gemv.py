@@ -1,4 +1,4 @@
-"""A half-precision linear layer on one row as a float32 multiply and sum.
+"""GEMV: a half-precision linear layer on one row as a float32 multiply and sum.
 
 TensorRT generates that kernel itself, and fuses the norm or the activation before it into it.
 """
@@ -6,18 +6,18 @@ TensorRT generates that kernel itself, and fuses the norm or the activation befo
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import DType, Graph, Node, Value
 from trtcore.passes.simplify.dead_code import remove_dead_code
+from trtcore.passes.variants import profit
 
-_MOST_WEIGHTS = 1 << 23  # for a vocabulary's worth, the library's kernel is the faster
 
-
-def sum_single_rows(graph: Graph) -> Graph:
+def sum_single_rows(graph: Graph, pays: Callable[[Node], bool] = profit.gemv) -> Graph:
     readers: dict[Value, list[Node]] = defaultdict(list)
-    for node in filter(_has_one_row, graph.nodes):
+    for node in filter(pays, filter(_has_one_row, graph.nodes)):
         readers[node.operands[0]].append(node)
     groups: dict[Node, list[Node]] = {}
     for layers in readers.values():
@@ -32,8 +32,7 @@ def _has_one_row(node: Node) -> bool:
         return False
     x, weight, *_ = node.operands
     is_row = x.dtype.is_half and x.type.is_static and all(size == 1 for size in x.shape[:-1])
-    array = ops.constant_of(weight)
-    return is_row and array is not None and min(array.shape) > 1 and array.size <= _MOST_WEIGHTS
+    return is_row and ops.constant_of(weight) is not None and 0 not in weight.shape
 
 
 class _Summer(Rewriter):

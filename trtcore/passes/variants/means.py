@@ -2,40 +2,39 @@
 
 from __future__ import annotations
 
-import math
-
 from trtcore import ops
 from trtcore.builder import Builder
-from trtcore.ir import DType, Node, Op, Value
+from trtcore.ir import DType, Op, Value
+from trtcore.passes.rewrite.patterns import OneOf, P
+from trtcore.passes.rewrite.rules import Match, rule
+from trtcore.passes.variants import profit
 
 IMAGE_MEANS = ops.Reduce("mean", (2, 3)), ops.AdaptivePool((1, 1), "adaptive_average")
-_BLOCK, _FEWEST_ELEMENTS = 4, 1 << 20
+_BLOCK = 4
 # For the last stages of a network that takes 224 pixels.
 _STRIPS: dict[tuple[int, ...], tuple[int, int]] = {(7, 7): (1, 7), (14, 14): (2, 7)}
 
-
-def pooled_mean(b: Builder, node: Node, operands: list[Value]) -> Value | None:
-    mean, x = _large_mean(node, operands)
-    if x is None or any(size % _BLOCK != 0 for size in x.shape[2:]):
-        return None
-    return b.emit(mean, b.average_pool(x, (_BLOCK, _BLOCK), strides=_BLOCK))
+_MEAN = P(IMAGE_MEANS, OneOf(P(ops.Cast(DType.FLOAT32), "images"), "images"), name="mean")
+_MEANS = _MEAN, P(ops.Cast, _MEAN)
 
 
-def pooled_strips(b: Builder, node: Node, operands: list[Value]) -> Value | None:
-    mean, x = _large_mean(node, operands)
-    if x is None or (strip := _STRIPS.get(x.type.shape_at({})[2:])) is None:
-        return None
-    return b.emit(mean, b.average_pool(x, strip, strides=strip))
+def _image_size(match: Match) -> tuple[int, ...]:
+    """Empty unless the images are fp16. Their parts are rounded to half, so the mean must be rounded too."""
+    images = match["images"]
+    is_half = images.dtype is match.result.dtype is DType.FLOAT16
+    return images.type.shape_at({})[2:] if is_half and images.rank == 4 and images.type.is_static else ()
 
 
-def _large_mean(node: Node, operands: list[Value]) -> tuple[Op, Value | None]:
-    """The op and its images. Their parts are rounded to half, so the mean must be one that is rounded too."""
-    mean, x = node.op, next(iter(operands), None)
-    if isinstance(mean, ops.Cast) and x is not None and x.producer is not None and x.producer.operands:
-        mean, x = x.producer.op, x.producer.operands[0]
-    if x is None or mean not in IMAGE_MEANS or node.results[0].dtype is not DType.FLOAT16:
-        return mean, None
-    if x.producer is not None and isinstance(x.producer.op, ops.Cast) and x.dtype is DType.FLOAT32:
-        x = x.producer.operands[0]
-    fits = x.rank == 4 and x.dtype is DType.FLOAT16 and x.type.is_static
-    return mean, x if fits and math.prod(x.type.shape_at({})) >= _FEWEST_ELEMENTS else None
+def _has_whole_blocks(match: Match) -> bool:
+    return {size % _BLOCK for size in _image_size(match)} == {0} and 0 not in match["images"].shape
+
+
+@rule(*_MEANS, check=_has_whole_blocks, pays=profit.pooled_mean)
+def pooled_mean(b: Builder, op: Op, x: Value, *, images: Value, match: Match) -> Value:
+    return b.emit(match.producer("mean").op, b.average_pool(images, (_BLOCK, _BLOCK), strides=_BLOCK))
+
+
+@rule(*_MEANS, check=lambda match: _image_size(match) in _STRIPS, pays=profit.pooled_mean)
+def pooled_strips(b: Builder, op: Op, x: Value, *, images: Value, match: Match) -> Value:
+    strip = _STRIPS[_image_size(match)]
+    return b.emit(match.producer("mean").op, b.average_pool(images, strip, strides=strip))

@@ -5,45 +5,40 @@ from __future__ import annotations
 import numpy as np
 
 from trtcore import ops
-from trtcore.builder.rewriter import Replacement, Rewriter
-from trtcore.ir import Graph, Node, Value, resolve
-from trtcore.passes.fuse.projections import Readers
-from trtcore.passes.legalise.attention import has_fused_kernel
+from trtcore.builder import Builder
+from trtcore.ir import Graph, Value, resolve
+from trtcore.passes.fuse.projections import heads_of, is_plain_split
+from trtcore.passes.rewrite.applying import apply_rules
+from trtcore.passes.rewrite.patterns import Const, OneOf, P
+from trtcore.passes.rewrite.rules import Match, rule
 from trtcore.passes.simplify.dead_code import remove_dead_code
+from trtcore.passes.variants import profit
 
-_MOST_TOKENS = 1024  # with more, the three kernels overlap, and are the faster
+_LAYERS = "queries", "keys", "values"
+_PROJECTIONS = [
+    heads_of(OneOf(P(ops.Linear, "x", Const(), name=name), P(ops.Linear, "x", Const(), Const(), name=name)))
+    for name in _LAYERS
+]
 
 
 def merge_projections(graph: Graph) -> Graph:
     has_attention = any(isinstance(node.op, ops.Attention) for node in graph.nodes)
-    return remove_dead_code(_Merger(graph).run(graph)) if has_attention else graph
+    return remove_dead_code(apply_rules(graph, [merged_projections])) if has_attention else graph
 
 
-class _Merger(Rewriter):
-    def __init__(self, graph: Graph) -> None:
-        super().__init__()
-        self._readers = Readers(graph)
+def _are_split_alike(match: Match) -> bool:
+    query = match.node.operands[0]
+    pairs = zip(match.node.operands, _LAYERS, strict=False)
+    return all(heads.shape == query.shape and is_plain_split(heads, match[layer]) for heads, layer in pairs)
 
-    def replace(self, node: Node, operands: list[Value]) -> Replacement:
-        if not isinstance(node.op, ops.Attention):
-            return None
-        b, query = self.b, operands[0]
-        layers = [layer for each in node.operands[:3] if (layer := self._readers.projection(each))]
-        if len(layers) < 3 or not (query.type.is_static and query.dtype.is_half):
-            return None
-        if any(each.shape != query.shape for each in operands[1:3]) or not has_fused_kernel(*operands[:3]):
-            return None
-        batch, heads, length, size = query.shape
-        arrays = [[each for each in map(ops.constant_of, layer.operands[1:]) if each is not None] for layer in layers]
-        is_constant = all(len(found) == len(layer.operands) - 1 for found, layer in zip(arrays, layers, strict=True))
-        if resolve(batch * length, {}) > _MOST_TOKENS or not is_constant:
-            return None
-        # With no bias, TensorRT merges them itself, and moves nothing.
-        if len({layer.operands[0] for layer in layers}) > 1 or all(len(each) == 1 for each in arrays):
-            return None
-        zeros = np.zeros(resolve(heads * size, {}), query.dtype.numpy)
-        weight, bias = (np.concatenate([(*each, zeros)[index] for each in arrays]) for index in (0, 1))
-        with b.at(layers[0].location):
-            merged = b.linear(self._new[layers[0].operands[0]], weight, bias)
-        all_heads = b.transpose(b.reshape(merged, (batch, length, 3 * heads, size)), (0, 2, 1, 3))
-        return b.emit(node.op, *b.split(all_heads, [heads] * 3, 1), *operands[3:])
+
+@rule(P(ops.Attention, *_PROJECTIONS, ...), check=_are_split_alike, pays=profit.merged_projections)
+def merged_projections(b: Builder, op: ops.Attention, *operands: Value, x: Value, match: Match) -> Value:
+    (batch, heads, length, size), layers = operands[0].shape, [match.producer(name) for name in _LAYERS]
+    arrays = [[np.asarray(ops.constant_of(each)) for each in layer.operands[1:]] for layer in layers]
+    zeros = np.zeros(resolve(heads * size, {}), x.dtype.numpy)
+    weight, bias = (np.concatenate([(*each, zeros)[index] for each in arrays]) for index in (0, 1))
+    with b.at(layers[0].location):
+        merged = b.linear(x, weight, bias)
+    all_heads = b.transpose(b.reshape(merged, (batch, length, 3 * heads, size)), (0, 2, 1, 3))
+    return b.emit(op, *b.split(all_heads, [heads] * 3, 1), *operands[3:])

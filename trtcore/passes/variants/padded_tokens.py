@@ -5,6 +5,7 @@ Only ops that keep tokens apart get the added ones, so what those hold does not 
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import NamedTuple
 
 from trtcore import ops
@@ -12,16 +13,18 @@ from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Graph, Node, Value, product
 from trtcore.ops.rules import replace_axis
 from trtcore.passes.simplify.dead_code import remove_dead_code
+from trtcore.passes.variants import profit
 from trtcore.passes.variants.slice_pushdown import keeps_positions_apart, reads_rounded
 
 _ROUND_LENGTH = 256
-_PADDED_LENGTHS = range(193, _ROUND_LENGTH)  # among them, the 197 tokens of most vision transformers
 
 
-def pad_tokens(graph: Graph) -> Graph:
+def pad_tokens(graph: Graph, paying: Container[int] = profit.PADDED_LENGTHS) -> Graph:
     queries = (node.operands[0] for node in graph.nodes if isinstance(node.op, ops.Attention))
     shapes = (query.type.shape_at({}) for query in queries if query.type.is_static and query.dtype.is_half)
-    lengths = {length for batch, _, length, _ in shapes if batch == 1 and length in _PADDED_LENGTHS}
+    lengths = {
+        length for batch, _, length, _ in shapes if batch == 1 and 1 < length < _ROUND_LENGTH and length in paying
+    }
     return remove_dead_code(_Padder(*lengths).run(graph)) if len(lengths) == 1 else graph
 
 

@@ -1,4 +1,4 @@
-"""Where only one position of a sequence is used, as of a class token, the layers before compute only that one."""
+"""Slice pushdown: where one position of a sequence is used, as of a class token, the layers before compute only it."""
 
 from __future__ import annotations
 

@@ -1,0 +1,140 @@
+"""Where each speed variant pays. The variants' own files say only where they are valid.
+
+The thresholds come from an H100 with TensorRT-RTX 1.6.1. Each condition is asked only about valid matches.
+"""
+
+from __future__ import annotations
+
+import math
+
+from trtcore import ops
+from trtcore.ir import DType, Node, Value, resolve
+from trtcore.passes.legalise.attention import has_fused_kernel
+from trtcore.passes.rewrite.patterns import op_of
+from trtcore.passes.rewrite.rules import Match
+from trtcore.target import capabilities
+
+CHANNEL_TILE = 8  # tensor cores take channels in multiples of this
+SPLIT_K_PARTS = 4
+PADDED_LENGTHS = range(193, 256)  # among them, the 197 tokens of most vision transformers
+FEWEST_TRANSPOSED_OUTPUTS = 16  # of a group; with fewer, the transposed kernels are slow
+
+_FEWEST_TRANSPOSED_INPUTS = 32
+# From these channels on, TensorRT makes a 1x1 convolution a GEMM, and often picks a slow kernel for it.
+_WIDE_INPUTS, _WIDE_OUTPUTS = 384, 256
+_MOST_PIXEL_ROWS, _FEWEST_PIXEL_WEIGHTS = 8, 1 << 20
+_MOST_POSITIONS_SPLIT, _LEAST_DEPTH_SPLIT, _LEAST_CHANNELS_SPLIT = 256, 2048, 1024
+_MOST_TAPS_GATHERED = 9
+_PAIRED_CHANNELS, _FEWEST_POSITIONS_PAIRED = 16, 200_000
+_SMALLEST_STEM_WINDOW, _SMALLEST_PATCH = 5, 4
+_FEWEST_ELEMENTS_POOLED = 1 << 20
+_MOST_TOKENS_MERGED = 1024  # with more, the three kernels overlap, and are the faster
+_MOST_KEYS_DECOMPOSED = 256  # with more, the layer gains by skipping what a mask hides
+_MOST_GEMV_WEIGHTS = 1 << 23  # for a vocabulary's worth, the library's kernel is the faster
+
+
+def patch_embedding(match: Match) -> bool:
+    is_large = min(op_of(match.result, ops.Conv).strides) >= _SMALLEST_PATCH
+    return is_large and match["x"].shape[1] in (1, 2, 3, 4) and _has_half_kernel(match)
+
+
+def space_to_depth_stem(match: Match) -> bool:
+    is_wide = min(match["weight"].type.shape_at({})[2:]) >= _SMALLEST_STEM_WINDOW
+    return is_wide and match["x"].shape[1] in (3, 4) and _has_half_kernel(match)
+
+
+def shuffled_upsampling(match: Match) -> bool:
+    return match["weight"].shape[1] % CHANNEL_TILE != 0
+
+
+def pixel_gemm(match: Match) -> bool:
+    x, weight = match["x"], match["weight"]
+    return x.type.is_static and (_count(x, 1) <= _MOST_PIXEL_ROWS or _count(weight) >= _FEWEST_PIXEL_WEIGHTS)
+
+
+def split_k(match: Match) -> bool:
+    outputs, inputs, *window = match["weight"].type.shape_at({})
+    if window == [1, 1]:
+        narrows = op_of(match.result, ops.Conv).strides == (1, 1) and outputs < inputs
+        is_deep = narrows and inputs >= _LEAST_CHANNELS_SPLIT
+    else:
+        is_deep = inputs * math.prod(window) >= _LEAST_DEPTH_SPLIT
+    fills_tiles = inputs % (SPLIT_K_PARTS * CHANNEL_TILE) == 0 and outputs % CHANNEL_TILE == 0
+    return is_deep and fills_tiles and _has_few_fp16_positions(match)
+
+
+def im2col(match: Match) -> bool:
+    _, inputs, height, width = match["weight"].type.shape_at({})
+    is_deep = inputs * height * width >= _LEAST_DEPTH_SPLIT
+    return is_deep and 1 < height * width <= _MOST_TAPS_GATHERED and _has_few_fp16_positions(match)
+
+
+def paired_columns(match: Match) -> bool:
+    is_large = _count(match["x"]) >= _FEWEST_POSITIONS_PAIRED * _PAIRED_CHANNELS
+    return is_large and match["weight"].shape[1] == _PAIRED_CHANNELS
+
+
+def has_fast_transposed_kernel(match: Match) -> bool:
+    groups, (outputs, inputs, *_) = op_of(match.result, ops.Conv).groups, match["weight"].type.shape_at({})
+    fills_tiles = inputs % CHANNEL_TILE == 0 and outputs // groups % FEWEST_TRANSPOSED_OUTPUTS == 0
+    return inputs >= _FEWEST_TRANSPOSED_INPUTS and (groups == 1 or fills_tiles)
+
+
+def transposed_convolution(match: Match) -> bool:
+    op, (outputs, inputs, *window) = op_of(match.result, ops.Conv), match["weight"].type.shape_at({})
+    if (op.groups, op.dilations) != (1, (1, 1)) or inputs % CHANNEL_TILE != 0 or outputs % CHANNEL_TILE != 0:
+        return False
+    is_wide = window == [1, 1] and op.strides == (1, 1) and inputs >= _WIDE_INPUTS and outputs >= _WIDE_OUTPUTS
+    is_slow = is_wide or not match["x"].type.is_static
+    return is_slow and outputs >= FEWEST_TRANSPOSED_OUTPUTS and has_fast_transposed_kernel(match)
+
+
+def pooled_mean(match: Match) -> bool:
+    return _count(match["images"]) >= _FEWEST_ELEMENTS_POOLED
+
+
+def merged_shortcut(match: Match) -> bool:
+    """Joining the inputs is a copy, which must be smaller than the result that it saves."""
+    weights = [match[name].type.shape_at({}) for name in ("main_weight", "skip_weight")]
+    return weights[0][1] + weights[1][1] <= weights[0][0] and _is_outside_regions(match)
+
+
+def merged_projections(match: Match) -> bool:
+    """With no bias, TensorRT merges them itself, and moves nothing."""
+    query, key, value = match.node.operands[:3]
+    if not query.type.is_static or not query.dtype.is_half or not has_fused_kernel(query, key, value):
+        return False
+    has_bias = any(len(match.producer(name).operands) == 3 for name in ("queries", "keys", "values"))
+    is_short = resolve(query.shape[0] * query.shape[2], {}) <= _MOST_TOKENS_MERGED
+    return has_bias and is_short and _is_outside_regions(match)
+
+
+def decomposed_attention(match: Match) -> bool:
+    is_static = all(each.type.is_static for each in match.node.operands)
+    return is_static and resolve(match["key"].shape[2], {}) <= _MOST_KEYS_DECOMPOSED
+
+
+def gemv(layer: Node) -> bool:
+    weight = layer.operands[1]
+    return min(weight.type.shape_at({})) > 1 and _count(weight) <= _MOST_GEMV_WEIGHTS
+
+
+def _has_half_kernel(match: Match) -> bool:
+    """Rearranged, a quantised convolution would lose the kernel for its format."""
+    op = match["weight"].producer and match["weight"].producer.op
+    is_quantised = isinstance(op, ops.QuantizeDequantize) and (op.format != "int8" or capabilities().int8_convolution)
+    return match["x"].dtype.is_half and not is_quantised
+
+
+def _has_few_fp16_positions(match: Match) -> bool:
+    positions = _count(match.result) // _count(match["weight"], 1)
+    return match.result.dtype is DType.FLOAT16 and 1 < positions <= _MOST_POSITIONS_SPLIT
+
+
+def _is_outside_regions(match: Match) -> bool:
+    return match.node in match.uses.graph.nodes
+
+
+def _count(x: Value, axes: int | None = None) -> int:
+    """Of the elements of a static value, along its first axes."""
+    return math.prod(x.type.shape_at({})[:axes])
