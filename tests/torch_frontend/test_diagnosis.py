@@ -50,6 +50,8 @@ def test_a_fault_in_one_layer_of_fifty_is_named(deep, install):
     found = diagnosis(*deep)
     assert (found.cause, found.location.layer, found.location.file) == ("rewriting", "31.linear", __file__)
     assert "first at aten.linear.default" in str(found)
+    assert found.pass_name == "extend.plugins"
+    assert "changes the result in the pass extend.plugins" in str(found)
 
 
 def test_an_overflow_is_put_down_to_precision(deep):
@@ -59,6 +61,7 @@ def test_an_overflow_is_put_down_to_precision(deep):
     found = diagnosis(module, x, precision="fp16")
     assert (found.cause, found.location.layer) == ("precision", "17.linear")
     assert found.keep_fp32 == ("17.linear",)
+    assert found.pass_name == "precision.set_precision"
     options = trtcore.BuildOptions(tf32=False, keep_fp32=found.keep_fp32)
     assert trtcore.verify(trtcore.compile(module, (x,), precision="fp16", options=options), module, (x,)).ok
 

@@ -1,4 +1,4 @@
-"""Finds the first layer at which a compiled model departs, and the stage that is at fault."""
+"""Finds the first layer at which a compiled model departs, and the stage and pass that are at fault."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from trtcore.api.conversion import build_model
 from trtcore.api.pinning import few_pins
 from trtcore.builder.rewriter import Rewriter
 from trtcore.ir import Array, Graph, Location, Node, Region, Value, evaluate_graph
-from trtcore.passes import prepare_for_lowering, remove_dead_code
+from trtcore.passes import PassRun, prepare_for_lowering, remove_dead_code, watching
 from trtcore.passes.pipeline import Precision
 from trtcore.passes.rewrite.extraction import is_source
 from trtcore.runtime import CompiledModel
@@ -34,17 +34,20 @@ class Diagnosis:
     """`location` is that of the first op whose result is beyond the tolerance, if one was found.
 
     Where precision is the cause, `keep_fp32` has pins for `BuildOptions` that bring this call within it, if any do.
+    Where it is rewriting or precision, `pass_name` is the first pass after which that op's result is so far off.
     """
 
     cause: Cause
     location: Location | None = None
     difference: OutputReport | None = None
     keep_fp32: tuple[str, ...] | None = None
+    pass_name: str | None = None
 
     def __str__(self) -> str:
         where = "" if self.location is None else f", first at {self.location} ({self.difference})"
         remedy = f"; keep_fp32={list(self.keep_fp32)} brings it within the tolerance" if self.keep_fp32 else ""
-        return f"{_STAGES[self.cause]}{where}{remedy}"
+        culprit = f" in the pass {self.pass_name}" if self.pass_name else ""
+        return f"{_STAGES[self.cause]}{culprit}{where}{remedy}"
 
 
 def diagnose(
@@ -88,15 +91,39 @@ def diagnose(
         stages.append(("precision", imported, functools.partial(prepared, model.precision)))
     stages += [("tensorrt", model.graph, on_an_engine)] if on_gpu else []
     for cause, graph, run in stages:
-        if found := first_departure(graph, run, evaluated, tolerance):
+        if found := _shortest_departing_part(graph, run, evaluated, tolerance):
+            part, location, difference = found
+            culprit = None if cause == "tensorrt" else _first_pass_at_fault(part, run, evaluated, tolerance)
             pins = few_pins(imported, suffice) if cause == "precision" else None
-            return Diagnosis(cause, *found, None if pins is None else (*model.options.keep_fp32, *pins))
+            remedy = None if pins is None else (*model.options.keep_fp32, *pins)
+            return Diagnosis(cause, location, difference, remedy, culprit)
     return None
 
 
 def first_departure(
     graph: Graph, run: Runner, trusted: Runner, tolerance: float
 ) -> tuple[Location, OutputReport] | None:
+    """The first op whose result is beyond the tolerance, and by how much."""
+    found = _shortest_departing_part(graph, run, trusted, tolerance)
+    return None if found is None else found[1:]
+
+
+def _first_pass_at_fault(graph: Graph, run: Runner, trusted: Runner, tolerance: float) -> str | None:
+    """`run` puts the graph through the passes, and the result of each is evaluated on the way."""
+    expected, culprits = trusted(graph), list[str]()
+
+    def judge(each: PassRun) -> None:
+        if each.changed and not culprits and _first_difference(trusted(each.after), expected, tolerance):
+            culprits.append(each.name)
+
+    with watching(judge):
+        run(graph)
+    return next(iter(culprits), None)
+
+
+def _shortest_departing_part(
+    graph: Graph, run: Runner, trusted: Runner, tolerance: float
+) -> tuple[Graph, Location, OutputReport] | None:
     """Bisects over where the graph is cut off. Making every value an output would stop the very fusions at fault."""
     graph = remove_dead_code(graph)
     nodes = [node for node in graph.nodes if not is_source(node)]
@@ -112,7 +139,7 @@ def first_departure(
     found, node = difference(first), nodes[first]
     assert found is not None
     location = dataclasses.replace(node.location, op=node.location.op or node.op.label)
-    return location, dataclasses.replace(found, name=node.op.label)
+    return _cut_after(graph, node), location, dataclasses.replace(found, name=node.op.label)
 
 
 def _cut_after(graph: Graph, last: Node) -> Graph:

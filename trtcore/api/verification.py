@@ -53,7 +53,7 @@ def verify(
 
     Integers and bools must be equal, and floats within a relative L2 error that by default suits the precision.
     No argument or state is changed; a model's state is taken as it was at conversion.
-    If they differ, `locate` finds the stage and the layer at fault, which can take a dozen builds.
+    If they differ, `locate` finds the stage, the pass and the layer at fault, which can take a dozen builds.
     """
     if not isinstance(model, CompiledModel):
         raise ConversionError(f"verify takes a compiled model first, not a {type(model).__name__}")

@@ -8,10 +8,12 @@ from trtcore.passes.precision.half import set_precision
 from trtcore.passes.simplify.dead_code import remove_dead_code
 from trtcore.passes.simplify.deduplication import deduplicate
 from trtcore.passes.simplify.folding import fold_constants
+from trtcore.passes.tracing import PassRun, watching
 
 __all__ = [
     "Partition",
     "PartitionReport",
+    "PassRun",
     "deduplicate",
     "extend",
     "finish",
@@ -22,4 +24,5 @@ __all__ = [
     "refuse_unbuildable",
     "remove_dead_code",
     "set_precision",
+    "watching",
 ]

@@ -239,4 +239,6 @@ def copy_constants(graph: Graph, source: Graph | None = None) -> Graph:
     return PIPELINE.run(graph, Settings(source=source), "detach")
 
 
-Forms, in_forms = Variants, in_variants  # the released names
+# The released names.
+Forms = Variants
+in_forms = in_variants

@@ -109,12 +109,14 @@ def _leaves_a_key(mask: Value) -> bool:
 
 
 def _unrepeated(b: Builder, key: Value, value: Value) -> tuple[Value, Value]:
-    sources = _sources(key, value)
-    return (b.squeeze(sources[0], 2), b.squeeze(sources[1], 2)) if sources else (key, value)
+    if not (sources := _sources(key, value)):
+        return key, value
+    # The heads may have been cast after they were repeated.
+    return b.cast(b.squeeze(sources[0], 2), key.dtype), b.cast(b.squeeze(sources[1], 2), value.dtype)
 
 
 def _sources(key: Value, value: Value) -> list[Value]:
-    """Keys and values before each of their heads was repeated in a row. None, unless that is how they were made."""
+    """Keys and values before each of their heads was repeated in a row. Empty, unless that is how they were made."""
     sources = []
     for repeated in (key, value):
         found = _REPEATED.match(repeated)
