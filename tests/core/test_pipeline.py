@@ -126,6 +126,7 @@ def test_dead_code_goes_from_regions_too():
 
 
 def test_the_guide_lists_every_pass():
-    rows = re.findall(r"^\| `(\w+)` \| (`.*?`) \|", (Path(__file__).parents[2] / "docs/passes.md").read_text(), re.M)
+    guide = (Path(__file__).parents[2] / "docs/contributing/passes.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \| (`.*?`) \|", guide, re.M)
     listed = [f"{stage}.{name}" for stage, names in rows for name in re.findall(r"`(\w+)`", names)]
-    assert listed[: len(PIPELINE.names)] == PIPELINE.names
+    assert listed == PIPELINE.names

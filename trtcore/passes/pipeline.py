@@ -1,4 +1,4 @@
-"""The list of passes, and a function for each part of it that other code runs. docs/passes.md describes the stages."""
+"""The list of passes, and a function for each part of it that other code runs. See docs/contributing/passes.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Patterns: small trees of ops, with their attributes, constants and sole uses. docs/passes.md has examples."""
+"""Patterns: small trees of ops, with their attributes, constants and sole uses. See docs/contributing/passes.md."""
 
 from __future__ import annotations
 
