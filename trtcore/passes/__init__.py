@@ -1,4 +1,4 @@
-"""IR to IR. Every pass takes a Graph and gives a new one."""
+"""IR to IR. Every pass takes a Graph and gives a new one, or the same one if it has nothing to change."""
 
 from trtcore.passes.fuse.weights import fold_into_weights as fold_batch_norms
 from trtcore.passes.legalise import legalise
@@ -8,10 +8,12 @@ from trtcore.passes.precision.half import set_precision
 from trtcore.passes.simplify.dead_code import remove_dead_code
 from trtcore.passes.simplify.deduplication import deduplicate
 from trtcore.passes.simplify.folding import fold_constants
+from trtcore.passes.tracing import PassRun, watching
 
 __all__ = [
     "Partition",
     "PartitionReport",
+    "PassRun",
     "deduplicate",
     "extend",
     "finish",
@@ -22,4 +24,5 @@ __all__ = [
     "refuse_unbuildable",
     "remove_dead_code",
     "set_precision",
+    "watching",
 ]
