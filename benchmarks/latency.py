@@ -82,7 +82,7 @@ def main() -> int:
         parser.error(f"{arguments.results} exists already")
 
     import trtcore
-    from trtcore.runtime import cuda
+    from trtcore.runtime.gpu import cuda
     from trtcore.target import tensorrt_release
 
     if not trtcore.gpu_count():

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 import trtcore
-from trtcore.api.calibration import CALIBRATED
+from trtcore.compiler.calibration import CALIBRATED
 from trtcore.runtime.tensors import CallTensors
 from trtcore.runtime.timing import launch_seconds
 from trtcore.sdk import Array, Builder, Graph, Value

@@ -19,7 +19,7 @@ from torch import Tensor
 
 import trtcore
 from trtcore.cost import DEVICES, predict_latency
-from trtcore.runtime.kernels import forget_idle_kernels
+from trtcore.runtime.engine.kernel_cache import forget_idle_kernels
 from trtcore.runtime.timing import seconds_per_call
 
 OCR, DYNAMIC = "PP-OCRv5 det", "ResNet-50, batch 1..64"

@@ -27,15 +27,16 @@ if TYPE_CHECKING:
     from trtcore.api.estimation import estimate
     from trtcore.api.files import load_graph, save_graph
     from trtcore.api.handoff import export_engine, export_triton
+    from trtcore.api.model import CompiledModel, load
     from trtcore.api.refitting import refit
     from trtcore.api.verification import VerifyReport, verify
     from trtcore.cost import CostReport
     from trtcore.ir import Dim, Graph
-    from trtcore.lowering import BuildOptions
+    from trtcore.options import BuildOptions
     from trtcore.passes import PartitionReport
-    from trtcore.runtime import CompiledModel, gpu_count, load
-    from trtcore.runtime.scales import Scales
+    from trtcore.runtime import gpu_count
     from trtcore.sdk import Input
+    from trtcore.storage.scales import Scales
 
 __version__ = "0.1.0"
 
@@ -54,17 +55,17 @@ _HOMES = {
     "verify": "api.verification",
     "Dim": "ir",
     "Graph": "ir",
-    "BuildOptions": "lowering",
-    "CompiledModel": "runtime",
+    "BuildOptions": "options",
+    "CompiledModel": "api.model",
     "gpu_count": "runtime",
-    "load": "runtime",
+    "load": "api.model",
     "Input": "sdk",
     "refit": "api.refitting",
     "save_graph": "api.files",
     "load_graph": "api.files",
     "export_engine": "api.handoff",
     "export_triton": "api.handoff",
-    "Scales": "runtime.scales",
+    "Scales": "storage.scales",
 }
 
 __all__ = [

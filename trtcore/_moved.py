@@ -1,13 +1,23 @@
-"""Keeps the released paths of modules that have moved importable, for programs and pickles that name them."""
+"""Keeps released modules and names that have moved importable, for programs and pickles that name them."""
 
 from __future__ import annotations
 
 import importlib
 import sys
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any
 
 MOVED = {
+    "api.calibration": "compiler.calibration",
+    "api.comparison": "api.verify.comparison",
+    "api.memory": "compiler.memory",
+    "api.pinning": "api.verify.pinning",
+    "api.preparation": "compiler.preparation",
+    "api.samples": "compiler.samples",
+    "api.tuning": "compiler.tuning",
+    "lowering.options": "options",
     "passes.batch_norm": "passes",
     "passes.caches": "passes.legalise.caches",
     "passes.composites": "passes.simplify.composites",
@@ -42,7 +52,48 @@ MOVED = {
     "passes.stems": "passes.variants.stems",
     "passes.transposing": "passes.variants.transposing",
     "passes.weights": "passes.fuse.weights",
+    "runtime.binding": "runtime.layout",
+    "runtime.building": "compiler.building",
+    "runtime.cache": "storage.cache",
+    "runtime.container": "storage.container",
+    "runtime.cuda": "runtime.gpu.cuda",
+    "runtime.dlpack": "runtime.tensors.dlpack",
+    "runtime.dormant": "storage.lazy_graph",
+    "runtime.engines": "runtime.dispatch",
+    "runtime.files": "storage.atomic",
+    "runtime.graphs": "runtime.gpu.graphs",
+    "runtime.kernels": "runtime.engine.kernel_cache",
+    "runtime.loading": "runtime.engine.loaded_plan",
+    "runtime.mixed": "runtime.sequencer",
+    "runtime.model": "api.model",
+    "runtime.plan": "storage.plan",
+    "runtime.refitting": "compiler.refitting",
+    "runtime.saved_model": "storage.saved_model",
+    "runtime.scales": "storage.scales",
 }
+
+# By released module: the names that are now elsewhere, or are called otherwise. A module that has not moved gets its
+# own by `__getattr__ = old_names(__name__)`.
+RENAMED = {
+    "runtime": {"CompiledModel": "api.model.CompiledModel", "Plan": "storage.plan.Plan", "load": "api.model.load"},
+    "runtime.binding": {"BindingPlan": "runtime.layout.BufferLayout"},
+    "runtime.dormant": {"dormant": "storage.lazy_graph.lazy"},
+    "runtime.engine": {"Engine": "runtime.launcher.Launcher", "Shapes": "runtime.launcher.Shapes"},
+    "runtime.engines": {"Engines": "runtime.dispatch.Dispatcher"},
+}
+
+
+def old_names(module: str) -> Callable[[str], Any]:
+    """A `__getattr__` for a released module, which finds its names of `RENAMED`."""
+    homes = RENAMED[module.partition(".")[2]]
+
+    def find(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        home, _, new_name = homes[name].rpartition(".")
+        return getattr(importlib.import_module(f"trtcore.{home}"), new_name)
+
+    return find
 
 
 class MovedModules:
@@ -56,4 +107,7 @@ class MovedModules:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = importlib.import_module("trtcore." + MOVED[module.__name__.partition(".")[2]])
+        old = module.__name__.partition(".")[2]
+        new = sys.modules[module.__name__] = importlib.import_module(f"trtcore.{MOVED[old]}")
+        for name in RENAMED.get(old, ()):
+            setattr(new, name, old_names(module.__name__)(name))

@@ -9,8 +9,8 @@ import pytest
 import trtcore
 from tests.support import assert_same, graph_of, normal
 from trtcore import BuildOptions, Dim
-from trtcore.runtime import building
-from trtcore.runtime import cache as store
+from trtcore.compiler import building
+from trtcore.storage import cache as store
 
 
 def compiled(seed=0, most=8, **settings):
@@ -76,7 +76,7 @@ def test_a_cache_that_cannot_be_written_is_no_error(cache, caplog):
 
 WRITER = """
 import itertools, sys, trtcore
-from trtcore.runtime import cache
+from trtcore.storage import cache
 models = [trtcore.load(path) for path in sys.argv[2:]]
 print(flush=True)
 for model in itertools.cycle(models):

@@ -3,7 +3,9 @@
 Each fixture holds `{"y": relu(x @ [[1, 2], [3, -4]].T), "sums": a loop's running sums of x}` for x of [1..4, 2].
 """
 
+import importlib
 import lzma
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +40,22 @@ def test_a_graph_and_scales_of_version_1_open():
     model = trtcore.compile(graph, precision="int8", calibration=FIXTURES / "scales-1.json")
     assert "quantize_dequantize" in labels(model.graph)
     np.testing.assert_allclose(model.reference(X)["y"], Y, rtol=0, atol=INT8_ERROR)
+
+
+def test_a_pickle_of_the_first_release_opens():
+    pickled = lzma.decompress((FIXTURES / "model-2.pickle.xz").read_bytes())
+    assert b"trtcore.runtime.model" in pickled
+    result = pickle.loads(pickled).reference(X)
+    assert (result["y"].tolist(), result["sums"].tolist()) == (Y, SUMS)
+
+
+def test_every_released_module_and_name_imports():
+    """Each line has a module, and the public names that it defined. One that moves needs a line in `_moved.py`."""
+    missing = []
+    for module, *names in map(str.split, (FIXTURES / "released-names.txt").read_text().splitlines()):
+        imported = importlib.import_module(module)
+        missing += [f"{module}.{name}" for name in names if not hasattr(imported, name)]
+    assert missing == []
 
 
 def test_the_public_api_is_the_pinned_one():

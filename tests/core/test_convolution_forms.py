@@ -7,7 +7,7 @@ import trtcore
 from tests.core.test_forms import ROWS, checked
 from tests.support import graph_of, labels, normal
 from trtcore import Dim
-from trtcore.runtime.engines import HOT_CALLS
+from trtcore.runtime.dispatch import HOT_CALLS
 
 WIDTH = Dim("width", 1, 6, 40)
 

@@ -11,7 +11,7 @@ from tests.support import graph_of, labels, normal
 from trtcore import BuildOptions
 from trtcore.lowering import build
 from trtcore.passes import prepare_for_lowering
-from trtcore.runtime.loading import LoadedPlan
+from trtcore.runtime.engine.loaded_plan import LoadedPlan
 from trtcore.target import architectures, collect_errors, load_tensorrt, tensorrt_logger, workarounds
 from trtcore.target.capability_table import capabilities_of
 from trtcore.target.library import STANDARD

@@ -6,7 +6,7 @@ import pytest
 import trtcore
 from tests.support import graph_of, normal
 from trtcore import BuildError, BuildOptions, Dim, Input, ops
-from trtcore.api import memory
+from trtcore.compiler import memory
 from trtcore.lowering import build_plan
 from trtcore.lowering.network import Network
 from trtcore.sdk import Location

@@ -16,11 +16,11 @@ import trtcore
 from tests.paddle_frontend.records import write_weights
 from tests.paddle_frontend.test_files import RANGES, WEIGHTS, document
 from tests.support import graph_of, normal
-from trtcore.api.samples import random_arrays
 from trtcore.cli.shapes import parse_inputs
+from trtcore.compiler.samples import random_arrays
 from trtcore.ir import check_graph
-from trtcore.runtime import saved_model
 from trtcore.sdk import Iterate, Scan
+from trtcore.storage import saved_model
 
 ROUNDS, MOST_SECONDS, MOST_BYTES = 500, 2, 64 << 20
 ODD_VALUES = [

@@ -12,7 +12,7 @@ import safetensors.numpy
 import trtcore
 from tests.support import assert_same, graph_of, normal
 from trtcore import BuildOptions, Dim, FileError
-from trtcore.runtime import saved_model
+from trtcore.storage import saved_model
 
 Pair = collections.namedtuple("Pair", "total parts")
 

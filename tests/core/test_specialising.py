@@ -8,7 +8,7 @@ from trtcore import BuildOptions, Dim
 from trtcore.api.conversion import PRECISIONS
 from trtcore.passes import prepare_for_lowering
 from trtcore.passes.pipeline import retarget
-from trtcore.runtime.plan import Plan
+from trtcore.storage.plan import Plan
 
 ROWS, SIDE = Dim("rows", 1, 4, 8), Dim("side", 2, 2, 40)
 GRAPH = graph_of(lambda b, x: b.reshape(b.linear(x, normal(3, 4)), (-1, 6)), x=(Dim("rows", 2, 4, 8), 4))

@@ -7,8 +7,8 @@ import numpy as np
 
 import trtcore
 from tests.differential.networks import MODES
-from trtcore.api.calibration import CALIBRATED
 from trtcore.api.conversion import build_model
+from trtcore.compiler.calibration import CALIBRATED
 from trtcore.passes.pipeline import extend, fuse, retarget
 from trtcore.passes.precision.quantise import quantised_values
 

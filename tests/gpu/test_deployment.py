@@ -19,10 +19,12 @@ import trtcore
 from tests.gpu.test_runtime import ROWS, affine, on_gpu
 from tests.support import assert_same, graph_of, normal, relative_error
 from trtcore import BuildOptions
-from trtcore.api import tuning
-from trtcore.runtime import cuda, engines, kernels
-from trtcore.runtime.engines import HOT_CALLS
-from trtcore.runtime.model import model_of
+from trtcore.api.model import model_of
+from trtcore.compiler import building, tuning
+from trtcore.runtime import dispatch
+from trtcore.runtime.dispatch import HOT_CALLS
+from trtcore.runtime.engine import kernel_cache
+from trtcore.runtime.gpu import cuda
 
 pytestmark = pytest.mark.gpu
 
@@ -52,23 +54,23 @@ def test_tuning_is_remembered(cache, monkeypatch):
 
 def test_a_dropped_engine_leaves_its_kernels_to_the_next_and_is_itself_freed(cache):
     x = normal(4, 8)
-    kernels.forget_idle_kernels()
+    kernel_cache.forget_idle_kernels()
     for _ in range(3):
         model = affine()
         assert all(np.array_equal(model(x), x * 2 + 1) for _ in range(3))
-        assert not kernels._idle
+        assert not kernel_cache._idle
         engine = weakref.ref(model._engines[0].loaded[0]._loaded.engine)
         del model
-        assert (engine(), len(kernels._idle)) == (None, 1)
+        assert (engine(), len(kernel_cache._idle)) == (None, 1)
 
 
 def test_kernels_persist_and_a_damaged_entry_is_compiled_again(cache):
-    kernels.forget_idle_kernels()
+    kernel_cache.forget_idle_kernels()
     x = normal(4, 8)
     for _ in range(2):
         assert_same(affine()(x), x * 2 + 1)
     gc.collect()
-    kernels.forget_idle_kernels()
+    kernel_cache.forget_idle_kernels()
     entries = list(cache.iterdir())
     assert len(entries) == 2
     for entry in entries:
@@ -93,7 +95,7 @@ def test_refitting_builds_nothing_and_leaves_the_old_model(precision, tmp_path, 
     old, new, x = small_net(0), small_net(1), torch.randn(4, 3, 8, 8)
     options = BuildOptions(refittable=True)
     trtcore.compile(old, (x,), dynamic=[{0: ROWS}], precision=precision, options=options).save(tmp_path / "old")
-    monkeypatch.delattr(trtcore.runtime.building, "build_plan")
+    monkeypatch.delattr(building, "build_plan")
     model = trtcore.load(tmp_path / "old")
     trtcore.refit(model, new).save(tmp_path / "new")
     for compiled, source in ((model, old), (trtcore.load(tmp_path / "new"), new)):
@@ -188,14 +190,14 @@ def test_200_loads_leave_memory_flat(cache, tmp_path, record_property):
 
 
 def test_a_static_engine_that_arrives_during_a_call_comes_into_use(monkeypatch):
-    model, x, call_engine = affine(), on_gpu(3, 8), engines.call_engine
+    model, x, call_engine = affine(), on_gpu(3, 8), dispatch.call_engine
 
     def slow_call(engine, given):
         results = call_engine(engine, given)
         model.wait_for_builds()
         return results
 
-    monkeypatch.setattr(engines, "call_engine", slow_call)
+    monkeypatch.setattr(dispatch, "call_engine", slow_call)
     for _ in range(HOT_CALLS + 5):
         assert torch.equal(model(x), x * 2 + 1)
     assert (model.specialised_shapes, model.captured_shapes) == ([((3, 8),)], [((3, 8),)] * 2)
@@ -203,7 +205,7 @@ def test_a_static_engine_that_arrives_during_a_call_comes_into_use(monkeypatch):
 
 def test_a_background_build_that_fails_in_any_way_is_not_tried_again(monkeypatch):
     model, x, tries = affine(), on_gpu(3, 8), []
-    monkeypatch.setattr(engines, "retarget", lambda *arguments: tries.append(1) or 1 / 0)
+    monkeypatch.setattr(dispatch, "retarget", lambda *arguments: tries.append(1) or 1 / 0)
     for _ in range(HOT_CALLS + 5):
         assert torch.equal(model(x), x * 2 + 1)
         model.wait_for_builds()

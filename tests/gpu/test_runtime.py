@@ -15,7 +15,7 @@ import trtcore
 from tests.support import assert_same, graph_of, normal
 from tests.torch_frontend.models import Function
 from trtcore import BuildOptions, Dim, Input
-from trtcore.runtime import cuda
+from trtcore.runtime.gpu import cuda
 
 pytestmark = pytest.mark.gpu
 

@@ -11,7 +11,7 @@ from tests.differential.draws import Draws
 from tests.gpu.test_fused_kernels import residual_and_gate
 from tests.graph_cases import CASES
 from tests.support import graph_of, normal
-from trtcore.api.samples import random_arguments
+from trtcore.compiler.samples import random_arguments
 from trtcore.target.workarounds import Workaround, switched_off
 
 

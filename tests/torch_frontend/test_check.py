@@ -12,7 +12,7 @@ import trtcore
 from tests.plugin_support import HOOK
 from tests.torch_frontend.models import Function
 from trtcore import AccuracyWarning, BuildOptions
-from trtcore.api import checking
+from trtcore.api.verify import checking
 
 pytestmark = pytest.mark.filterwarnings("error::trtcore.AccuracyWarning")
 

@@ -9,24 +9,26 @@ from pathlib import Path
 from typing import Any
 
 from trtcore import ops
-from trtcore.api.calibration import CALIBRATED
-from trtcore.api.checking import check_model, example_in
 from trtcore.api.files import is_saved, load_graph
-from trtcore.api.memory import warn_if_too_large
-from trtcore.api.preparation import Preparation, check_specialised_shapes
+from trtcore.api.model import CompiledModel
+from trtcore.api.verify.checking import check_model, example_in
+from trtcore.compiler.building import plan_for
+from trtcore.compiler.calibration import CALIBRATED
+from trtcore.compiler.memory import warn_if_too_large
+from trtcore.compiler.preparation import Preparation, check_specialised_shapes
 from trtcore.errors import ConversionError
 from trtcore.ir import Array, Dim, DType, Graph, Size, bounds, evaluate_graph, resolve
-from trtcore.lowering import BuildOptions, Progress, check_profile
+from trtcore.lowering import Progress, check_profile
 from trtcore.ops.quantisation import LEVELS
+from trtcore.options import BuildOptions
 from trtcore.passes import Partition, PartitionReport, extend, finish, refuse_unbuildable
 from trtcore.passes.pipeline import Precision
 from trtcore.passes.precision.half import is_pinned
-from trtcore.runtime import CompiledModel, Plan
-from trtcore.runtime.building import plan_for
-from trtcore.runtime.scales import Scales
 from trtcore.runtime.tensors import find_adapter, on_host
 from trtcore.sdk import Input, Request
 from trtcore.sdk.plugins import frontend_for
+from trtcore.storage.plan import Plan
+from trtcore.storage.scales import Scales
 from trtcore.target import load_tensorrt
 
 PRECISIONS: dict[str, Precision] = {"fp32": DType.FLOAT32, "fp16": DType.FLOAT16, "bf16": DType.BFLOAT16}

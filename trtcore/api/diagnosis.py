@@ -9,15 +9,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from trtcore.api.comparison import OutputReport, compare
 from trtcore.api.conversion import build_model
-from trtcore.api.pinning import few_pins
+from trtcore.api.model import CompiledModel
+from trtcore.api.verify.comparison import OutputReport, compare
+from trtcore.api.verify.pinning import few_pins
 from trtcore.builder.rewriter import Rewriter
 from trtcore.ir import Array, Graph, Location, Node, Region, Value, evaluate_graph
 from trtcore.passes import prepare_for_lowering, remove_dead_code
 from trtcore.passes.pipeline import Precision
 from trtcore.passes.rewrite.extraction import is_source
-from trtcore.runtime import CompiledModel
 
 Cause = Literal["import", "rewriting", "precision", "tensorrt"]
 Runner = Callable[[Graph], list[Array]]

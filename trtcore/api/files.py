@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from trtcore.api.model import load
 from trtcore.errors import ConversionError
 from trtcore.ir import Graph
-from trtcore.runtime import load, saved_model
+from trtcore.storage import saved_model
 
 
 def save_graph(graph: Graph, path: str | os.PathLike[str]) -> None:

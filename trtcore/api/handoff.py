@@ -9,10 +9,11 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
+from trtcore.api.model import CompiledModel
 from trtcore.errors import ConversionError, FileError
 from trtcore.ir import DType, Interface
-from trtcore.runtime import CompiledModel, Plan
-from trtcore.runtime.files import replacing
+from trtcore.storage.atomic import replacing
+from trtcore.storage.plan import Plan
 from trtcore.target.library import RTX
 
 _TRITON_TYPES = {DType.FLOAT32: "FP32", DType.FLOAT16: "FP16", DType.BFLOAT16: "BF16"}

@@ -6,15 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from trtcore.api.comparison import compare
 from trtcore.api.conversion import compile
-from trtcore.api.samples import random_arrays
+from trtcore.api.verify.comparison import compare
 from trtcore.builder import Builder
+from trtcore.compiler.samples import random_arrays
 from trtcore.cost import Device
 from trtcore.errors import ExecutionError, NoGpuError
 from trtcore.ir import DType, Value
-from trtcore.lowering import BuildOptions
-from trtcore.runtime import cuda
+from trtcore.options import BuildOptions
+from trtcore.runtime.gpu import cuda
 from trtcore.runtime.tensors import CallTensors
 from trtcore.runtime.timing import launch_seconds
 

@@ -9,15 +9,15 @@ from typing import Any
 
 from trtcore import ops
 from trtcore.api.conversion import imported_like
-from trtcore.api.preparation import Preparation
+from trtcore.api.model import CompiledModel, model_of
+from trtcore.compiler.building import plan_for
+from trtcore.compiler.preparation import Preparation
+from trtcore.compiler.refitting import refitted
 from trtcore.errors import ConversionError, NoGpuError
 from trtcore.ir import Graph, Node
 from trtcore.passes import extend, refuse_unbuildable
 from trtcore.passes.pipeline import Forms
-from trtcore.runtime import CompiledModel, gpu_count
-from trtcore.runtime.building import plan_for
-from trtcore.runtime.model import model_of
-from trtcore.runtime.refitting import refitted
+from trtcore.target import gpu_count
 
 
 def refit(model: CompiledModel, source: Any) -> CompiledModel:

@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trtcore.api.comparison import OutputReport, compare, default_tolerance, is_all_nan
 from trtcore.api.conversion import as_arguments, as_keywords, as_source, imported_like
 from trtcore.api.diagnosis import Diagnosis, diagnose
-from trtcore.api.observation import from_model, from_source, observed_names
+from trtcore.api.model import CompiledModel
+from trtcore.api.verify.comparison import OutputReport, compare, default_tolerance, is_all_nan
+from trtcore.api.verify.observation import from_model, from_source, observed_names
 from trtcore.errors import ConversionError, InputError
 from trtcore.ir import Array, Graph
-from trtcore.runtime import CompiledModel, gpu_count
+from trtcore.runtime import gpu_count
 from trtcore.runtime.tensors import on_host
 
 

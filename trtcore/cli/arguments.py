@@ -10,7 +10,7 @@ import typer
 
 import trtcore
 from trtcore.api.conversion import PRECISIONS
-from trtcore.runtime.files import check_writable
+from trtcore.storage.atomic import check_writable
 
 Precision = enum.StrEnum("Precision", list(PRECISIONS))  # type: ignore[misc]
 _SOURCE_HELP = (

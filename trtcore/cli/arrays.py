@@ -10,7 +10,7 @@ import numpy as np
 
 from trtcore.errors import FileError, InputError
 from trtcore.ir import Array, DType, Interface
-from trtcore.runtime.files import replacing
+from trtcore.storage.atomic import replacing
 
 
 def read_inputs(interface: Interface, specs: Sequence[str]) -> list[Array]:

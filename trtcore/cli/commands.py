@@ -10,7 +10,6 @@ import numpy as np
 import typer
 
 import trtcore
-from trtcore.api.samples import random_arguments
 from trtcore.cli.arguments import InputFiles, Model, Source, check_output
 from trtcore.cli.arrays import check_array_file, read_inputs, write_outputs
 from trtcore.cli.converting import convert, export
@@ -19,9 +18,10 @@ from trtcore.cli.extending import conformance, plugins
 from trtcore.cli.inspection import inspect
 from trtcore.cli.printing import AsJson, print_report
 from trtcore.cli.timing import bench, measure
+from trtcore.compiler.samples import random_arguments
 from trtcore.ir import Array, Interface
-from trtcore.runtime.saved_model import holds_a_graph
 from trtcore.runtime.tensors import result_arrays
+from trtcore.storage.saved_model import holds_a_graph
 
 app = typer.Typer(
     help="Convert models to TensorRT engines. Exits with 1 for a refused input, and 2 for wrong usage.",

@@ -11,15 +11,15 @@ from typing import Annotated, Any, Literal
 import typer
 
 import trtcore
-from trtcore.api.checking import Check, carried_example, check_model, is_worth_running
 from trtcore.api.conversion import checked_precision, model_from
 from trtcore.api.files import is_saved
-from trtcore.api.samples import random_arguments, takes_any_values
+from trtcore.api.verify.checking import Check, carried_example, check_model, is_worth_running
 from trtcore.cli.arguments import InputSpecs, Model, Precision, Source, check_output
 from trtcore.cli.arrays import read_inputs
 from trtcore.cli.printing import AsJson, print_report, report_check
 from trtcore.cli.progress import progress_bar
 from trtcore.cli.shapes import parse_inputs
+from trtcore.compiler.samples import random_arguments, takes_any_values
 from trtcore.ir import Interface
 from trtcore.target import load_tensorrt
 

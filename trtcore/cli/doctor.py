@@ -12,7 +12,7 @@ import numpy as np
 
 import trtcore
 from trtcore.builder import Builder
-from trtcore.runtime import cuda
+from trtcore.runtime.gpu import cuda
 from trtcore.sdk.plugins import plugins
 from trtcore.target import tensorrt_release
 

@@ -12,8 +12,8 @@ import typer
 from trtcore.cli.plugin_list import summarise_plugins
 from trtcore.cli.printing import AsJson, print_report
 from trtcore.cli.progress import progress_bar
-from trtcore.runtime.files import check_writable, replacing
 from trtcore.sdk import SDK_VERSION
+from trtcore.storage.atomic import check_writable, replacing
 
 _MOST_DEFAULT_JOBS = 8
 

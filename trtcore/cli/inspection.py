@@ -18,7 +18,7 @@ from trtcore.cli.shapes import parse_inputs
 from trtcore.cost import DEVICES, CostReport, Latency, Totals, predict_latency
 from trtcore.errors import UnsupportedOp
 from trtcore.passes import refuse_unbuildable
-from trtcore.runtime.files import replacing
+from trtcore.storage.atomic import replacing
 
 _ROWS_SHOWN = 15
 

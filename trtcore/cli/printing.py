@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from trtcore.api.checking import Check
+from trtcore.api.verify.checking import Check
 from trtcore.errors import AccuracyWarning
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]

@@ -11,16 +11,16 @@ from typing import Annotated
 import typer
 
 import trtcore
-from trtcore.api.checking import Check, check_model
 from trtcore.api.measuring import measure_gpu
-from trtcore.api.samples import random_arguments
+from trtcore.api.verify.checking import Check, check_model
 from trtcore.cli.arguments import InputFiles, Model, check_output
 from trtcore.cli.arrays import read_inputs
 from trtcore.cli.figures import duration
 from trtcore.cli.printing import AsJson, print_report, report_check
-from trtcore.runtime.files import check_writable, replacing
+from trtcore.compiler.samples import random_arguments
 from trtcore.runtime.tensors import CallTensors
 from trtcore.runtime.timing import launch_seconds, layer_seconds, seconds_per_call
+from trtcore.storage.atomic import check_writable, replacing
 
 
 def bench(

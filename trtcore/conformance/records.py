@@ -13,7 +13,7 @@ from trtcore.conformance.outcomes import Level, Outcome, Status
 from trtcore.conformance.trials import Trial
 from trtcore.ir import Array
 from trtcore.ir.codec import Decoder, Encoder
-from trtcore.runtime.container import Container
+from trtcore.storage.container import Container
 
 _CONTAINER = Container("trtcore-conformance", 1, "a conformance record", "record it again")
 

@@ -19,7 +19,7 @@ from trtcore.conformance.trials import run_trial, stopped_by
 from trtcore.conformance.workers import in_workers
 from trtcore.errors import ConversionError, FileError, NoGpuError
 from trtcore.runtime import gpu_count
-from trtcore.runtime.files import check_writable
+from trtcore.storage.atomic import check_writable
 from trtcore.target import load_tensorrt
 
 FAMILIES = {name: entry.op.family for name, entry in ENTRIES.items()} | dict.fromkeys(CONTRACTS, FAMILY)

@@ -13,7 +13,7 @@ from trtcore.conformance.comparison import difference
 from trtcore.conformance.outcomes import Level, Outcome, Status
 from trtcore.errors import BuildError, ConversionError, InputError, UnsupportedOpError
 from trtcore.ir import Graph
-from trtcore.lowering import BuildOptions
+from trtcore.options import BuildOptions
 from trtcore.runtime.tensors import result_arrays
 from trtcore.sdk import NotExpressibleError
 

@@ -4,6 +4,6 @@ from trtcore.lowering import attention, control, elementwise, layers, layout, qu
 from trtcore.lowering.build import build_plan, check_profile
 from trtcore.lowering.interruption import Progress
 from trtcore.lowering.network import LOWERINGS
-from trtcore.lowering.options import BuildOptions
+from trtcore.options import BuildOptions
 
 __all__ = ["LOWERINGS", "BuildOptions", "Progress", "build_plan", "check_profile"]

@@ -8,11 +8,11 @@ from typing import Any
 
 from trtcore.errors import BuildError, ConversionError
 from trtcore.ir import DType, Graph, Interface, bounds
-from trtcore.lowering.hardware import refuse_older_gpus
 from trtcore.lowering.interruption import Progress, interruptibly
 from trtcore.lowering.network import Network
-from trtcore.lowering.options import BuildOptions
+from trtcore.options import BuildOptions
 from trtcore.target import capabilities, collect_errors, load_tensorrt, tensorrt_logger
+from trtcore.target.hardware import refuse_older_gpus
 from trtcore.target.messages import collect_build_errors
 
 _CULPRITS_SHOWN = 5

@@ -1,7 +1,11 @@
-"""Engines, buffers, streams, CUDA graphs and saved models."""
+"""Runs programs on the GPU. See docs/runtime.md."""
 
-from trtcore.runtime.cuda import gpu_count
-from trtcore.runtime.model import CompiledModel, load
-from trtcore.runtime.plan import Plan
+from typing import TYPE_CHECKING
 
-__all__ = ["CompiledModel", "Plan", "gpu_count", "load"]
+from trtcore._moved import old_names
+from trtcore.runtime.gpu.cuda import gpu_count
+
+__all__ = ["gpu_count"]
+
+if not TYPE_CHECKING:
+    __getattr__ = old_names(__name__)

@@ -7,8 +7,8 @@ import threading
 from typing import Any
 
 from trtcore.errors import ExecutionError, InputError
-from trtcore.runtime import cuda
-from trtcore.runtime.engine import Engine
+from trtcore.runtime.gpu import cuda
+from trtcore.runtime.launcher import Launcher
 from trtcore.runtime.tensors import CallTensors, adapter_for
 from trtcore.sdk import TensorAdapter
 
@@ -18,14 +18,14 @@ _ALIGNMENT = 256  # TensorRT's kernels assume it
 class BoundCall:
     """Each call runs the model on what the bound inputs hold then, writes into `outputs`, and returns them."""
 
-    def __init__(self, engine: Engine, given: CallTensors, out: Any) -> None:
+    def __init__(self, engine: Launcher, given: CallTensors, out: Any) -> None:
         interface, signature = engine.interface, engine.interface.signature
-        binding = engine.binding(given.shapes)
+        layout = engine.layout(given.shapes)
         self._engine, self._adapter, self._lock = engine, given.adapter, threading.Lock()
         self._held: list[Any] = []
         self._foreign: list[tuple[TensorAdapter, Any]] = []  # the tensors that are not used on the call's stream
         self._ready = cuda.Event(engine.gpu)
-        made = list(zip(binding.output_shapes, (tensor.dtype for tensor in interface.outputs), strict=True))
+        made = list(zip(layout.output_shapes, (tensor.dtype for tensor in interface.outputs), strict=True))
         results: list[Any] = []
         if out is not None:
             signature.result.flatten(out, "out", results)
@@ -34,7 +34,7 @@ class BoundCall:
         wanted = [*zip(given.shapes, (tensor.dtype for tensor in interface.inputs), strict=True), *made]
         names = [port.name for port in (*signature.inputs, *signature.outputs)]
         addresses = list(map(self._address, names, [*given.tensors, *results], wanted))
-        sizes = [size for _, size in (*binding.input_spans, *binding.output_spans)]
+        sizes = [size for _, size in (*layout.input_spans, *layout.output_spans)]
         _refuse_overlaps(names, addresses, sizes, len(given.tensors))
         first_new = len(addresses) - len(signature.updates)
         in_place = {old: len(given.tensors) + new for old, new in engine.in_place}
@@ -53,7 +53,7 @@ class BoundCall:
             for cache, spare, size in spares:
                 cuda.copy(spare, cache, size, stream)
             try:
-                self._executor = engine.bound_executor(binding, addresses, stream)
+                self._executor = engine.bound_executor(layout, addresses, stream)
             finally:
                 for each in spares:
                     cuda.copy(*each, stream)
@@ -87,7 +87,7 @@ class BoundCall:
                 adapter.device_address(tensor, stream)
             else:
                 self._ready.record(theirs)
-                self._ready.hold_up(stream)
+                cuda.wait_event(stream, self._ready)
 
     def _stream(self) -> int:
         stream = self._adapter.current_stream(self._engine.gpu.index)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from trtcore.runtime import cuda
-from trtcore.runtime.binding import BindingPlan
-from trtcore.runtime.engine import Engine
+from trtcore.runtime.gpu import cuda
+from trtcore.runtime.launcher import Launcher
+from trtcore.runtime.layout import BufferLayout
 from trtcore.runtime.tensors import CallTensors
 from trtcore.sdk import TensorAdapter
 
@@ -20,9 +20,9 @@ _LEAST_STAGED = 256 << 10
 class Route:
     """A checked call on GPU tensors of one library that has streams, to be repeated on others of the same types."""
 
-    def __init__(self, engine: Engine, binding: BindingPlan, adapter: TensorAdapter) -> None:
-        self._engine, self._binding, self._adapter = engine, binding, adapter
-        made = zip(binding.output_shapes, engine.interface.outputs, strict=True)
+    def __init__(self, engine: Launcher, layout: BufferLayout, adapter: TensorAdapter) -> None:
+        self._engine, self._binding, self._adapter = engine, layout, adapter
+        made = zip(layout.output_shapes, engine.interface.outputs, strict=True)
         self._outputs = [(shape, tensor.dtype, engine.gpu.index) for shape, tensor in made]
 
     def call(self, tensors: Sequence[Any]) -> list[Any] | None:
@@ -44,9 +44,9 @@ class Route:
         return [adapter.publish(result, tensors[0]) for result in results]
 
 
-def call_engine(engine: Engine, given: CallTensors) -> tuple[list[Any], Route | None]:
+def call_engine(engine: Launcher, given: CallTensors) -> tuple[list[Any], Route | None]:
     """GPU tensors of a library with streams are queued and returned at once; any other call waits for its result."""
-    binding, interface = engine.binding(given.shapes), engine.interface
+    layout, interface = engine.layout(given.shapes), engine.interface
     adapter, signature = given.adapter, interface.signature
     callers_stream = None if given.gpu is None else adapter.current_stream(given.gpu)
     stream = engine.stream.handle if callers_stream is None else callers_stream
@@ -67,7 +67,7 @@ def call_engine(engine: Engine, given: CallTensors) -> tuple[list[Any], Route | 
         inputs.append(located)
 
     outputs = []
-    for port, made, shape in zip(signature.outputs, interface.outputs, binding.output_shapes, strict=True):
+    for port, made, shape in zip(signature.outputs, interface.outputs, layout.output_shapes, strict=True):
         if given.gpu is not None and port.dtype is made.dtype:
             outputs.append(adapter.allocate(shape, made.dtype, given.gpu))
         else:
@@ -77,10 +77,10 @@ def call_engine(engine: Engine, given: CallTensors) -> tuple[list[Any], Route | 
 
     sources, destinations = ([address for address, _ in side] for side in (inputs, outputs))
     with engine.gpu:
-        if given.gpu is None and binding.size >= _LEAST_STAGED:
-            engine.stages.call(engine.launch, binding, sources, destinations)
+        if given.gpu is None and layout.size >= _LEAST_STAGED:
+            engine.stages.call(engine.launch, layout, sources, destinations)
         else:
-            engine.launch(binding, sources, destinations, stream)
+            engine.launch(layout, sources, destinations, stream)
             if must_wait:
                 cuda.synchronise(stream)
     results = [
@@ -89,4 +89,4 @@ def call_engine(engine: Engine, given: CallTensors) -> tuple[list[Any], Route | 
         else adapter.publish(result, given.like)
         for port, (_, result) in zip(signature.outputs, outputs, strict=True)
     ]
-    return results, None if must_wait else Route(engine, binding, adapter)
+    return results, None if must_wait else Route(engine, layout, adapter)

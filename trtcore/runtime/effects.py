@@ -8,7 +8,7 @@ from typing import Any
 
 from trtcore.errors import ExecutionError, InputError
 from trtcore.ir import Array, Interface
-from trtcore.runtime import cuda
+from trtcore.runtime.gpu import cuda
 from trtcore.runtime.tensors import CallTensors, on_host
 
 

@@ -8,10 +8,10 @@ from typing import Any
 from cuda.bindings import driver
 
 from trtcore.errors import ExecutionError
-from trtcore.runtime import cuda
-from trtcore.runtime.binding import BindingPlan
-from trtcore.runtime.graphs import CapturedGraph
-from trtcore.runtime.loading import LoadedPlan
+from trtcore.runtime.engine.loaded_plan import LoadedPlan
+from trtcore.runtime.gpu import cuda
+from trtcore.runtime.gpu.graphs import CapturedGraph
+from trtcore.runtime.layout import BufferLayout
 from trtcore.target import collect_errors
 
 _PER_THREAD_STREAM = 2  # the last of the handles that name a default stream
@@ -26,7 +26,7 @@ class Executor:
         self._own_stream = stream
         self._last_use = cuda.Event(loaded.gpu)
         self._last_stream: int | None = None
-        self._plan: BindingPlan | None = None
+        self._plan: BufferLayout | None = None
         self._inputs: list[tuple[int, int]] = []  # the address and the size of each that is copied
         self._outputs: list[tuple[int, int]] = []
         self._held = _Held(loaded, self._last_use)
@@ -40,7 +40,7 @@ class Executor:
     def context(self) -> Any:
         return self._held.context
 
-    def prepare(self, plan: BindingPlan, addresses: Sequence[int] | None = None) -> None:
+    def prepare(self, plan: BufferLayout, addresses: Sequence[int] | None = None) -> None:
         """`addresses` are the caller's, of the inputs and then the outputs."""
         if plan is self._plan:
             return
@@ -79,7 +79,7 @@ class Executor:
     def run(self, inputs: Sequence[int], outputs: Sequence[int], stream: int, all_on_gpu: bool = False) -> None:
         """Queue one call on the stream, after this executor's last call on whatever stream."""
         if stream != self._last_stream or stream == _PER_THREAD_STREAM:
-            self._last_use.hold_up(stream)
+            cuda.wait_event(stream, self._last_use)
             self._last_stream = stream
         graph = self._held.graph
         try:
@@ -102,10 +102,10 @@ class Executor:
             self.enqueue(stream)
         else:  # on a default stream, TensorRT warns and synchronises
             self._last_use.record(stream)
-            self._last_use.hold_up(self._own_stream.handle)
+            cuda.wait_event(self._own_stream.handle, self._last_use)
             self.enqueue(self._own_stream.handle)
             self._last_use.record(self._own_stream.handle)
-            self._last_use.hold_up(stream)
+            cuda.wait_event(stream, self._last_use)
 
     def warm_up(self, samples: Sequence[tuple[int, int]] = ()) -> None:
         """Run once, so that what TensorRT does only at a shape's first use is done.

@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from trtcore.ir import Array
-from trtcore.runtime import cuda
-from trtcore.runtime.engine import Engine
 from trtcore.runtime.executor import Executor
+from trtcore.runtime.gpu import cuda
+from trtcore.runtime.launcher import Launcher
 from trtcore.target import load_tensorrt
 
 _ROUNDS, _ROUND_SECONDS, _UNTIMED_CALLS, _PROFILED_RUNS = 7, 0.01, 2, 10
@@ -42,7 +42,7 @@ def seconds_per_call(calls: Sequence[Callable[[], object]], finish: Callable[[],
     return list(map(statistics.median, rounds))
 
 
-def launch_seconds(engines: Sequence[Engine], inputs: Sequence[Array]) -> list[float]:
+def launch_seconds(engines: Sequence[Launcher], inputs: Sequence[Array]) -> list[float]:
     """For engines on one GPU that take these same inputs."""
     stream = engines[0].stream.handle
     with engines[0].gpu:
@@ -51,7 +51,7 @@ def launch_seconds(engines: Sequence[Engine], inputs: Sequence[Array]) -> list[f
         return seconds_per_call(calls, lambda: cuda.synchronise(stream))
 
 
-def layer_seconds(engine: Engine, inputs: Sequence[Array]) -> dict[str, float]:
+def layer_seconds(engine: Launcher, inputs: Sequence[Array]) -> dict[str, float]:
     """By TensorRT's names for its kernels. Timing each one makes the whole slower."""
     seconds: dict[str, float] = defaultdict(float)
 
@@ -68,6 +68,6 @@ def layer_seconds(engine: Engine, inputs: Sequence[Array]) -> dict[str, float]:
     return dict(seconds)
 
 
-def _loaded_with(engine: Engine, inputs: Sequence[Array]) -> Executor:
+def _loaded_with(engine: Launcher, inputs: Sequence[Array]) -> Executor:
     arrays = [array.astype(x.dtype.numpy, order="C") for array, x in zip(inputs, engine.interface.inputs, strict=True)]
-    return engine.filled_executor(engine.binding(tuple(x.shape for x in arrays)), [x.ctypes.data for x in arrays])
+    return engine.filled_executor(engine.layout(tuple(x.shape for x in arrays)), [x.ctypes.data for x in arrays])

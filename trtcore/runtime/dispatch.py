@@ -1,0 +1,164 @@
+"""All the engines of one graph: its plan and the static ones beside it, loaded onto each GPU at their first call."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from trtcore.compiler.building import plan_for
+from trtcore.errors import InputError
+from trtcore.ir import Graph
+from trtcore.options import BuildOptions
+from trtcore.passes.pipeline import retarget
+from trtcore.runtime.call import Route, call_engine
+from trtcore.runtime.gpu import cuda
+from trtcore.runtime.launcher import Launcher, Shapes
+from trtcore.runtime.tensors import CallTensors, find_adapter
+from trtcore.storage.plan import Plan
+from trtcore.target import capabilities, tensorrt_release
+from trtcore.target.architectures import listed
+
+HOT_CALLS = 100
+_MOST_SHAPES_REMEMBERED = 4096
+_log = logging.getLogger("trtcore.runtime")
+
+
+class Dispatcher:
+    """With the final `graph`, it can build more plans: for another TensorRT release or GPU, and for hot shapes."""
+
+    def __init__(self, plan: Plan, options: BuildOptions, graph: Graph | None, statics: Sequence[Plan] = ()) -> None:
+        self.plan = plan
+        self.statics = {tuple(each.interface.input_shapes({})): each for each in statics}
+        self._options = options
+        self._graph = graph
+        self._loaded: dict[tuple[Shapes | None, int], Launcher] = {}
+        self._loading = threading.RLock()
+        self._routes: dict[tuple[Any, ...], Route] = {}
+        self._calls: Counter[Shapes] = Counter()
+        self._spare_bytes = options.hot_shape_bytes if graph is not None and plan.interface.dim_sources else 0
+        for shapes, static in self.statics.items():
+            if plan.interface.bind_dims(shapes) not in options.specialise:  # it was hot before the model was saved
+                self._spare_bytes -= len(static.data)
+        self._builder: threading.Thread | None = None
+
+    @property
+    def loaded(self) -> list[Launcher]:
+        return list(self._loaded.values())
+
+    def __call__(self, given: CallTensors, device: int | None) -> list[Any]:
+        # Read first: a static engine that arrives during this call replaces the table, and so drops this route.
+        routes = self._routes
+        engine = self.engine_for(given, device)
+        results, route = call_engine(engine, given)
+        if self._spare_bytes >= len(self.plan.data) and given.shapes not in self.statics:
+            self._count(given.shapes, engine.gpu.index)
+        elif route is not None:
+            if len(routes) >= _MOST_SHAPES_REMEMBERED:
+                routes.clear()
+            routes[device, given.adapter, *given.infos] = route
+        return results
+
+    def on_tensors(self, device: int | None, tensors: Sequence[Any]) -> list[Any]:
+        return self(CallTensors(self.plan.interface, tensors), device)
+
+    def repeat(self, tensors: Sequence[Any], device: int | None) -> list[Any] | None:
+        """The results, if a call on tensors just like these has been checked and made before."""
+        if not self._routes or len(set(map(type, tensors))) != 1 or (adapter := find_adapter(tensors[0])) is None:
+            return None
+        route = self._routes.get((device, adapter, *map(adapter.describe, tensors)))
+        return None if route is None else route.call(tensors)
+
+    def forget_calls(self) -> None:
+        with self._loading:
+            self._calls.clear()
+            self._routes = {}
+        for engine in self.loaded:
+            engine.forget_calls()
+
+    def engine_for(self, given: CallTensors, device: int | None) -> Launcher:
+        if None not in (given.gpu, device) and given.gpu != device:
+            raise InputError(f"the model is on GPU {device}, and its inputs are on GPU {given.gpu}")
+        index = given.gpu if given.gpu is not None else device if device is not None else cuda.current_gpu()
+        key = given.shapes if given.shapes in self.statics else None, index
+        if key not in self._loaded:
+            with self._loading:
+                if key not in self._loaded:
+                    check_device(index, cuda.gpu_count())
+                    gpu = cuda.gpu(index)
+                    with gpu:  # which a build is then for
+                        self._loaded[key] = Launcher(self._current_plan(key[0]), self._options, gpu)
+        return self._loaded[key]
+
+    def wait_for_builds(self) -> None:
+        if (builder := self._builder) is not None:
+            builder.join()
+
+    def _current_plan(self, shapes: Shapes | None) -> Plan:
+        plan = self.plan if shapes is None else self.statics[shapes]
+        architecture = cuda.architecture(cuda.current_gpu())
+        if self._graph is None or architecture < plan.oldest_architecture:
+            return plan
+        if plan.tensorrt_release != tensorrt_release():
+            change = f"by {plan.tensorrt_release}, so it is built again for {tensorrt_release()}"
+        elif not plan.is_built_for(architecture):
+            change = f"for {listed(plan.architectures)}, so it is built again for sm{architecture}"
+        else:
+            return plan
+        warnings.warn(f"the plan was built {change}; save the model again to keep the new one", stacklevel=2)
+        if shapes is None:
+            self.plan = self._plan_for_this_gpu(retarget(self._graph))
+            return self.plan
+        self.statics[shapes] = self._static_plan(shapes)
+        return self.statics[shapes]
+
+    def _static_plan(self, shapes: Shapes) -> Plan:
+        assert self._graph is not None
+        return self._plan_for_this_gpu(retarget(self._graph, self.plan.interface.bind_dims(shapes)))
+
+    def _plan_for_this_gpu(self, final: Graph) -> Plan:
+        options = self._options
+        if capabilities().timing_cache or f"sm{cuda.current_architecture()}" not in options.gpus:
+            options = dataclasses.replace(options, gpus=())
+        return plan_for(final, options, _stop_at_exit)
+
+    def _count(self, shapes: Shapes, gpu: int) -> None:
+        with self._loading:
+            if len(self._calls) >= _MOST_SHAPES_REMEMBERED:
+                self._calls.clear()
+            self._calls[shapes] += 1
+            if self._calls[shapes] >= HOT_CALLS and not (self._builder and self._builder.is_alive()):
+                self._builder = threading.Thread(target=self._specialise, args=(shapes, gpu), name="trtcore-build")
+                self._builder.start()
+
+    def _specialise(self, shapes: Shapes, gpu: int) -> None:
+        """Calls go on with the dynamic engine until the static one is built, loaded and compiled."""
+        if shapes in self.statics:
+            return
+        try:
+            with cuda.gpu(gpu), cuda.beside_captures():
+                plan = self._static_plan(shapes)
+                engine = Launcher(plan, self._options, cuda.gpu(gpu))
+                engine.warm_up(engine.layout(shapes))
+        except Exception as error:  # of any kind, or the next call would start the build again
+            _log.warning("no more static engines will be built, since that for %s failed: %s", shapes, error)
+            self._spare_bytes = 0
+            return
+        self._spare_bytes -= len(plan.data)
+        self._loaded[shapes, gpu] = engine
+        self.statics, self._routes = self.statics | {shapes: plan}, {}
+
+
+def check_device(index: object, count: int) -> None:
+    """`count` is that of the GPUs, or 0 if it is not known."""
+    if index is not None and (type(index) is not int or index < 0 or 0 < count <= index):
+        raise InputError(f"the device must be None or the number of one of the {count} GPUs, not {index!r}")
+
+
+def _stop_at_exit(step: str, done: float | None) -> None:
+    if not threading.main_thread().is_alive():
+        raise SystemExit

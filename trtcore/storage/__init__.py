@@ -1,0 +1,1 @@
+"""What is kept on disk: saved models and graphs, their weights, scales and the cache."""

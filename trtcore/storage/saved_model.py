@@ -1,0 +1,148 @@
+"""The saved-model format. See docs/file-format.md."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trtcore.errors import GraphError
+from trtcore.ir import Array, DType, Graph, Guard, Interface
+from trtcore.ir.codec import Decoder, Encoder
+from trtcore.options import BuildOptions
+from trtcore.storage.container import Container
+from trtcore.storage.lazy_graph import lazy
+from trtcore.storage.plan import Plan
+from trtcore.storage.scales import Scales
+from trtcore.target.architectures import ADA, AMPERE, TURING
+
+_CONTAINER = Container("trtcore-model", 3, "a model saved by trtcore", "convert it again")
+_GRAPH_CONTAINER = Container("trtcore-graph", 1, "a graph saved by trtcore", "convert it again")
+
+
+@dataclass(frozen=True)
+class Contents:
+    plan: Plan
+    graph: Graph | None
+    options: BuildOptions
+    precision: DType | str | None
+    statics: tuple[Plan, ...] = ()
+    scales: Scales | None = None
+
+
+def write(path: Path, contents: Contents) -> None:
+    _CONTAINER.write(path, *packed(contents))
+
+
+def read(path: Path) -> Contents:
+    with _CONTAINER.reading(path) as (manifest, blobs):
+        return unpacked(manifest, blobs)
+
+
+def packed(contents: Contents) -> tuple[Any, dict[str, Array]]:
+    """The manifest and the blobs."""
+    encoder = Encoder()
+    manifest = {
+        **_described(contents.plan, encoder),
+        "statics": [_described(plan, encoder) for plan in contents.statics],
+        "options": dataclasses.asdict(contents.options),
+        "precision": encoder.encode(contents.precision),
+        "scales": contents.scales and dataclasses.asdict(contents.scales),
+        "graph": encoder.encode(contents.graph),
+    }
+    plans = (np.frombuffer(plan.data, np.uint8) for plan in (contents.plan, *contents.statics))
+    return manifest, {f"plan.{index}": data for index, data in enumerate(plans)} | _numbered(encoder)
+
+
+def unpacked(manifest: Any, blobs: dict[str, Array]) -> Contents:
+    """Version 1 has no `roomy`, `in_place`, `statics` and `scales`, and 1 and 2 name no architecture."""
+    decoder = Decoder(_constants(blobs))
+    described = enumerate([manifest, *manifest.get("statics", ())])
+    plan, *statics = (_plan(each, blobs[f"plan.{index}"].tobytes(), decoder) for index, each in described)
+    decode = functools.partial(_graph, manifest["graph"], _constants(blobs))
+    graph = None if manifest["graph"] is None else decode()
+    if graph is not None and str(graph.interface) != str(plan.interface):
+        raise GraphError("its graph and its plan have different inputs or outputs")
+    if graph is not None and "roomy" not in manifest:
+        plan = Plan.of(plan.data, graph, plan.tensorrt_release)
+    for static in statics:
+        plan.interface.bind_dims(static.interface.input_shapes({}))
+    scales = manifest.get("scales") and Scales(**manifest["scales"])
+    precision = _checked(decoder.decode(manifest["precision"]), str | None)
+    options = BuildOptions(**{"float32_sums": False, **manifest["options"]})  # as version 1 was built
+    graph = graph and lazy(graph, decode)
+    return Contents(plan, graph, options, precision, tuple(statics), scales or None)
+
+
+def write_graph(path: Path, graph: Graph) -> None:
+    encoder = Encoder()
+    _GRAPH_CONTAINER.write(path, {"graph": encoder.encode(graph)}, _numbered(encoder))
+
+
+def read_graph(path: Path) -> Graph:
+    with _GRAPH_CONTAINER.reading(path) as (manifest, blobs):
+        return _graph(manifest["graph"], _constants(blobs))
+
+
+def holds_a_graph(path: Path) -> bool:
+    return _GRAPH_CONTAINER.holds(path)
+
+
+def holds_a_model(path: Path) -> bool:
+    return _CONTAINER.holds(path)
+
+
+def _described(plan: Plan, encoder: Encoder) -> dict[str, Any]:
+    names = (
+        "interface",
+        "tensorrt_release",
+        "branches_on_data",
+        "roomy",
+        "in_place",
+        "architectures",
+        "oldest_architecture",
+    )
+    return {name: encoder.encode(getattr(plan, name)) for name in names}
+
+
+def _plan(described: Any, data: bytes, decoder: Decoder) -> Plan:
+    interface = _checked(decoder.decode(described["interface"]), Interface)
+    interface.check()
+    roomy = tuple(_checked(guard, Guard) for guard in decoder.decode(described.get("roomy", [])))
+    in_place = decoder.decode(described.get("in_place", []))
+    if not set(in_place) <= set(zip(interface.signature.updates, count(len(interface.signature.result_ports)))):
+        raise GraphError("its plan changes an input in place that its signature does not")
+    release = _checked(described["tensorrt_release"], str)
+    architectures = tuple(_checked(each, int) for each in decoder.decode(described.get("architectures", [])))
+    if (oldest := described.get("oldest_architecture", TURING)) not in (TURING, AMPERE, ADA):
+        raise GraphError(f"its plan needs an architecture that is not known, {oldest!r}")
+    return Plan(data, interface, release, bool(described["branches_on_data"]), roomy, in_place, architectures, oldest)
+
+
+def _numbered(encoder: Encoder) -> dict[str, Array]:
+    return dict(zip(_constant_names(), encoder.blobs, strict=False))
+
+
+def _graph(encoded: Any, constants: list[Array]) -> Graph:
+    graph: Graph = _checked(Decoder(constants).decode(encoded), Graph)
+    return graph
+
+
+def _constants(blobs: dict[str, Array]) -> list[Array]:
+    return [blobs[name] for name in takewhile(blobs.__contains__, _constant_names())]
+
+
+def _constant_names() -> Iterator[str]:
+    return (f"constant.{index}" for index in count())
+
+
+def _checked(item: Any, kind: Any) -> Any:
+    if not isinstance(item, kind):
+        raise GraphError(f"it has a {type(item).__name__} in place of a {kind}")
+    return item
