@@ -20,7 +20,7 @@ from tests.gpu.test_runtime import ROWS, affine, on_gpu
 from tests.support import assert_same, graph_of, normal, relative_error
 from trtcore import BuildOptions
 from trtcore.api.model import model_of
-from trtcore.compiler import building, tuning
+from trtcore.compiler import building, rebuilding, tuning
 from trtcore.runtime import dispatch
 from trtcore.runtime.dispatch import HOT_CALLS
 from trtcore.runtime.engine import kernel_cache
@@ -205,7 +205,7 @@ def test_a_static_engine_that_arrives_during_a_call_comes_into_use(monkeypatch):
 
 def test_a_background_build_that_fails_in_any_way_is_not_tried_again(monkeypatch):
     model, x, tries = affine(), on_gpu(3, 8), []
-    monkeypatch.setattr(dispatch, "retarget", lambda *arguments: tries.append(1) or 1 / 0)
+    monkeypatch.setattr(rebuilding, "plan_for", lambda *arguments: tries.append(1) or 1 / 0)
     for _ in range(HOT_CALLS + 5):
         assert torch.equal(model(x), x * 2 + 1)
         model.wait_for_builds()

@@ -5,13 +5,13 @@ import ast
 from tests.plugin_support import ROOT
 
 # The runtime needs a GPU, so its uses are read from its source, in which these expressions are TensorRT's objects.
-# kernels.py runs only on TensorRT-RTX.
+# kernel_cache.py runs only on TensorRT-RTX.
 _MODULE, _CONTEXT = {"trt": "", "load_tensorrt()": ""}, "IExecutionContext"
 RECEIVERS = {
-    "runtime/loading.py": {"runtime": "Runtime", "self.engine": "ICudaEngine", "config": "IRuntimeConfig"},
+    "runtime/engine/loaded_plan.py": {"runtime": "Runtime", "self.engine": "ICudaEngine", "config": "IRuntimeConfig"},
     "runtime/executor.py": {"context": _CONTEXT, "self.context": _CONTEXT},
     "runtime/timing.py": {"executor.context": _CONTEXT},
-    "runtime/refitting.py": {"refitter": "Refitter", "loaded.engine": "ICudaEngine"},
+    "compiler/refitting.py": {"refitter": "Refitter", "loaded.engine": "ICudaEngine"},
     "target/messages.py": {"severities": "ILogger.Severity"},
 }
 

@@ -77,8 +77,8 @@ def test_what_lowering_uses(version, missing, monkeypatch):
 def test_what_the_runtime_uses(missing):
     uses = set(uses_in_source())
     assert {owner for owner, _, _ in uses} >= {owner for each in RECEIVERS.values() for owner in each.values()}
-    users = {path for path in ROOT.glob("trtcore/runtime/*.py") if "load_tensorrt()" in path.read_text()}
-    assert users - {ROOT / "trtcore" / file for file in RECEIVERS} == {ROOT / "trtcore/runtime/kernels.py"}
+    users = {path for path in ROOT.glob("trtcore/runtime/**/*.py") if "load_tensorrt()" in path.read_text()}
+    assert users - {ROOT / "trtcore" / file for file in RECEIVERS} == {ROOT / "trtcore/runtime/engine/kernel_cache.py"}
     assert missing(uses) == []
 
 

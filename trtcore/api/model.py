@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from trtcore.compiler.rebuilding import Rebuilder
 from trtcore.errors import ExecutionError, FileError, InputError, NoGpuError
 from trtcore.ir import Array, DType, Graph, Interface, evaluate_graph
 from trtcore.options import BuildOptions
@@ -45,7 +46,8 @@ class CompiledModel:
         self._graph = graph
         self._device: int | None = None
         self._is_whole = partition is None or partition.is_whole
-        self._engines = [Dispatcher(plan, options, graph if self._is_whole else None, statics) for plan in plans]
+        rebuild = Rebuilder(graph, options) if graph is not None and self._is_whole else None
+        self._engines = [Dispatcher(plan, options, rebuild, statics) for plan in plans]
         self._interface = plans[0].interface if self._is_whole else self.graph.interface
         self._run = self._runner()
         self.reset_state()

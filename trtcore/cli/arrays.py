@@ -5,12 +5,17 @@ from __future__ import annotations
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from trtcore._moved import old_names
 from trtcore.errors import FileError, InputError
 from trtcore.ir import Array, DType, Interface
 from trtcore.storage.atomic import replacing
+
+if not TYPE_CHECKING:
+    __getattr__ = old_names(__name__)
 
 
 def read_inputs(interface: Interface, specs: Sequence[str]) -> list[Array]:

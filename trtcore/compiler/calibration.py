@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from trtcore.api.model import CompiledModel
 from trtcore.compiler.building import plan_for
 from trtcore.errors import ConversionError, InputError
 from trtcore.ir import Array, Graph, Interface, Value
 from trtcore.options import BuildOptions
 from trtcore.passes.pipeline import Precision, prepare_for_lowering
 from trtcore.passes.precision.quantise import quantised_values
-from trtcore.passes.precision.ranges import value_names
+from trtcore.passes.precision.ranges import Runner, value_names
 from trtcore.passes.precision.sensitivity import LIMITS, sensitive_values
+from trtcore.runtime.dispatch import Dispatcher
 from trtcore.runtime.gpu import cuda
 from trtcore.runtime.tensors import CallTensors, find_adapter
 from trtcore.storage.scales import Scales
@@ -72,10 +72,10 @@ def _measured(
     return dataclasses.replace(scales, spared=tuple(spared))
 
 
-def _on_the_gpu(probe: Graph) -> CompiledModel:
+def _on_the_gpu(probe: Graph) -> Runner:
     options = BuildOptions(cuda_graphs=False, cache=False)
-    final = prepare_for_lowering(probe)
-    return CompiledModel([plan_for(final, options)], final, options, None)
+    dispatcher = Dispatcher(plan_for(prepare_for_lowering(probe), options), options, None)
+    return lambda *arrays: dispatcher.on_tensors(None, arrays)
 
 
 def flat_batches(interface: Interface, calibration: Any) -> Iterator[list[Array]]:

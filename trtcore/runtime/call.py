@@ -21,7 +21,7 @@ class Route:
     """A checked call on GPU tensors of one library that has streams, to be repeated on others of the same types."""
 
     def __init__(self, engine: Launcher, layout: BufferLayout, adapter: TensorAdapter) -> None:
-        self._engine, self._binding, self._adapter = engine, layout, adapter
+        self._engine, self._layout, self._adapter = engine, layout, adapter
         made = zip(layout.output_shapes, engine.interface.outputs, strict=True)
         self._outputs = [(shape, tensor.dtype, engine.gpu.index) for shape, tensor in made]
 
@@ -40,7 +40,7 @@ class Route:
             destinations.append(address)
             results.append(result)
         with engine.gpu:
-            engine.launch(self._binding, sources, destinations, stream, all_on_gpu=True)
+            engine.launch(self._layout, sources, destinations, stream, all_on_gpu=True)
         return [adapter.publish(result, tensors[0]) for result in results]
 
 

@@ -2,45 +2,45 @@
 
 from __future__ import annotations
 
-import dataclasses
 import logging
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from trtcore.compiler.building import plan_for
 from trtcore.errors import InputError
-from trtcore.ir import Graph
 from trtcore.options import BuildOptions
-from trtcore.passes.pipeline import retarget
 from trtcore.runtime.call import Route, call_engine
 from trtcore.runtime.gpu import cuda
 from trtcore.runtime.launcher import Launcher, Shapes
 from trtcore.runtime.tensors import CallTensors, find_adapter
 from trtcore.storage.plan import Plan
-from trtcore.target import capabilities, tensorrt_release
+from trtcore.target import tensorrt_release
 from trtcore.target.architectures import listed
 
 HOT_CALLS = 100
 _MOST_SHAPES_REMEMBERED = 4096
 _log = logging.getLogger("trtcore.runtime")
 
+Rebuild = Callable[[Mapping[str, int] | None], Plan]  # for the GPU at hand; static, if it is given dims
+
 
 class Dispatcher:
-    """With the final `graph`, it can build more plans: for another TensorRT release or GPU, and for hot shapes."""
+    """With `rebuild`, it can get more plans: for another TensorRT release or GPU, and for hot shapes."""
 
-    def __init__(self, plan: Plan, options: BuildOptions, graph: Graph | None, statics: Sequence[Plan] = ()) -> None:
+    def __init__(
+        self, plan: Plan, options: BuildOptions, rebuild: Rebuild | None, statics: Sequence[Plan] = ()
+    ) -> None:
         self.plan = plan
         self.statics = {tuple(each.interface.input_shapes({})): each for each in statics}
         self._options = options
-        self._graph = graph
+        self._rebuild = rebuild
         self._loaded: dict[tuple[Shapes | None, int], Launcher] = {}
         self._loading = threading.RLock()
         self._routes: dict[tuple[Any, ...], Route] = {}
         self._calls: Counter[Shapes] = Counter()
-        self._spare_bytes = options.hot_shape_bytes if graph is not None and plan.interface.dim_sources else 0
+        self._spare_bytes = options.hot_shape_bytes if rebuild is not None and plan.interface.dim_sources else 0
         for shapes, static in self.statics.items():
             if plan.interface.bind_dims(shapes) not in options.specialise:  # it was hot before the model was saved
                 self._spare_bytes -= len(static.data)
@@ -101,7 +101,7 @@ class Dispatcher:
     def _current_plan(self, shapes: Shapes | None) -> Plan:
         plan = self.plan if shapes is None else self.statics[shapes]
         architecture = cuda.architecture(cuda.current_gpu())
-        if self._graph is None or architecture < plan.oldest_architecture:
+        if self._rebuild is None or architecture < plan.oldest_architecture:
             return plan
         if plan.tensorrt_release != tensorrt_release():
             change = f"by {plan.tensorrt_release}, so it is built again for {tensorrt_release()}"
@@ -111,20 +111,14 @@ class Dispatcher:
             return plan
         warnings.warn(f"the plan was built {change}; save the model again to keep the new one", stacklevel=2)
         if shapes is None:
-            self.plan = self._plan_for_this_gpu(retarget(self._graph))
+            self.plan = self._rebuild(None)
             return self.plan
         self.statics[shapes] = self._static_plan(shapes)
         return self.statics[shapes]
 
     def _static_plan(self, shapes: Shapes) -> Plan:
-        assert self._graph is not None
-        return self._plan_for_this_gpu(retarget(self._graph, self.plan.interface.bind_dims(shapes)))
-
-    def _plan_for_this_gpu(self, final: Graph) -> Plan:
-        options = self._options
-        if capabilities().timing_cache or f"sm{cuda.current_architecture()}" not in options.gpus:
-            options = dataclasses.replace(options, gpus=())
-        return plan_for(final, options, _stop_at_exit)
+        assert self._rebuild is not None
+        return self._rebuild(self.plan.interface.bind_dims(shapes))
 
     def _count(self, shapes: Shapes, gpu: int) -> None:
         with self._loading:
@@ -157,8 +151,3 @@ def check_device(index: object, count: int) -> None:
     """`count` is that of the GPUs, or 0 if it is not known."""
     if index is not None and (type(index) is not int or index < 0 or 0 < count <= index):
         raise InputError(f"the device must be None or the number of one of the {count} GPUs, not {index!r}")
-
-
-def _stop_at_exit(step: str, done: float | None) -> None:
-    if not threading.main_thread().is_alive():
-        raise SystemExit

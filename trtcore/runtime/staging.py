@@ -16,7 +16,7 @@ _CHUNK = 1 << 20
 
 
 class _Stage:
-    """A stream, and a block of the layout's layout on each side."""
+    """A stream, and a block of the layout's size on each side."""
 
     def __init__(self, gpu: cuda.Gpu, size: int) -> None:
         self.size, self.stream = size, cuda.Stream(gpu)

@@ -1,5 +1,5 @@
 """Division of a graph into engines and the rest."""
 
-from trtcore.passes.partition.partitioner import Partition, PartitionReport
+from trtcore.passes.partition.partitioner import Part, Partition, PartitionReport
 
-__all__ = ["Partition", "PartitionReport"]
+__all__ = ["Part", "Partition", "PartitionReport"]
