@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from trtcore.api.model import load
+from trtcore.api.model import model_of
 from trtcore.errors import ConversionError
 from trtcore.ir import Graph
 from trtcore.storage import saved_model
@@ -20,7 +20,9 @@ def save_graph(graph: Graph, path: str | os.PathLike[str]) -> None:
 
 def load_graph(path: str | os.PathLike[str]) -> Graph:
     """A saved graph, or the final graph of a saved model. This needs no TensorRT."""
-    return load(path).graph if saved_model.holds_a_model(Path(path)) else saved_model.read_graph(Path(path))
+    if not saved_model.holds_a_model(Path(path)):
+        return saved_model.read_graph(Path(path))
+    return model_of(saved_model.read(Path(path), may_map=False)).graph  # a bare graph cannot check its file
 
 
 def is_saved(path: Path) -> bool:

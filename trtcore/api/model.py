@@ -21,6 +21,7 @@ from trtcore.runtime.launcher import Launcher, Shapes
 from trtcore.runtime.sequencer import MixedRunner
 from trtcore.runtime.tensors import CallTensors
 from trtcore.storage import saved_model
+from trtcore.storage.mapping import file_of
 from trtcore.storage.plan import Plan
 from trtcore.storage.scales import Scales
 
@@ -44,9 +45,10 @@ class CompiledModel:
         self.partition = partition
         self.scales = scales
         self._graph = graph
+        self._file = file_of(plans[0].data) if plans else None
         self._device: int | None = None
         self._is_whole = partition is None or partition.is_whole
-        rebuild = Rebuilder(graph, options) if graph is not None and self._is_whole else None
+        rebuild = Rebuilder(graph, options, self._file) if graph is not None and self._is_whole else None
         self._engines = [Dispatcher(plan, options, rebuild, statics) for plan in plans]
         self._interface = plans[0].interface if self._is_whole else self.graph.interface
         self._run = self._runner()
@@ -59,13 +61,15 @@ class CompiledModel:
 
     @property
     def plans(self) -> list[bytes]:
-        return [each.plan.data for each in self._engines]
+        self._check_file()
+        return [bytes(each.plan.data) for each in self._engines]
 
     @property
     def graph(self) -> Graph:
         """The final graph, the one that TensorRT was given. If it is partitioned, each engine is a `segment` node."""
         if self._graph is None:
             raise FileError("this model was saved with lean=True, which leaves out the graph")
+        self._check_file()
         return self._graph
 
     @property
@@ -146,6 +150,7 @@ class CompiledModel:
         """All that `save` writes."""
         if not self._is_whole:
             raise FileError(f"a model with parts outside TensorRT cannot be saved:\n{self.partition}")
+        self._check_file()
         engines, graph = self._engines[0], None if lean else self._graph
         statics = tuple(engines.statics.values())
         return saved_model.Contents(engines.plan, graph, self.options, self.precision, statics, self.scales)
@@ -159,6 +164,10 @@ class CompiledModel:
         """As it is saved, with its present state. The device is left to whoever receives it."""
         states = self._effects.state_on_host(), self._reference_effects.state_on_host()
         return _unpickled, (*saved_model.packed(self.contents()), *states)
+
+    def _check_file(self) -> None:
+        if self._file is not None:
+            self._file.check_unchanged()
 
     def _runner(self) -> Callable[[CallTensors], list[Any]]:
         """The device is this model's, since its copies share the engines."""

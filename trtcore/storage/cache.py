@@ -37,11 +37,11 @@ def size_limit() -> int:
     return int(text)
 
 
-def key_of(*parts: str | bytes | Graph) -> str:
+def key_of(*parts: str | bytes | memoryview | Graph) -> str:
     digest = hashlib.sha256()
     for part in parts:
         encoder = Encoder()
-        head = part if isinstance(part, bytes) else json.dumps(encoder.encode(part)).encode()
+        head = part if isinstance(part, bytes | memoryview) else json.dumps(encoder.encode(part)).encode()
         for piece in (memoryview(head), *(blob.data for blob in encoder.blobs)):
             digest.update(piece.nbytes.to_bytes(8))
             digest.update(piece)

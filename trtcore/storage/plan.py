@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from trtcore import ops
 from trtcore.ir import Graph, Guard, Interface, bounds
+from trtcore.storage.mapping import file_of
 from trtcore.target import Workaround
 from trtcore.target.architectures import AMPERE, TURING
 from trtcore.target.hardware import oldest_architecture
@@ -19,7 +20,7 @@ class Plan:
     than the window, the kernel is wrong for all other shapes. `roomy` holds for the shapes that are safe to come first.
     """
 
-    data: bytes = field(repr=False)
+    data: bytes | memoryview = field(repr=False)  # a view, where it is part of a mapped file
     interface: Interface
     tensorrt_release: str
     branches_on_data: bool  # a CUDA graph would replay the path that it saw
@@ -29,7 +30,9 @@ class Plan:
     oldest_architecture: int = TURING  # that has its number formats
 
     @classmethod
-    def of(cls, data: bytes, graph: Graph, tensorrt_release: str, architectures: tuple[int, ...] = ()) -> Plan:
+    def of(
+        cls, data: bytes | memoryview, graph: Graph, tensorrt_release: str, architectures: tuple[int, ...] = ()
+    ) -> Plan:
         found = (node.op for node in graph.body.walk())
         branches = any(isinstance(op, ops.If) or (isinstance(op, ops.Loop) and op.trips is None) for op in found)
         in_place = tuple(
@@ -48,6 +51,11 @@ class Plan:
             architectures,
             oldest_architecture(graph),
         )
+
+    def check_readable(self) -> None:
+        """Raise if this plan, and so all that was loaded with it, is mapped from a file that has changed since."""
+        if (file := file_of(self.data)) is not None:
+            file.check_unchanged()
 
     def is_built_for(self, architecture: int) -> bool:
         if self.architectures:

@@ -18,8 +18,10 @@ from trtcore.ir.codec import Decoder, Encoder
 from trtcore.options import BuildOptions
 from trtcore.storage.container import Container
 from trtcore.storage.lazy_graph import lazy
+from trtcore.storage.mapping import file_of
 from trtcore.storage.plan import Plan
 from trtcore.storage.scales import Scales
+from trtcore.storage.weights import weight_entries
 from trtcore.target.architectures import ADA, AMPERE, TURING
 
 _CONTAINER = Container("trtcore-model", 3, "a model saved by trtcore", "convert it again")
@@ -40,8 +42,8 @@ def write(path: Path, contents: Contents) -> None:
     _CONTAINER.write(path, *packed(contents))
 
 
-def read(path: Path) -> Contents:
-    with _CONTAINER.reading(path) as (manifest, blobs):
+def read(path: Path, may_map: bool = True) -> Contents:
+    with _CONTAINER.reading(path, may_map) as (manifest, blobs):
         return unpacked(manifest, blobs)
 
 
@@ -57,15 +59,17 @@ def packed(contents: Contents) -> tuple[Any, dict[str, Array]]:
         "graph": encoder.encode(contents.graph),
     }
     plans = (np.frombuffer(plan.data, np.uint8) for plan in (contents.plan, *contents.statics))
-    return manifest, {f"plan.{index}": data for index, data in enumerate(plans)} | _numbered(encoder)
+    manifest["weights"], weights = weight_entries(encoder.blobs, filter(None, [contents.graph]))
+    return manifest, {f"plan.{index}": data for index, data in enumerate(plans)} | weights
 
 
 def unpacked(manifest: Any, blobs: dict[str, Array]) -> Contents:
-    """Version 1 has no `roomy`, `in_place`, `statics` and `scales`, and 1 and 2 name no architecture."""
-    decoder = Decoder(_constants(blobs))
+    """Version 1 has no `roomy`, `in_place`, `statics` and `scales`, and 1 and 2 name no architecture or weight."""
+    constants = [blobs[name] for name in manifest["weights"]] if "weights" in manifest else _constants(blobs)
+    decoder = Decoder(constants)
     described = enumerate([manifest, *manifest.get("statics", ())])
-    plan, *statics = (_plan(each, blobs[f"plan.{index}"].tobytes(), decoder) for index, each in described)
-    decode = functools.partial(_graph, manifest["graph"], _constants(blobs))
+    plan, *statics = (_plan(each, blobs[f"plan.{index}"], decoder) for index, each in described)
+    decode = functools.partial(_graph, manifest["graph"], constants)
     graph = None if manifest["graph"] is None else decode()
     if graph is not None and str(graph.interface) != str(plan.interface):
         raise GraphError("its graph and its plan have different inputs or outputs")
@@ -111,9 +115,8 @@ def _described(plan: Plan, encoder: Encoder) -> dict[str, Any]:
     return {name: encoder.encode(getattr(plan, name)) for name in names}
 
 
-def _plan(described: Any, data: bytes, decoder: Decoder) -> Plan:
-    interface = _checked(decoder.decode(described["interface"]), Interface)
-    interface.check()
+def _plan(described: Any, blob: Array, decoder: Decoder) -> Plan:
+    interface = _interface(described["interface"], decoder)
     roomy = tuple(_checked(guard, Guard) for guard in decoder.decode(described.get("roomy", [])))
     in_place = decoder.decode(described.get("in_place", []))
     if not set(in_place) <= set(zip(interface.signature.updates, count(len(interface.signature.result_ports)))):
@@ -122,7 +125,16 @@ def _plan(described: Any, data: bytes, decoder: Decoder) -> Plan:
     architectures = tuple(_checked(each, int) for each in decoder.decode(described.get("architectures", [])))
     if (oldest := described.get("oldest_architecture", TURING)) not in (TURING, AMPERE, ADA):
         raise GraphError(f"its plan needs an architecture that is not known, {oldest!r}")
+    data = blob.tobytes() if file_of(blob) is None else blob.data
     return Plan(data, interface, release, bool(described["branches_on_data"]), roomy, in_place, architectures, oldest)
+
+
+def _interface(encoded: Any, decoder: Decoder) -> Interface:
+    """The state is copied: calls read it, and must not depend on a mapped file."""
+    interface: Interface = _checked(decoder.decode(encoded), Interface)
+    interface.check()
+    state = tuple(array.copy() for array in interface.signature.state)
+    return dataclasses.replace(interface, signature=dataclasses.replace(interface.signature, state=state))
 
 
 def _numbered(encoder: Encoder) -> dict[str, Array]:

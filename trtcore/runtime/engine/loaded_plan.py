@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
+import numpy as np
+
 from trtcore.errors import ExecutionError
 from trtcore.runtime.engine.kernel_cache import KernelCache
 from trtcore.runtime.gpu import cuda
+from trtcore.storage.entries import ALIGNMENT
 from trtcore.storage.plan import Plan
 from trtcore.target import capabilities, collect_errors, load_tensorrt, tensorrt_logger, tensorrt_release
 from trtcore.target.architectures import listed
@@ -28,6 +31,7 @@ class LoadedPlan:
             )
         if (architecture := cuda.architecture(gpu.index)) < plan.oldest_architecture:
             raise ExecutionError(f"{misfit(architecture, plan.oldest_architecture)}; convert it in another precision")
+        plan.check_readable()
         self.gpu = gpu
         self.signature = plan.interface.signature
         self.in_place = plan.in_place
@@ -60,7 +64,7 @@ class LoadedPlan:
     def _deserialise(self, plan: Plan) -> None:
         with collect_errors() as errors:
             runtime = self._objects["runtime"] = load_tensorrt().Runtime(tensorrt_logger())
-            engine = self._objects["engine"] = runtime.deserialize_cuda_engine(plan.data)
+            engine = self._objects["engine"] = runtime.deserialize_cuda_engine(_aligned(plan.data))
         if engine is None or errors:
             if any("compute capability 9.0" in error for error in errors):
                 errors.append("TensorRT-RTX 1.6 is the last release that runs on an H100 or H200.")
@@ -76,6 +80,12 @@ class LoadedPlan:
             self._objects["kernels"] = KernelCache(config, plan, self.gpu, keeps_kernels)
         self._objects["config"] = config
         config.set_execution_context_allocation_strategy(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
+
+
+def _aligned(data: bytes | memoryview) -> bytes | memoryview:
+    """TensorRT does not say that it takes a plan at any address, and files of formats 1 and 2 align nothing."""
+    is_aligned = isinstance(data, bytes) or not np.frombuffer(data, np.uint8).ctypes.data % ALIGNMENT
+    return data if is_aligned else bytes(data)
 
 
 def _release_newest_first(objects: dict[str, Any]) -> None:

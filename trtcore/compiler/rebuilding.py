@@ -1,0 +1,44 @@
+"""Plans that are built while a model is in use: for a hot shape, and for another TensorRT release or GPU."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from collections.abc import Mapping
+
+from trtcore.compiler.building import plan_for
+from trtcore.ir import Graph
+from trtcore.options import BuildOptions
+from trtcore.passes.pipeline import retarget
+from trtcore.runtime.gpu import cuda
+from trtcore.storage.mapping import MappedFile
+from trtcore.storage.plan import Plan
+from trtcore.target import capabilities
+
+
+class Rebuilder:
+    """The callback that the runtime is handed for one engine. With `dims` it gives a static plan for them."""
+
+    def __init__(self, final: Graph, options: BuildOptions, file: MappedFile | None = None) -> None:
+        self._final, self._options, self._file = final, options, file
+
+    def __call__(self, dims: Mapping[str, int] | None) -> Plan:
+        options = self._options
+        if capabilities().timing_cache or f"sm{cuda.current_architecture()}" not in options.gpus:
+            options = dataclasses.replace(options, gpus=())
+        self._check_file()
+        plan = plan_for(self.final_graph(dims), options, _stop_at_exit)
+        self._check_file()  # a build takes long enough for the weights to change under it
+        return plan
+
+    def final_graph(self, dims: Mapping[str, int] | None) -> Graph:
+        return retarget(self._final, dims)
+
+    def _check_file(self) -> None:
+        if self._file is not None:
+            self._file.check_unchanged()
+
+
+def _stop_at_exit(step: str, done: float | None) -> None:
+    if not threading.main_thread().is_alive():
+        raise SystemExit

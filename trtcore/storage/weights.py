@@ -1,0 +1,44 @@
+"""A graph's constants by name, and their entries in a saved model."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from trtcore import ops
+from trtcore.ir import Array, Graph
+
+_STORED = (ops.PARAMETER, "buffer")  # the ops in the locations of what the source itself stores
+_UNNAMED = "attribute"
+
+
+def named_weights(graph: Graph) -> Iterator[tuple[str, Array]]:
+    """Each has its name in the source or, if the passes computed it, that of its layer and op. Names may repeat."""
+    for node in graph.body.walk():
+        if isinstance(node.op, ops.Constant):
+            place = node.location
+            name = place.layer if place.op in _STORED else f"{place.layer} {place.op}".strip()
+            yield name or node.op.name, node.op.value
+
+
+def weight_entries(blobs: Sequence[Array], graphs: Iterable[Graph]) -> tuple[list[str], dict[str, Array]]:
+    """The name of each blob's entry, and the entries. Blobs that are the same memory share one."""
+    wanted: dict[tuple[int, int], str] = {}
+    for graph in graphs:
+        for name, array in named_weights(graph):
+            wanted.setdefault(_memory(array), name)
+    names: dict[tuple[int, int], str] = {}
+    entries: dict[str, Array] = {}
+    repeats: Counter[str] = Counter()
+    for blob in blobs:
+        if _memory(blob) not in names:
+            name = stem = "weight." + wanted.get(_memory(blob), _UNNAMED).encode("utf-8", "replace").decode()
+            while name in entries:
+                repeats[stem] += 1
+                name = f"{stem} #{repeats[stem]}"
+            names[_memory(blob)], entries[name] = name, blob
+    return [names[_memory(blob)] for blob in blobs], entries
+
+
+def _memory(array: Array) -> tuple[int, int]:
+    return array.ctypes.data, array.nbytes
