@@ -10,7 +10,7 @@ from typing import Any
 
 from trtcore import ops
 from trtcore.api.files import is_saved, load_graph
-from trtcore.api.model import CompiledModel
+from trtcore.api.model import CompiledModel, model_of
 from trtcore.api.verify.checking import check_model, example_in
 from trtcore.compiler.building import plan_for
 from trtcore.compiler.calibration import CALIBRATED
@@ -111,11 +111,7 @@ def model_from(
         )
         return CompiledModel([_plan(each, options, report) for each in engines], graph, options, inside, summary)
 
-    preparation = Preparation(graph, inside, calibration, options)
-    final = preparation.final(report)
-    plan = _plan(final, options, report)
-    statics = [_plan(preparation.final(report, dims), options, report) for dims in options.specialise]
-    return CompiledModel([plan], final, options, inside, summary, statics=statics, scales=preparation.scales)
+    return model_of(Preparation(graph, inside, calibration, options).build(report, options.specialise), summary)
 
 
 def checked_precision(precision: Any, calibration: Any, options: Any) -> Precision | None:

@@ -23,6 +23,7 @@ from trtcore.runtime.tensors import CallTensors
 from trtcore.storage import saved_model
 from trtcore.storage.mapping import file_of
 from trtcore.storage.plan import Plan
+from trtcore.storage.saved_model import Recipe
 from trtcore.storage.scales import Scales
 
 
@@ -39,16 +40,17 @@ class CompiledModel:
         *,
         statics: Sequence[Plan] = (),
         scales: Scales | None = None,
+        recipe: Recipe | None = None,
     ) -> None:
         self.options = options
         self.precision = precision
         self.partition = partition
         self.scales = scales
-        self._graph = graph
+        self._graph, self._recipe = graph, recipe
         self._file = file_of(plans[0].data) if plans else None
         self._device: int | None = None
         self._is_whole = partition is None or partition.is_whole
-        rebuild = Rebuilder(graph, options, self._file) if graph is not None and self._is_whole else None
+        rebuild = Rebuilder(graph, recipe, options, self._file) if graph is not None and self._is_whole else None
         self._engines = [Dispatcher(plan, options, rebuild, statics) for plan in plans]
         self._interface = plans[0].interface if self._is_whole else self.graph.interface
         self._run = self._runner()
@@ -153,7 +155,8 @@ class CompiledModel:
         self._check_file()
         engines, graph = self._engines[0], None if lean else self._graph
         statics = tuple(engines.statics.values())
-        return saved_model.Contents(engines.plan, graph, self.options, self.precision, statics, self.scales)
+        recipe = None if lean else self._recipe
+        return saved_model.Contents(engines.plan, graph, self.options, self.precision, statics, self.scales, recipe)
 
     def __copy__(self) -> CompiledModel:
         twin = object.__new__(type(self))
@@ -201,9 +204,16 @@ def load(path: str | os.PathLike[str], *, device: int | None = None) -> Compiled
     return model
 
 
-def model_of(saved: saved_model.Contents) -> CompiledModel:
+def model_of(saved: saved_model.Contents, partition: PartitionReport | None = None) -> CompiledModel:
     return CompiledModel(
-        [saved.plan], saved.graph, saved.options, saved.precision, statics=saved.statics, scales=saved.scales
+        [saved.plan],
+        saved.graph,
+        saved.options,
+        saved.precision,
+        partition,
+        statics=saved.statics,
+        scales=saved.scales,
+        recipe=saved.recipe,
     )
 
 

@@ -1,11 +1,14 @@
-"""From an imported graph that converts whole to its final graphs."""
+"""From an imported graph that converts whole to its final graphs and their plans."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from trtcore.compiler.building import plan_for
 from trtcore.compiler.calibration import scales_for
+from trtcore.compiler.memory import warn_if_too_large
 from trtcore.compiler.tuning import fastest_form
 from trtcore.errors import ConversionError, InputError
 from trtcore.ir import Graph, Interface
@@ -22,11 +25,12 @@ from trtcore.passes.pipeline import (
     simplify,
 )
 from trtcore.passes.simplify.specialise import fix_dims
+from trtcore.storage.saved_model import Contents, Recipe
 from trtcore.storage.scales import Scales
 
 
 class Preparation:
-    """The work that all forms and shapes of one model share is done once."""
+    """The work that all variants and shapes of one model share, done once."""
 
     def __init__(
         self,
@@ -36,21 +40,53 @@ class Preparation:
         options: BuildOptions,
         follows_uses: bool = True,
     ) -> None:
-        self._source, self._options = extended, options
+        self._source, self._precision, self._options = extended, precision, options
         graph = fuse(extended, precision, narrows_weights=keeps_no_layer_wide(options.keep_fp32, calibration))
         self.scales: Scales | None = None if calibration is None else scales_for(graph, calibration, precision, options)
-        self._graph = in_precision(graph, precision, options.keep_fp32, self.scales, follows_uses)
+        graph = in_precision(graph, precision, options.keep_fp32, self.scales, follows_uses)
+        self._is_kept = bool(graph.interface.dim_sources and options.hot_shape_bytes)
+        # Copied now, so that the final graph shares the weights that no variant changes.
+        self._graph = copy_constants(graph, extended) if self._is_kept else graph
+
+    def build(self, progress: Progress, shapes: Iterable[Mapping[str, int]]) -> Contents:
+        """The engine, and a static one for each of `shapes`."""
+        built = []
+        for dims in (None, *shapes):
+            variants = self._chosen(progress, dims)
+            final = self.in_forms(variants, dims)
+            warn_if_too_large(final)
+            progress("Building the engine", None)
+            built.append(plan_for(final, self._options, progress))
+            if dims is None:
+                graph, recipe = final, self.recipe(variants)
+        return Contents(built[0], graph, self._options, self._precision, tuple(built[1:]), self.scales, recipe)
 
     def final(self, progress: Progress | None = None, dims: Mapping[str, int] | None = None) -> Graph:
         """With `dims`, for that one shape."""
-        graph = self._graph if dims is None else simplify(fix_dims(self._graph, dims))
-        forms = fastest_form(graph, self._options, progress) if self._options.tune else Forms()
-        return self.in_forms(forms, graph)
+        return self.in_forms(self._chosen(progress, dims), dims)
 
-    def in_forms(self, forms: Forms, graph: Graph | None = None) -> Graph:
-        options = self._options
-        final = in_forms(graph or self._graph, forms, tf32=options.tf32, float32_sums=options.float32_sums)
-        return copy_constants(final, self._source)
+    def in_forms(self, variants: Forms, dims: Mapping[str, int] | None = None) -> Graph:
+        return copy_constants(final_graph(self._graph, variants, self._options, dims), self._source)
+
+    def recipe(self, variants: Forms) -> Recipe:
+        return Recipe(dataclasses.asdict(variants), self._graph if self._is_kept else None)
+
+    def _chosen(self, progress: Progress | None, dims: Mapping[str, int] | None) -> Forms:
+        return fastest_form(_at(self._graph, dims), self._options, progress) if self._options.tune else Forms()
+
+
+def final_graph(prepared: Graph, variants: Forms, options: BuildOptions, dims: Mapping[str, int] | None) -> Graph:
+    """What TensorRT is given for any engine of a model: the dynamic one, one of `specialise`, or a hot shape's."""
+    return in_forms(_at(prepared, dims), variants, tf32=options.tf32, float32_sums=options.float32_sums)
+
+
+def variants_of(recipe: Recipe) -> Forms:
+    """A variant that is newer than the model was not used in it."""
+    return Forms(**{name: recipe.variants.get(name, False) for name in dataclasses.asdict(Forms())})
+
+
+def _at(graph: Graph, dims: Mapping[str, int] | None) -> Graph:
+    return graph if dims is None else simplify(fix_dims(graph, dims))
 
 
 def check_specialised_shapes(interface: Interface, options: BuildOptions) -> None:

@@ -7,20 +7,22 @@ import threading
 from collections.abc import Mapping
 
 from trtcore.compiler.building import plan_for
+from trtcore.compiler.preparation import final_graph, variants_of
 from trtcore.ir import Graph
 from trtcore.options import BuildOptions
 from trtcore.passes.pipeline import retarget
 from trtcore.runtime.gpu import cuda
 from trtcore.storage.mapping import MappedFile
 from trtcore.storage.plan import Plan
+from trtcore.storage.saved_model import Recipe
 from trtcore.target import capabilities
 
 
 class Rebuilder:
     """The callback that the runtime is handed for one engine. With `dims` it gives a static plan for them."""
 
-    def __init__(self, final: Graph, options: BuildOptions, file: MappedFile | None = None) -> None:
-        self._final, self._options, self._file = final, options, file
+    def __init__(self, final: Graph, recipe: Recipe | None, options: BuildOptions, file: MappedFile | None) -> None:
+        self._final, self._recipe, self._options, self._file = final, recipe, options, file
 
     def __call__(self, dims: Mapping[str, int] | None) -> Plan:
         options = self._options
@@ -32,7 +34,10 @@ class Rebuilder:
         return plan
 
     def final_graph(self, dims: Mapping[str, int] | None) -> Graph:
-        return retarget(self._final, dims)
+        """A model of format 1 or 2 has no recipe, so its static engines miss the variants for static shapes."""
+        if dims is None or self._recipe is None or self._recipe.graph is None:
+            return retarget(self._final, dims)
+        return final_graph(self._recipe.graph, variants_of(self._recipe), self._options, dims)
 
     def _check_file(self) -> None:
         if self._file is not None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from trtcore.errors import BuildError
-from trtcore.ir import Graph
+from trtcore.ir import Array, Graph
 from trtcore.lowering.build import define_network
 from trtcore.runtime.engine.loaded_plan import LoadedPlan
 from trtcore.runtime.gpu import cuda
 from trtcore.storage.plan import Plan
+from trtcore.storage.weights import named_weights
 from trtcore.target import collect_errors, load_tensorrt, tensorrt_logger
 
 
@@ -23,7 +24,7 @@ def refitted(plan: Plan, old: Graph, new: Graph, float32_sums: bool | None) -> P
         for name, (memory, _) in before.items():
             if memory.ctypes.data not in reached and memory.tobytes() != after[name][0].tobytes():
                 raise BuildError(
-                    f"a {memory.dtype}{list(memory.shape)} constant has changed that TensorRT built into its kernels; "
+                    f"{_described(memory, old)} has changed, and TensorRT built it into its kernels; "
                     "compile the source again"
                 )
         is_done = (
@@ -34,3 +35,8 @@ def refitted(plan: Plan, old: Graph, new: Graph, float32_sums: bool | None) -> P
     if data is None or errors:
         raise BuildError("TensorRT could not refit the engine; compile the source again:\n" + "\n".join(errors))
     return Plan.of(bytes(data), new, plan.tensorrt_release, plan.architectures)
+
+
+def _described(memory: Array, graph: Graph) -> str:
+    name = next((name for name, array in named_weights(graph) if array.ctypes.data == memory.ctypes.data), None)
+    return f"the {memory.dtype}{list(memory.shape)} constant{'' if name is None else f' {name!r}'}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count, takewhile
 from pathlib import Path
@@ -29,13 +29,24 @@ _GRAPH_CONTAINER = Container("trtcore-graph", 1, "a graph saved by trtcore", "co
 
 
 @dataclass(frozen=True)
+class Recipe:
+    """What it takes to make an engine's final graph again."""
+
+    variants: Mapping[str, bool]  # the speed variants that were chosen
+    graph: Graph | None = None  # as it was before them; kept only where a hot shape may need it
+
+
+@dataclass(frozen=True)
 class Contents:
+    """A model that is one engine."""
+
     plan: Plan
     graph: Graph | None
     options: BuildOptions
     precision: DType | str | None
     statics: tuple[Plan, ...] = ()
     scales: Scales | None = None
+    recipe: Recipe | None = None
 
 
 def write(path: Path, contents: Contents) -> None:
@@ -49,17 +60,20 @@ def read(path: Path, may_map: bool = True) -> Contents:
 
 def packed(contents: Contents) -> tuple[Any, dict[str, Array]]:
     """The manifest and the blobs."""
-    encoder = Encoder()
+    encoder, recipe = Encoder(), contents.recipe
     manifest = {
         **_described(contents.plan, encoder),
         "statics": [_described(plan, encoder) for plan in contents.statics],
         "options": dataclasses.asdict(contents.options),
         "precision": encoder.encode(contents.precision),
         "scales": contents.scales and dataclasses.asdict(contents.scales),
-        "graph": encoder.encode(contents.graph),
+        "graph": _encoded(contents.graph, encoder),
+        "recipe": recipe and {"variants": dict(recipe.variants), "graph": _encoded(recipe.graph, encoder)},
     }
     plans = (np.frombuffer(plan.data, np.uint8) for plan in (contents.plan, *contents.statics))
-    manifest["weights"], weights = weight_entries(encoder.blobs, filter(None, [contents.graph]))
+    manifest["weights"], weights = weight_entries(
+        encoder.blobs, filter(None, [recipe.graph if recipe else None, contents.graph])
+    )
     return manifest, {f"plan.{index}": data for index, data in enumerate(plans)} | weights
 
 
@@ -69,10 +83,9 @@ def unpacked(manifest: Any, blobs: dict[str, Array]) -> Contents:
     decoder = Decoder(constants)
     described = enumerate([manifest, *manifest.get("statics", ())])
     plan, *statics = (_plan(each, blobs[f"plan.{index}"], decoder) for index, each in described)
-    decode = functools.partial(_graph, manifest["graph"], constants)
-    graph = None if manifest["graph"] is None else decode()
+    graph = _lazy_graph(manifest["graph"], constants, plan.interface)
     if graph is not None and str(graph.interface) != str(plan.interface):
-        raise GraphError("its graph and its plan have different inputs or outputs")
+        raise GraphError("its graph and its plan have outputs of different shapes")
     if graph is not None and "roomy" not in manifest:
         plan = Plan.of(plan.data, graph, plan.tensorrt_release)
     for static in statics:
@@ -80,8 +93,8 @@ def unpacked(manifest: Any, blobs: dict[str, Array]) -> Contents:
     scales = manifest.get("scales") and Scales(**manifest["scales"])
     precision = _checked(decoder.decode(manifest["precision"]), str | None)
     options = BuildOptions(**{"float32_sums": False, **manifest["options"]})  # as version 1 was built
-    graph = graph and lazy(graph, decode)
-    return Contents(plan, graph, options, precision, tuple(statics), scales or None)
+    recipe = None if manifest.get("recipe") is None else _recipe(manifest["recipe"], constants, plan.interface)
+    return Contents(plan, graph, options, precision, tuple(statics), scales or None, recipe)
 
 
 def write_graph(path: Path, graph: Graph) -> None:
@@ -135,6 +148,31 @@ def _interface(encoded: Any, decoder: Decoder) -> Interface:
     interface.check()
     state = tuple(array.copy() for array in interface.signature.state)
     return dataclasses.replace(interface, signature=dataclasses.replace(interface.signature, state=state))
+
+
+def _recipe(described: Any, constants: list[Array], interface: Interface) -> Recipe:
+    variants = {name: _checked(is_used, bool) for name, is_used in described["variants"].items()}
+    return Recipe(variants, _lazy_graph(described["graph"], constants, interface))
+
+
+def _lazy_graph(encoded: Any, constants: list[Array], interface: Interface) -> Graph | None:
+    if encoded is None:
+        return None
+    decode = functools.partial(_graph, encoded, constants)
+    if _ports((graph := decode()).interface) != _ports(interface):
+        raise GraphError("its graph and its plan have different inputs or outputs")
+    return lazy(graph, decode)
+
+
+def _ports(interface: Interface) -> tuple[Any, ...]:
+    return interface.signature.inputs, interface.signature.outputs, [x.shape for x in interface.inputs]
+
+
+def _encoded(graph: Graph | None, encoder: Encoder) -> Any:
+    """Each graph numbers its own values, and all share the blobs."""
+    own = Encoder()
+    own.blobs = encoder.blobs
+    return own.encode(graph)
 
 
 def _numbered(encoder: Encoder) -> dict[str, Array]:

@@ -6,10 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from trtcore import ops
-from trtcore.ir import Array, Graph
+from trtcore.ir import Array, Graph, Node
 
-_STORED = (ops.PARAMETER, "buffer")  # the ops in the locations of what the source itself stores
 _UNNAMED = "attribute"
+
+
+def is_stored(node: Node) -> bool:
+    """Whether it is a weight of the source itself, whose name is then the layer of its location."""
+    return isinstance(node.op, ops.Constant) and node.location.op in (ops.PARAMETER, "buffer")
 
 
 def named_weights(graph: Graph) -> Iterator[tuple[str, Array]]:
@@ -17,7 +21,7 @@ def named_weights(graph: Graph) -> Iterator[tuple[str, Array]]:
     for node in graph.body.walk():
         if isinstance(node.op, ops.Constant):
             place = node.location
-            name = place.layer if place.op in _STORED else f"{place.layer} {place.op}".strip()
+            name = place.layer if is_stored(node) else f"{place.layer} {place.op}".strip()
             yield name or node.op.name, node.op.value
 
 

@@ -1,0 +1,85 @@
+"""Takes a source with new weights to the final graph that a model was built from."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from trtcore import ops
+from trtcore.compiler.preparation import Preparation, variants_of
+from trtcore.errors import ConversionError
+from trtcore.ir import Graph, Node
+from trtcore.passes.pipeline import Forms
+from trtcore.storage.saved_model import Contents
+from trtcore.storage.weights import is_stored
+
+
+def matching_graph(saved: Contents, extended: Graph) -> tuple[Preparation, Graph]:
+    """The source's final graph, which differs from the saved one in its constants alone; and what made it."""
+    assert saved.graph is not None
+    differences = []
+    for preparation, new in _candidates(saved, extended):
+        differences.append(_difference(saved.graph, new))
+        if differences[-1] is None:
+            return preparation, new
+    raise ConversionError(
+        f"the source differs from the model in more than its weights, {differences[0]}; compile it again"
+    )
+
+
+def _candidates(saved: Contents, extended: Graph) -> Iterator[tuple[Preparation, Graph]]:
+    """Just one, unless the model is of format 1 or 2, which do not say what was chosen."""
+    for follows_uses in (True,) if saved.recipe else (True, False):
+        preparation = Preparation(extended, saved.precision, saved.scales, saved.options, follows_uses)
+        finals = [preparation.in_forms(variants_of(saved.recipe))] if saved.recipe else _in_all_forms(preparation)
+        yield from ((preparation, final) for final in finals)
+
+
+def _in_all_forms(preparation: Preparation) -> Iterator[Graph]:
+    """The usual ones first. The model may have others from tuning, or from a release that lacked some."""
+    yield (usual := preparation.in_forms(Forms()))
+    flips = [(name, not choice) for name, choice in dataclasses.asdict(Forms()).items()]
+    telling = [flip for flip in flips if _difference(usual, preparation.in_forms(Forms(**dict([flip]))))]
+    for count in range(1, len(telling) + 1):
+        for chosen in itertools.combinations(telling, count):
+            yield preparation.in_forms(Forms(**dict(chosen)))
+
+
+def _difference(old: Graph, new: Graph) -> str | None:
+    if str(old.interface) != str(new.interface):
+        return f"as {new.interface} from {old.interface}"
+    pairs = itertools.zip_longest(_structure(old), _structure(new), fillvalue=("its end", None))
+    place = next((theirs[0] for ours, theirs in pairs if ours[1] != theirs[1]), None)
+    return None if place is None else _resized_weight(old, new) or f"at {place}"
+
+
+def _resized_weight(old: Graph, new: Graph) -> str | None:
+    """The commonest difference, which its name tells best."""
+    before, after = (
+        {node.location.layer: node.results[0].type for node in graph.body.walk() if is_stored(node)}
+        for graph in (old, new)
+    )
+    changed = (name for name in after if before.get(name, after[name]) != after[name])
+    return next((f"as {name!r} is {after[name]} and not {before[name]}" for name in changed), None)
+
+
+def _structure(graph: Graph) -> list[tuple[Node | str, Any]]:
+    """For each node and then the outputs, all but the contents of constants."""
+    numbers = {value: number for number, value in enumerate(graph.inputs)}
+    nodes = list(graph.body.walk())
+    for node in nodes:
+        for value in (*(each for region in node.regions for each in region.parameters), *node.results):
+            numbers[value] = len(numbers)
+
+    def described(node: Node) -> Any:
+        op = node.op
+        if isinstance(op, ops.Constant | ops.QuantizeDequantize):
+            form: Any = op.name, *(getattr(op, name, None) for name in ("format", "axis", "block"))
+        else:
+            form = op.name, repr(op.attributes)
+        reads = (*node.operands, *(each for region in node.regions for each in region.results))
+        return form, [numbers[each] for each in reads], [str(each.type) for each in node.results]
+
+    return [*((node, described(node)) for node in nodes), ("its outputs", [numbers[each] for each in graph.outputs])]
