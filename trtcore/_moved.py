@@ -82,6 +82,7 @@ RENAMED = {
     "runtime.dormant": {"dormant": "storage.lazy_graph.lazy"},
     "runtime.engine": {"Engine": "runtime.launcher.Launcher", "Shapes": "runtime.launcher.Shapes"},
     "runtime.engines": {"Engines": "runtime.dispatch.Dispatcher"},
+    "runtime.mixed": {"MixedRunner": "runtime.sequencer.Sequencer"},
 }
 
 

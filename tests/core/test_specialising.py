@@ -58,7 +58,7 @@ def test_a_hot_shape_has_the_final_graph_of_specialise(precision, tmp_path, monk
     settings["calibration"] = model.scales
     trtcore.compile(graph, **settings, options=BuildOptions(check=False, specialise=[dims]))
     for each in (model, trtcore.load(tmp_path / "m.trtc"), pickle.loads(pickle.dumps(model))):
-        each._engines[0]._rebuild(dims)
+        each._engines[0]._rebuilds[0](dims)
     _, specialised, *hot = built
     assert [key_of(each) for each in hot] == [key_of(specialised)] * 3
     if precision == "fp16":  # whose variants for static shapes are beyond the final graph's reach

@@ -59,7 +59,7 @@ def test_a_dropped_engine_leaves_its_kernels_to_the_next_and_is_itself_freed(cac
         model = affine()
         assert all(np.array_equal(model(x), x * 2 + 1) for _ in range(3))
         assert not kernel_cache._idle
-        engine = weakref.ref(model._engines[0].loaded[0]._loaded.engine)
+        engine = weakref.ref(model._engines[0].loaded[0]._loaded[0].engine)
         del model
         assert (engine(), len(kernel_cache._idle)) == (None, 1)
 
@@ -129,7 +129,7 @@ def test_the_device_is_chosen_and_a_used_model_pickles():
 def test_a_failed_launch_raises():
     model, x = affine(cuda_graphs=False), on_gpu(4, 8)
     model(x)
-    model._engines[0].loaded[0]._plain.context.set_tensor_address("output", 0)
+    model._engines[0].loaded[0]._plain.contexts[0].set_tensor_address("output", 0)
     with pytest.raises(trtcore.ExecutionError, match="failed to launch"):
         model(x)
 

@@ -256,7 +256,7 @@ def test_a_saved_model_runs_in_a_process_with_no_framework(tmp_path):
 )
 def test_a_plan_that_cannot_be_loaded_says_why(change, message):
     model = affine()
-    broken = trtcore.CompiledModel([dataclasses.replace(model._engines[0].plan, **change)], None, model.options, None)
+    broken = trtcore.CompiledModel([dataclasses.replace(model.contents().plan, **change)], None, model.options, None)
     with pytest.raises(trtcore.ExecutionError, match=message):
         broken(normal(2, 8))
 

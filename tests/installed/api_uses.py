@@ -9,8 +9,8 @@ from tests.plugin_support import ROOT
 _MODULE, _CONTEXT = {"trt": "", "load_tensorrt()": ""}, "IExecutionContext"
 RECEIVERS = {
     "runtime/engine/loaded_plan.py": {"runtime": "Runtime", "self.engine": "ICudaEngine", "config": "IRuntimeConfig"},
-    "runtime/executor.py": {"context": _CONTEXT, "self.context": _CONTEXT},
-    "runtime/timing.py": {"executor.context": _CONTEXT},
+    "runtime/executor.py": {"context": _CONTEXT},
+    "runtime/timing.py": {"context": _CONTEXT},
     "compiler/refitting.py": {"refitter": "Refitter", "loaded.engine": "ICudaEngine"},
     "target/messages.py": {"severities": "ILogger.Severity"},
 }

@@ -4,7 +4,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import trtcore
-from tests.support import EXACT_FLOAT32, labels
+from tests.support import EXACT_FLOAT32, labels, relative_error
 from tests.torch_frontend.models import Function
 
 ROWS = trtcore.Dim("rows", max=8)
@@ -53,6 +53,28 @@ def test_what_tensorrt_cannot_run_goes_outside(place, name):
         x = torch.randn(rows, 8)
         assert_close(place.run(model)(x.to(place.device)), module(x).to(place.device), rtol=1e-4, atol=1e-4)
     assert_close(place.run(model)(x.numpy()), module(x).detach().numpy(), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["mask", "mask_of_nothing", "only_a_count_is_read", "beyond_tensorrt"])
+def test_a_model_whose_other_steps_are_numpy_s_saves(place, name, tmp_path):
+    torch.manual_seed(0)
+    module, settings = Between(MIDDLES[name][0]), {"args": (torch.randn(3, 8),), "dynamic": [{0: ROWS}]}
+    trtcore.compile(module, **settings, fallback=True, options=EXACT_FLOAT32).save(tmp_path / "m.trtc")
+    run, x = place.run(trtcore.load(tmp_path / "m.trtc")), torch.randn(8, 8)
+    assert_close(run(x.to(place.device)), module(x).to(place.device), rtol=1e-4, atol=1e-4)
+
+
+def test_a_model_with_a_framework_s_step_calibrates_and_specialises(place):
+    torch.manual_seed(0)
+    module, x = Between(MIDDLES["two_side_by_side"][0]), torch.randn(8, 8) / 2
+    options = trtcore.BuildOptions(specialise=[{"rows": 8}])
+    model = trtcore.compile(
+        module, (x,), dynamic=[{0: ROWS}], precision="fp16", calibration=[x], fallback=True, options=options
+    )
+    assert len(model.specialised_shapes) == 2
+    largest = module.first(x).abs().max().item()
+    assert any(size == pytest.approx(largest, rel=5e-3) for size in model.scales.largest.values())
+    assert relative_error(place.run(model)(x.to(place.device)), module(x)) < 1e-2
 
 
 def test_the_dry_run_gives_the_same_report_and_saving_is_refused(tmp_path):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -14,20 +13,20 @@ from trtcore.api.model import CompiledModel, model_of
 from trtcore.api.verify.checking import check_model, example_in
 from trtcore.compiler.building import plan_for
 from trtcore.compiler.calibration import CALIBRATED
-from trtcore.compiler.memory import warn_if_too_large
 from trtcore.compiler.preparation import Preparation, check_specialised_shapes
+from trtcore.compiler.programs import build_program
 from trtcore.errors import ConversionError
 from trtcore.ir import Array, Dim, DType, Graph, Size, bounds, evaluate_graph, resolve
 from trtcore.lowering import Progress, check_profile
 from trtcore.ops.quantisation import LEVELS
 from trtcore.options import BuildOptions
-from trtcore.passes import Partition, PartitionReport, extend, finish, refuse_unbuildable
+from trtcore.passes import Partition, PartitionReport, extend, refuse_unbuildable
+from trtcore.passes.partition.inlining import inline_segments
 from trtcore.passes.pipeline import Precision
 from trtcore.passes.precision.half import is_pinned
 from trtcore.runtime.tensors import find_adapter, on_host
 from trtcore.sdk import Input, Request
 from trtcore.sdk.plugins import frontend_for
-from trtcore.storage.plan import Plan
 from trtcore.storage.scales import Scales
 from trtcore.target import load_tensorrt
 
@@ -100,17 +99,7 @@ def model_from(
     parts = Partition(graph) if fallback else None
     summary = None if parts is None else parts.report()
     if parts is not None and summary is not None and not summary.is_whole:
-        if calibration is not None or options.tune or options.specialise or options.refittable:
-            raise ConversionError(
-                f"calibration, tune, specialise and refittable need a model that converts whole:\n{summary}"
-            )
-        graph, engines = parts.assemble(
-            functools.partial(
-                finish, precision=inside, tf32=options.tf32, pins=options.keep_fp32, float32_sums=options.float32_sums
-            )
-        )
-        return CompiledModel([_plan(each, options, report) for each in engines], graph, options, inside, summary)
-
+        return model_of(build_program(parts, inside, calibration, options, report))
     return model_of(Preparation(graph, inside, calibration, options).build(report, options.specialise), summary)
 
 
@@ -131,12 +120,6 @@ def build_model(final: Graph, options: BuildOptions) -> CompiledModel:
     return CompiledModel([plan_for(final, options)], final, options, None)
 
 
-def _plan(final: Graph, options: BuildOptions, report: Progress) -> Plan:
-    warn_if_too_large(final)
-    report("Building the engine", None)
-    return plan_for(final, options, report)
-
-
 def partition(
     source: Any, args: Sequence[Any] = (), *, kwargs: Mapping[str, Any] | None = None, dynamic: Any = None
 ) -> PartitionReport:
@@ -146,6 +129,7 @@ def partition(
 
 def _extended(graph: Graph, fallback: bool) -> Graph:
     """What cannot be built is refused before the first pass, so that one error lists it all."""
+    graph = inline_segments(graph)
     if fallback:
         ops.refuse_opaque_nodes(graph, can_fall_back=True)
     else:

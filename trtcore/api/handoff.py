@@ -13,6 +13,7 @@ from trtcore.api.model import CompiledModel
 from trtcore.errors import ConversionError, FileError
 from trtcore.ir import DType, Interface
 from trtcore.storage.atomic import replacing
+from trtcore.storage.contents import Contents
 from trtcore.storage.plan import Plan
 from trtcore.target.library import RTX
 
@@ -66,7 +67,10 @@ def export_triton(model: CompiledModel, repository: str | os.PathLike[str], name
 def _plan_of(model: CompiledModel) -> Plan:
     if not isinstance(model, CompiledModel):
         raise ConversionError(f"only a compiled model can be exported, not a {type(model).__name__}")
-    return model.contents(lean=True).plan
+    saved = model.contents(lean=True) if model.partition is None or model.partition.is_whole else None
+    if not isinstance(saved, Contents):
+        raise FileError(f"only a model that is one engine can be exported, and this one is not:\n{model.partition}")
+    return saved.plan
 
 
 def _warn_of_duties(plan: Plan) -> None:

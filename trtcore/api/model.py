@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from trtcore.compiler.rebuilding import Rebuilder
-from trtcore.errors import ExecutionError, FileError, InputError, NoGpuError
+from trtcore.compiler.linking import current_engines, link
+from trtcore.errors import ConversionError, ExecutionError, FileError, InputError, NoGpuError
 from trtcore.ir import Array, DType, Graph, Interface, evaluate_graph
 from trtcore.options import BuildOptions
 from trtcore.passes import PartitionReport
 from trtcore.runtime.bound import BoundCall
-from trtcore.runtime.dispatch import Dispatcher, check_device
+from trtcore.runtime.bound_program import BoundProgram
+from trtcore.runtime.dispatch import check_device
 from trtcore.runtime.effects import Effects
 from trtcore.runtime.gpu import cuda
 from trtcore.runtime.launcher import Launcher, Shapes
-from trtcore.runtime.sequencer import MixedRunner
+from trtcore.runtime.sequencer import Sequencer
 from trtcore.runtime.tensors import CallTensors
 from trtcore.storage import saved_model
+from trtcore.storage.contents import Contents, ProgramContents
 from trtcore.storage.mapping import file_of
 from trtcore.storage.plan import Plan
-from trtcore.storage.saved_model import Recipe
 from trtcore.storage.scales import Scales
 
 
@@ -40,19 +42,26 @@ class CompiledModel:
         *,
         statics: Sequence[Plan] = (),
         scales: Scales | None = None,
-        recipe: Recipe | None = None,
     ) -> None:
-        self.options = options
-        self.precision = precision
+        if partition is None or partition.is_whole:
+            file = file_of(plans[0].data)
+            self._open(Contents(plans[0], graph, options, precision, tuple(statics), scales, file=file), partition)
+        elif graph is None:
+            raise ConversionError("a model of several steps needs its graph, which says how they are joined")
+        else:
+            engines = tuple(Contents(plan, None, options, precision) for plan in plans)
+            self._open(ProgramContents(engines, graph, options, precision, partition, scales), partition)
+
+    def _open(self, saved: Contents | ProgramContents, partition: PartitionReport | None) -> None:
+        self.options = saved.options
+        self.precision = saved.precision
         self.partition = partition
-        self.scales = scales
-        self._graph, self._recipe = graph, recipe
-        self._file = file_of(plans[0].data) if plans else None
+        self.scales = saved.scales
+        self._saved, self._interface = saved, saved.interface
         self._device: int | None = None
-        self._is_whole = partition is None or partition.is_whole
-        rebuild = Rebuilder(graph, recipe, options, self._file) if graph is not None and self._is_whole else None
-        self._engines = [Dispatcher(plan, options, rebuild, statics) for plan in plans]
-        self._interface = plans[0].interface if self._is_whole else self.graph.interface
+        self._program, self._engines = link(saved)
+        self._sole = self._engines[0] if self._program.outline is None else None  # where all runs on one executor
+        self._repeater = None if self._interface.signature.updates else self._sole
         self._run = self._runner()
         self.reset_state()
 
@@ -63,25 +72,24 @@ class CompiledModel:
 
     @property
     def plans(self) -> list[bytes]:
-        self._check_file()
-        return [bytes(each.plan.data) for each in self._engines]
+        return [bytes(engine.plan.data) for engine in self._current_engines()]
 
     @property
     def graph(self) -> Graph:
         """The final graph, the one that TensorRT was given. If it is partitioned, each engine is a `segment` node."""
-        if self._graph is None:
+        if (graph := self._saved.graph) is None:
             raise FileError("this model was saved with lean=True, which leaves out the graph")
         self._check_file()
-        return self._graph
+        return graph
 
     @property
     def captured_shapes(self) -> list[Shapes]:
-        """The sets of input shapes that have a CUDA graph now."""
+        """The sets of input shapes that have a CUDA graph now. With steps outside TensorRT, those of each engine."""
         return [shapes for each in self._engines for engine in each.loaded for shapes in engine.captured_shapes]
 
     @property
     def specialised_shapes(self) -> list[Shapes]:
-        """The sets of input shapes that have a static engine now."""
+        """The sets of input shapes that have a static engine now. With steps outside TensorRT, those of each engine."""
         return [shapes for each in self._engines for shapes in each.statics]
 
     @property
@@ -98,7 +106,7 @@ class CompiledModel:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         signature = self._interface.signature
         arguments = signature.flatten(args, kwargs)
-        results = self._engines[0].repeat(arguments, self._device) if self._is_whole and not signature.updates else None
+        results = None if self._repeater is None else self._repeater.repeat(arguments, self._device)
         return signature.result.build(iter(results or self._results(self._on_gpu, self._effects, arguments)))
 
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -107,27 +115,32 @@ class CompiledModel:
         arguments = signature.flatten(args, kwargs)
         return signature.result.build(iter(self._results(self._on_evaluator, self._reference_effects, arguments)))
 
-    def bind(self, /, *args: Any, out: Any = None, **kwargs: Any) -> BoundCall:
+    def bind(self, /, *args: Any, out: Any = None, **kwargs: Any) -> BoundCall | BoundProgram:
         """A function of no arguments that runs on these GPU tensors and writes into `out`, with no copies.
 
-        `out` is nested like the result; with None, it is allocated once.
+        `out` is nested like the result; with None, it is allocated once. Steps outside TensorRT still make copies.
         """
         signature = self._interface.signature
         if signature.state or signature.result.has_numbers:
             raise ExecutionError("a model with state, or with a Python number in its result, cannot be bound; call it")
         given = CallTensors(self._interface, signature.flatten(args, kwargs))
         self._effects.check_writable(given)
-        engine = self.engine_for(given)
+        _need_a_gpu(given)
         if given.gpu is None:
             raise InputError("only tensors on a GPU can be bound; call the model on those in host memory")
-        return BoundCall(engine, given, out)
+        if self._sole is not None:
+            return BoundCall(self.engine_for(given), given, out)
+        run = functools.partial(self._results, self._run, self._effects, list(given.tensors))
+        return BoundProgram(run, self._interface, given, out)
 
     def engine_for(self, given: CallTensors) -> Launcher:
         """The loaded engine that a call on these flat inputs uses."""
-        if not self._is_whole:
-            raise ExecutionError(f"this needs a model that is one engine, and this one is not:\n{self.partition}")
+        if self._sole is None:
+            raise ExecutionError(
+                f"this needs a model that runs all in TensorRT, and this one does not:\n{self.partition}"
+            )
         _need_a_gpu(given)
-        return self._engines[0].engine_for(given, self._device)
+        return self._sole.engine_for(given, self._device)
 
     def wait_for_builds(self) -> None:
         """Until the static engine that is being built for a hot shape, if any, is in use."""
@@ -148,15 +161,17 @@ class CompiledModel:
         """`lean` leaves out the graph: about half the size, but no `reference` and no rebuilding."""
         saved_model.write(Path(path), self.contents(lean=lean))
 
-    def contents(self, *, lean: bool = False) -> saved_model.Contents:
+    def contents(self, *, lean: bool = False) -> Contents | ProgramContents:
         """All that `save` writes."""
-        if not self._is_whole:
-            raise FileError(f"a model with parts outside TensorRT cannot be saved:\n{self.partition}")
-        self._check_file()
-        engines, graph = self._engines[0], None if lean else self._graph
-        statics = tuple(engines.statics.values())
-        recipe = None if lean else self._recipe
-        return saved_model.Contents(engines.plan, graph, self.options, self.precision, statics, self.scales, recipe)
+        saved, engines = self._saved, self._current_engines()
+        if isinstance(saved, Contents):
+            saved = engines[0]
+        elif saved.calls_a_framework:
+            raise FileError(f"a model with a step that runs in its framework cannot be saved:\n{self.partition}")
+        else:
+            saved = dataclasses.replace(saved, engines=tuple(engines))
+        saved = dataclasses.replace(saved, options=self.options, precision=self.precision, scales=self.scales)
+        return saved.lean() if lean else saved
 
     def __copy__(self) -> CompiledModel:
         twin = object.__new__(type(self))
@@ -168,15 +183,20 @@ class CompiledModel:
         states = self._effects.state_on_host(), self._reference_effects.state_on_host()
         return _unpickled, (*saved_model.packed(self.contents()), *states)
 
+    def _current_engines(self) -> list[Contents]:
+        self._check_file()
+        return current_engines(self._saved, self._program, self._engines)
+
     def _check_file(self) -> None:
-        if self._file is not None:
-            self._file.check_unchanged()
+        if self._saved.file is not None:
+            self._saved.file.check_unchanged()
 
     def _runner(self) -> Callable[[CallTensors], list[Any]]:
         """The device is this model's, since its copies share the engines."""
-        if self._is_whole:
-            return functools.partial(self._engines[0], device=self._device)
-        return MixedRunner(self.graph, [functools.partial(each.on_tensors, self._device) for each in self._engines])
+        if self._sole is not None:
+            return functools.partial(self._sole, device=self._device)
+        engines, file = [functools.partial(each.on_tensors, self._device) for each in self._engines], self._saved.file
+        return Sequencer(self._program, engines, None if file is None else file.check_unchanged)
 
     def _results(self, run: Callable[[CallTensors], list[Any]], effects: Effects, arguments: list[Any]) -> list[Any]:
         has_effects = self._interface.signature.updates
@@ -204,17 +224,10 @@ def load(path: str | os.PathLike[str], *, device: int | None = None) -> Compiled
     return model
 
 
-def model_of(saved: saved_model.Contents, partition: PartitionReport | None = None) -> CompiledModel:
-    return CompiledModel(
-        [saved.plan],
-        saved.graph,
-        saved.options,
-        saved.precision,
-        partition,
-        statics=saved.statics,
-        scales=saved.scales,
-        recipe=saved.recipe,
-    )
+def model_of(saved: Contents | ProgramContents, partition: PartitionReport | None = None) -> CompiledModel:
+    model = object.__new__(CompiledModel)
+    model._open(saved, partition if isinstance(saved, Contents) else saved.partition)
+    return model
 
 
 def forget_calls(model: CompiledModel) -> None:

@@ -13,6 +13,7 @@ from trtcore.compiler.preparation import variants_of
 from trtcore.compiler.refitting import refitted
 from trtcore.errors import ConversionError, NoGpuError
 from trtcore.passes import extend, refuse_unbuildable
+from trtcore.storage.contents import Contents
 from trtcore.target import gpu_count
 
 
@@ -26,6 +27,7 @@ def refit(model: CompiledModel, source: Any) -> CompiledModel:
     if not gpu_count():
         raise NoGpuError("refitting needs a CUDA GPU; compile the source again to do without one")
     old, saved = model.graph, model.contents()
+    assert isinstance(saved, Contents)  # a program of several steps is never refittable
     refuse_unbuildable(imported := imported_like(model, source))
     preparation, new = matching_graph(saved, extend(imported))
     fresh = model_of(
@@ -35,6 +37,7 @@ def refit(model: CompiledModel, source: Any) -> CompiledModel:
             graph=new,
             statics=tuple(plan_for(preparation.final(dims=dims), model.options) for dims in model.options.specialise),
             recipe=saved.recipe and preparation.recipe(variants_of(saved.recipe)),
+            file=None,
         )
     )
     fresh.device = model.device

@@ -153,6 +153,6 @@ def export(
         trtcore.export_engine(compiled, engine)
     if triton is not None:
         files.append(trtcore.export_triton(compiled, triton, name or model.stem, version))
-    release = compiled.contents(lean=True).plan.tensorrt_release
-    lines = [*(f"Wrote {each}" for each in files), f"The plan runs only on {release}."]
+    release = next((each.plan.tensorrt_release for each in compiled.contents(lean=True).engines), None)
+    lines = [f"Wrote {each}" for each in files] + [f"The plan runs only on {release}."] * bool(release)
     print_report(as_json, lines, {"written": list(map(str, files)), "tensorrt": release})

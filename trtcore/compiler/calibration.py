@@ -19,6 +19,7 @@ from trtcore.passes.pipeline import Precision, prepare_for_lowering
 from trtcore.passes.precision.quantise import quantised_values
 from trtcore.passes.precision.ranges import Runner, value_names
 from trtcore.passes.precision.sensitivity import LIMITS, sensitive_values
+from trtcore.runtime.chain import Chain
 from trtcore.runtime.dispatch import Dispatcher
 from trtcore.runtime.gpu import cuda
 from trtcore.runtime.tensors import CallTensors, find_adapter
@@ -27,11 +28,20 @@ from trtcore.storage.scales import Scales
 CALIBRATED = ("int8", "fp8")  # the precisions that round activations
 
 
+@dataclasses.dataclass(frozen=True)
+class RecordedCalls:
+    """The flat inputs that an engine of a program got on the user's data. They may hold NaN, as inner values do."""
+
+    batches: list[list[Array]]
+
+
 def scales_for(graph: Graph, calibration: Any, precision: Precision | None, options: BuildOptions) -> Scales:
     """Measured, on the GPU if there is one; or else the given ones, once they are seen to belong to this graph."""
     quantised = quantised_values(graph) if precision in CALIBRATED else []
     if isinstance(calibration, str | os.PathLike):
         calibration = Scales.load(calibration)
+    if isinstance(calibration, RecordedCalls):
+        return _measured(graph, iter(calibration.batches), quantised, str(precision), options)
     if not isinstance(calibration, Scales):
         return _measured(graph, flat_batches(graph.interface, calibration), quantised, str(precision), options)
     names = value_names(graph)
@@ -74,7 +84,7 @@ def _measured(
 
 def _on_the_gpu(probe: Graph) -> Runner:
     options = BuildOptions(cuda_graphs=False, cache=False)
-    dispatcher = Dispatcher(plan_for(prepare_for_lowering(probe), options), options, None)
+    dispatcher = Dispatcher(Chain.of(plan_for(prepare_for_lowering(probe), options)), options)
     return lambda *arrays: dispatcher.on_tensors(None, arrays)
 
 

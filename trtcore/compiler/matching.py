@@ -12,7 +12,7 @@ from trtcore.compiler.preparation import Preparation, variants_of
 from trtcore.errors import ConversionError
 from trtcore.ir import Graph, Node
 from trtcore.passes.pipeline import Forms
-from trtcore.storage.saved_model import Contents
+from trtcore.storage.contents import Contents
 from trtcore.storage.weights import is_stored
 
 

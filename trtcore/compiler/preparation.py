@@ -25,7 +25,7 @@ from trtcore.passes.pipeline import (
     simplify,
 )
 from trtcore.passes.simplify.specialise import fix_dims
-from trtcore.storage.saved_model import Contents, Recipe
+from trtcore.storage.contents import Contents, Recipe
 from trtcore.storage.scales import Scales
 
 

@@ -12,9 +12,9 @@ from trtcore.ir import Graph
 from trtcore.options import BuildOptions
 from trtcore.passes.pipeline import retarget
 from trtcore.runtime.gpu import cuda
+from trtcore.storage.contents import Recipe
 from trtcore.storage.mapping import MappedFile
 from trtcore.storage.plan import Plan
-from trtcore.storage.saved_model import Recipe
 from trtcore.target import capabilities
 
 

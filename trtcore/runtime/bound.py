@@ -10,7 +10,7 @@ from trtcore.errors import ExecutionError, InputError
 from trtcore.runtime.gpu import cuda
 from trtcore.runtime.launcher import Launcher
 from trtcore.runtime.tensors import CallTensors, adapter_for
-from trtcore.sdk import TensorAdapter
+from trtcore.sdk import TensorAdapter, TensorInfo
 
 _ALIGNMENT = 256  # TensorRT's kernels assume it
 
@@ -35,7 +35,7 @@ class BoundCall:
         names = [port.name for port in (*signature.inputs, *signature.outputs)]
         addresses = list(map(self._address, names, [*given.tensors, *results], wanted))
         sizes = [size for _, size in (*layout.input_spans, *layout.output_spans)]
-        _refuse_overlaps(names, addresses, sizes, len(given.tensors))
+        refuse_overlaps(names, addresses, sizes, len(given.tensors))
         first_new = len(addresses) - len(signature.updates)
         in_place = {old: len(given.tensors) + new for old, new in engine.in_place}
         updated = zip(signature.updates, addresses[first_new:], strict=True)
@@ -95,13 +95,7 @@ class BoundCall:
 
     def _address(self, name: str, tensor: Any, wanted: tuple[tuple[int, ...], str]) -> int:
         adapter, gpu = adapter_for(tensor, name), self._engine.gpu.index
-        info = adapter.describe(tensor)
-        if tuple(info) != (*wanted, gpu):
-            place = "the host" if info.gpu is None else f"GPU {info.gpu}"
-            raise InputError(
-                f"to be bound, {name!r} must be {wanted[1]}{list(wanted[0])} on GPU {gpu}, "
-                f"but it is {info.dtype}{list(info.shape)} on {place}"
-            )
+        check_bound_type(name, adapter.describe(tensor), wanted, gpu)
         located, span = adapter.device_address(tensor, self._stream()), adapter.memory_span(tensor)
         if located is None or (span is not None and span[0] != located[0]) or located[0] % _ALIGNMENT:
             raise InputError(f"to be bound, {name!r} must be contiguous, and start at a multiple of {_ALIGNMENT} bytes")
@@ -111,7 +105,16 @@ class BoundCall:
         return located[0]
 
 
-def _refuse_overlaps(names: list[str], addresses: list[int], sizes: list[int], input_count: int) -> None:
+def check_bound_type(name: str, info: TensorInfo, wanted: tuple[tuple[int, ...], str], gpu: int) -> None:
+    if tuple(info) != (*wanted, gpu):
+        place = "the host" if info.gpu is None else f"GPU {info.gpu}"
+        raise InputError(
+            f"to be bound, {name!r} must be {wanted[1]}{list(wanted[0])} on GPU {gpu}, "
+            f"but it is {info.dtype}{list(info.shape)} on {place}"
+        )
+
+
+def refuse_overlaps(names: list[str], addresses: list[int], sizes: list[int], input_count: int) -> None:
     for first, second in itertools.combinations(range(len(names)), 2):
         ends = addresses[first] + sizes[first], addresses[second] + sizes[second]
         if second >= input_count and max(addresses[first], addresses[second]) < min(ends):

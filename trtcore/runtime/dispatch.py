@@ -1,7 +1,8 @@
-"""All the engines of one graph: its plan and the static ones beside it, loaded onto each GPU at their first call."""
+"""One step of engines: its chain and the static ones beside it, loaded onto each GPU at their first call."""
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import threading
 import warnings
@@ -12,6 +13,7 @@ from typing import Any
 from trtcore.errors import InputError
 from trtcore.options import BuildOptions
 from trtcore.runtime.call import Route, call_engine
+from trtcore.runtime.chain import Chain
 from trtcore.runtime.gpu import cuda
 from trtcore.runtime.launcher import Launcher, Shapes
 from trtcore.runtime.tensors import CallTensors, find_adapter
@@ -27,23 +29,34 @@ Rebuild = Callable[[Mapping[str, int] | None], Plan]  # for the GPU at hand; sta
 
 
 class Dispatcher:
-    """With `rebuild`, it can get more plans: for another TensorRT release or GPU, and for hot shapes."""
+    """With a rebuild for each engine, it can get more plans: for another TensorRT release or GPU, and for hot shapes.
+
+    Those of hot shapes may total `hot_bytes`. Dispatchers that share the lock `building` build one at a time.
+    """
 
     def __init__(
-        self, plan: Plan, options: BuildOptions, rebuild: Rebuild | None, statics: Sequence[Plan] = ()
+        self,
+        chain: Chain,
+        options: BuildOptions,
+        rebuilds: Sequence[Rebuild] = (),
+        statics: Sequence[Chain] = (),
+        hot_bytes: int = 0,
+        building: contextlib.AbstractContextManager[Any] | None = None,
     ) -> None:
-        self.plan = plan
+        self.chain = chain
         self.statics = {tuple(each.interface.input_shapes({})): each for each in statics}
         self._options = options
-        self._rebuild = rebuild
+        self._rebuilds = rebuilds
+        self._building = building or contextlib.nullcontext()
         self._loaded: dict[tuple[Shapes | None, int], Launcher] = {}
         self._loading = threading.RLock()
         self._routes: dict[tuple[Any, ...], Route] = {}
         self._calls: Counter[Shapes] = Counter()
-        self._spare_bytes = options.hot_shape_bytes if rebuild is not None and plan.interface.dim_sources else 0
+        self._spare_bytes = hot_bytes if rebuilds and chain.interface.dim_sources else 0
         for shapes, static in self.statics.items():
-            if plan.interface.bind_dims(shapes) not in options.specialise:  # it was hot before the model was saved
-                self._spare_bytes -= len(static.data)
+            dims = chain.interface.bind_dims(shapes)
+            if not any(dims.items() <= each.items() for each in options.specialise):  # it was hot before a save
+                self._spare_bytes -= static.plan_bytes
         self._builder: threading.Thread | None = None
 
     @property
@@ -55,7 +68,7 @@ class Dispatcher:
         routes = self._routes
         engine = self.engine_for(given, device)
         results, route = call_engine(engine, given)
-        if self._spare_bytes >= len(self.plan.data) and given.shapes not in self.statics:
+        if self._spare_bytes >= self.chain.plan_bytes and given.shapes not in self.statics:
             self._count(given.shapes, engine.gpu.index)
         elif route is not None:
             if len(routes) >= _MOST_SHAPES_REMEMBERED:
@@ -64,7 +77,7 @@ class Dispatcher:
         return results
 
     def on_tensors(self, device: int | None, tensors: Sequence[Any]) -> list[Any]:
-        return self(CallTensors(self.plan.interface, tensors), device)
+        return self(CallTensors(self.chain.interface, tensors), device)
 
     def repeat(self, tensors: Sequence[Any], device: int | None) -> list[Any] | None:
         """The results, if a call on tensors just like these has been checked and made before."""
@@ -91,34 +104,30 @@ class Dispatcher:
                     check_device(index, cuda.gpu_count())
                     gpu = cuda.gpu(index)
                     with gpu:  # which a build is then for
-                        self._loaded[key] = Launcher(self._current_plan(key[0]), self._options, gpu)
+                        self._loaded[key] = Launcher(self._current_chain(key[0]), self._options, gpu)
         return self._loaded[key]
 
     def wait_for_builds(self) -> None:
         if (builder := self._builder) is not None:
             builder.join()
 
-    def _current_plan(self, shapes: Shapes | None) -> Plan:
-        plan = self.plan if shapes is None else self.statics[shapes]
+    def _current_chain(self, shapes: Shapes | None) -> Chain:
+        chain = self.chain if shapes is None else self.statics[shapes]
         architecture = cuda.architecture(cuda.current_gpu())
-        if self._rebuild is None or architecture < plan.oldest_architecture:
-            return plan
-        if plan.tensorrt_release != tensorrt_release():
-            change = f"by {plan.tensorrt_release}, so it is built again for {tensorrt_release()}"
-        elif not plan.is_built_for(architecture):
-            change = f"for {listed(plan.architectures)}, so it is built again for sm{architecture}"
-        else:
-            return plan
+        if not self._rebuilds or any(architecture < plan.oldest_architecture for plan in chain.plans):
+            return chain
+        if not (change := next(filter(None, (_misfit(plan, architecture) for plan in chain.plans)), None)):
+            return chain
         warnings.warn(f"the plan was built {change}; save the model again to keep the new one", stacklevel=2)
         if shapes is None:
-            self.plan = self._rebuild(None)
-            return self.plan
-        self.statics[shapes] = self._static_plan(shapes)
+            self.chain = self._rebuilt(None)
+            return self.chain
+        self.statics[shapes] = self._rebuilt(shapes)
         return self.statics[shapes]
 
-    def _static_plan(self, shapes: Shapes) -> Plan:
-        assert self._rebuild is not None
-        return self._rebuild(self.plan.interface.bind_dims(shapes))
+    def _rebuilt(self, shapes: Shapes | None) -> Chain:
+        dims = None if shapes is None else self.chain.interface.bind_dims(shapes)
+        return self.chain.with_plans([rebuild(dims) for rebuild in self._rebuilds], dims)
 
     def _count(self, shapes: Shapes, gpu: int) -> None:
         with self._loading:
@@ -134,17 +143,25 @@ class Dispatcher:
         if shapes in self.statics:
             return
         try:
-            with cuda.gpu(gpu), cuda.beside_captures():
-                plan = self._static_plan(shapes)
-                engine = Launcher(plan, self._options, cuda.gpu(gpu))
+            with self._building, cuda.gpu(gpu), cuda.beside_captures():
+                chain = self._rebuilt(shapes)
+                engine = Launcher(chain, self._options, cuda.gpu(gpu))
                 engine.warm_up(engine.layout(shapes))
         except Exception as error:  # of any kind, or the next call would start the build again
             _log.warning("no more static engines will be built, since that for %s failed: %s", shapes, error)
             self._spare_bytes = 0
             return
-        self._spare_bytes -= len(plan.data)
+        self._spare_bytes -= chain.plan_bytes
         self._loaded[shapes, gpu] = engine
-        self.statics, self._routes = self.statics | {shapes: plan}, {}
+        self.statics, self._routes = self.statics | {shapes: chain}, {}
+
+
+def _misfit(plan: Plan, architecture: int) -> str | None:
+    if plan.tensorrt_release != tensorrt_release():
+        return f"by {plan.tensorrt_release}, so it is built again for {tensorrt_release()}"
+    if not plan.is_built_for(architecture):
+        return f"for {listed(plan.architectures)}, so it is built again for sm{architecture}"
+    return None
 
 
 def check_device(index: object, count: int) -> None:

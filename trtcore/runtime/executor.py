@@ -1,4 +1,4 @@
-"""One TensorRT execution context, with the memory that it runs in."""
+"""An execution context for each engine of a chain, and the one block of memory that they run in."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import Any
 from cuda.bindings import driver
 
 from trtcore.errors import ExecutionError
+from trtcore.runtime.arena import place_inner_buffers
+from trtcore.runtime.chain import Chain
 from trtcore.runtime.engine.loaded_plan import LoadedPlan
 from trtcore.runtime.gpu import cuda
 from trtcore.runtime.gpu.graphs import CapturedGraph
@@ -18,63 +20,75 @@ _PER_THREAD_STREAM = 2  # the last of the handles that name a default stream
 
 
 class Executor:
-    """The addresses that TensorRT sees never change: they are its own, with copies in and out, or a bound call's."""
+    """The addresses that TensorRT sees never change: they are its own, with copies in and out, or a bound call's.
 
-    def __init__(self, loaded: LoadedPlan, stream: cuda.Stream, branches_on_data: bool = False) -> None:
-        self._loaded = loaded
-        self._branches_on_data = branches_on_data
+    Its block holds its own inputs and outputs, then the buffers between engines, then the scratch that they share.
+    """
+
+    def __init__(self, chain: Chain, loaded: Sequence[LoadedPlan], stream: cuda.Stream) -> None:
+        self._chain, self._loaded, self._gpu = chain, loaded, loaded[0].gpu
         self._own_stream = stream
-        self._last_use = cuda.Event(loaded.gpu)
+        self._last_use = cuda.Event(self._gpu)
         self._last_stream: int | None = None
-        self._plan: BufferLayout | None = None
+        self._layout: BufferLayout | None = None
         self._inputs: list[tuple[int, int]] = []  # the address and the size of each that is copied
         self._outputs: list[tuple[int, int]] = []
         self._held = _Held(loaded, self._last_use)
-        loaded.gpu.release_with(self, self._held.release)
+        self._gpu.release_with(self, self._held.release)
 
     @property
     def memory_size(self) -> int:
         return 0 if self._held.memory is None else self._held.memory.size
 
     @property
-    def context(self) -> Any:
-        return self._held.context
+    def contexts(self) -> list[Any]:
+        return self._held.contexts
 
-    def prepare(self, plan: BufferLayout, addresses: Sequence[int] | None = None) -> None:
+    def prepare(self, layout: BufferLayout, addresses: Sequence[int] | None = None) -> None:
         """`addresses` are the caller's, of the inputs and then the outputs."""
-        if plan is self._plan:
+        if layout is self._layout:
             return
-        self._plan, context, signature = None, self.context, self._loaded.signature
-        block_size = plan.size if addresses is None else 0
+        self._layout, chain = None, self._chain
+        shapes = [*layout.input_shapes, *layout.output_shapes, *(each.shape_at(layout.dims) for each in chain.inner)]
+        inner_offsets, inner_size = place_inner_buffers(chain, layout.dims) if chain.inner else ([], 0)
+        own_size = layout.size if addresses is None else 0
+        block_size = own_size + inner_size
+        engines = list(zip(chain.links, self._loaded, self.contexts, strict=True))
         with collect_errors() as errors, cuda.beside_captures():
             self._last_use.wait()  # a context must not change while it runs
-            for port, shape in zip(signature.inputs, plan.input_shapes, strict=True):
-                context.set_input_shape(port.name, shape)
-            scratch_size = self._loaded.fixed_scratch_size
-            if scratch_size is None:
-                scratch_size = context.update_device_memory_size_for_shapes()
-            _raise_logged(errors, f"TensorRT refused the input shapes {[list(shape) for shape in plan.input_shapes]}")
-            if self._held.memory is None or self.memory_size < block_size + scratch_size:
+            scratch_sizes = []
+            for link, loaded, context in engines:
+                for port, number in zip(loaded.signature.inputs, link.inputs, strict=True):
+                    context.set_input_shape(port.name, shapes[number])
+                fixed = loaded.fixed_scratch_size
+                scratch_sizes.append(context.update_device_memory_size_for_shapes() if fixed is None else fixed)
+            _raise_logged(errors, f"TensorRT refused the input shapes {[list(each) for each in layout.input_shapes]}")
+            if self._held.memory is None or self.memory_size < block_size + max(scratch_sizes):
                 self._held.memory = None
-                self._held.memory = cuda.Memory(self._loaded.gpu, block_size + scratch_size)
+                self._held.memory = cuda.Memory(self._gpu, block_size + max(scratch_sizes))
             base = self._held.memory.address
             if addresses is None:
-                self._inputs, self._outputs = (
-                    [(base + offset, size) for offset, size in spans] for spans in (plan.input_spans, plan.output_spans)
-                )
-                for old, new in self._loaded.in_place:
-                    self._outputs[new] = self._inputs[old]
-                addresses = [address for address, _ in (*self._inputs, *self._outputs)]
-            for port, address in zip((*signature.inputs, *signature.outputs), addresses, strict=True):
-                context.set_tensor_address(port.name, address or base)  # an empty tensor may have no address
-            context.set_device_memory(base + block_size, scratch_size)
+                addresses = self._own_addresses(layout, base)
+            addresses = [*addresses, *(base + own_size + offset for offset in inner_offsets)]
+            for (link, loaded, context), scratch_size in zip(engines, scratch_sizes, strict=True):
+                ports = *loaded.signature.inputs, *loaded.signature.outputs
+                for port, number in zip(ports, (*link.inputs, *link.outputs), strict=True):
+                    context.set_tensor_address(port.name, addresses[number] or base)  # an empty tensor may have none
+                context.set_device_memory(base + block_size, scratch_size)
             _raise_logged(errors, "TensorRT refused the buffers")
-        for port, shape in zip(signature.outputs, plan.output_shapes, strict=True):
-            if tuple(context.get_tensor_shape(port.name)) != shape:
-                raise ExecutionError(
-                    f"the engine gives {port.name!r} shape {context.get_tensor_shape(port.name)}, not {shape}"
-                )
-        self._plan = plan
+        for link, loaded, context in engines:
+            for port, number in zip(loaded.signature.outputs, link.outputs, strict=True):
+                if (shape := tuple(context.get_tensor_shape(port.name))) != shapes[number]:
+                    raise ExecutionError(f"the engine gives {port.name!r} shape {shape}, not {shapes[number]}")
+        self._layout = layout
+
+    def _own_addresses(self, layout: BufferLayout, base: int) -> list[int]:
+        self._inputs, self._outputs = (
+            [(base + offset, size) for offset, size in spans] for spans in (layout.input_spans, layout.output_spans)
+        )
+        for old, new in self._chain.in_place:
+            self._outputs[new] = self._inputs[old]
+        return [address for address, _ in (*self._inputs, *self._outputs)]
 
     def run(self, inputs: Sequence[int], outputs: Sequence[int], stream: int, all_on_gpu: bool = False) -> None:
         """Queue one call on the stream, after this executor's last call on whatever stream."""
@@ -124,7 +138,8 @@ class Executor:
         cuda.synchronise(stream)
 
     def can_be_captured(self) -> bool:
-        return not self._branches_on_data and self._loaded.allows_capture(self.context, self._own_stream.handle)
+        pairs, stream = zip(self._loaded, self.contexts, strict=True), self._own_stream.handle
+        return not self._chain.branches_on_data and all(each.allows_capture(context, stream) for each, context in pairs)
 
     def capture(self) -> bool:
         """Replay a CUDA graph from now on. After False, this executor is of no further use."""
@@ -134,7 +149,7 @@ class Executor:
         )
         try:
             with collect_errors() as errors:
-                queued = self.context.execute_async_v3(stream)
+                queued = all(context.execute_async_v3(stream) for context in self.contexts)
         finally:
             status, graph = driver.cuStreamEndCapture(stream)
         if status != driver.CUresult.CUDA_SUCCESS:
@@ -146,16 +161,19 @@ class Executor:
 
     def enqueue(self, stream: int) -> None:
         with collect_errors() as errors:
-            if not self.context.execute_async_v3(stream) and not errors:
-                errors.append("TensorRT gave no reason")
+            for context in self._held.contexts:
+                if not context.execute_async_v3(stream) and not errors:
+                    errors.append("TensorRT gave no reason")
+                if errors:
+                    break
         _raise_logged(errors, "the engine failed to launch")
 
 
 class _Held:
     """What must outlive the executor's last launch."""
 
-    def __init__(self, loaded: LoadedPlan, last_use: cuda.Event) -> None:
-        self.context = loaded.create_context()
+    def __init__(self, loaded: Sequence[LoadedPlan], last_use: cuda.Event) -> None:
+        self.contexts = [each.create_context() for each in loaded]
         self._loaded = loaded
         self.graph: CapturedGraph | None = None
         self.memory: cuda.Memory | None = None
@@ -165,7 +183,8 @@ class _Held:
         driver.cuEventSynchronize(self._last_use.handle)
         if self.graph is not None:
             self.graph.release()
-        self.context = self.memory = None
+        self.contexts.clear()
+        self.memory = None
 
 
 def _raise_logged(errors: list[str], summary: str) -> None:

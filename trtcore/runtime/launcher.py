@@ -1,4 +1,4 @@
-"""A plan loaded on one GPU: chooses between a CUDA graph and a plain enqueue for each call."""
+"""A chain of engines loaded on one GPU: chooses between a CUDA graph and a plain enqueue for each call."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from trtcore.errors import ExecutionError
 from trtcore.options import BuildOptions
+from trtcore.runtime.chain import Chain
 from trtcore.runtime.engine.loaded_plan import LoadedPlan
 from trtcore.runtime.executor import Executor
 from trtcore.runtime.gpu import cuda
@@ -31,15 +32,15 @@ class _ShapeRecord:
 
 
 class Launcher:
-    def __init__(self, plan: Plan, options: BuildOptions, gpu: cuda.Gpu) -> None:
+    def __init__(self, plan: Plan | Chain, options: BuildOptions, gpu: cuda.Gpu) -> None:
+        chain = self._chain = plan if isinstance(plan, Chain) else Chain.of(plan)
         self.gpu = gpu
         self.stream = cuda.Stream(gpu)
         self.stages = Stages(gpu)
-        self.branches_on_data = plan.branches_on_data
-        self.in_place = plan.in_place
-        self.interface = plan.interface
-        self._loaded = LoadedPlan(plan, gpu, options.cache)
-        self._plan = plan
+        self.branches_on_data = chain.branches_on_data
+        self.in_place = chain.in_place
+        self.interface = chain.interface
+        self._loaded = [LoadedPlan(each, gpu, options.cache) for each in chain.plans]
         self._options = options
         self._lock = threading.Lock()
         self._records: OrderedDict[Shapes, _ShapeRecord] = OrderedDict()
@@ -47,7 +48,7 @@ class Launcher:
         self._in_callers_graphs: dict[int, object] = {}
         self._plain: Executor | None = None
         self._is_primed = False
-        self._captures = options.cuda_graphs and not plan.branches_on_data
+        self._captures = options.cuda_graphs and not chain.branches_on_data
 
     @property
     def captured_shapes(self) -> list[Shapes]:
@@ -76,7 +77,7 @@ class Launcher:
                 executor.run(inputs, outputs, stream, all_on_gpu)
             else:
                 self._plain_for(layout).run(inputs, outputs, stream)
-                self._loaded.note_run(layout.input_shapes)
+                self._note_run(layout)
 
     def bound_executor(self, layout: BufferLayout, addresses: Sequence[int], stream: int) -> Executor:
         """One for the caller's buffers, whose inputs are ready on `stream`. It has run once on them."""
@@ -117,23 +118,31 @@ class Launcher:
             executor = self._new_executor()
             executor.prepare(layout, addresses)
             executor.warm_up(samples)
-            self._loaded.note_run(layout.input_shapes)
+            self._note_run(layout)
             if self._captures and executor.can_be_captured() and not executor.capture():
                 self._captures = False
                 return self._own_executor(layout, addresses, samples)
         return executor
 
     def _prime(self, first: BufferLayout, inputs: Sequence[int], stream: int) -> None:
-        """See `Plan`. An engine with a while loop gets the call's own values, since on zeros it might never end."""
-        if (dims := self._plan.primer(first.dims)) is not None:
-            has_samples = self.branches_on_data and not cuda.is_capturing(stream)
-            with cuda.beside_captures():
-                if has_samples:
-                    cuda.synchronise(stream)
-                executor = self._new_executor()
-                executor.prepare(BufferLayout(self.interface, self.interface.input_shapes(dims)))
-                executor.warm_up(_samples(first, inputs) if has_samples else ())
+        """See `Plan`. An engine with a while loop gets the call's own values, since on zeros it might never end.
+
+        Such an engine is alone in its chain.
+        """
+        for plan, loaded in zip(self._chain.plans, self._loaded, strict=True):
+            if (dims := plan.primer(first.dims)) is not None:
+                has_samples = self.branches_on_data and not cuda.is_capturing(stream)
+                with cuda.beside_captures():
+                    if has_samples:
+                        cuda.synchronise(stream)
+                    executor = Executor(Chain.of(plan), [loaded], self.stream)
+                    executor.prepare(BufferLayout(plan.interface, plan.interface.input_shapes(dims)))
+                    executor.warm_up(_samples(first, inputs) if has_samples else ())
         self._is_primed = True
+
+    def _note_run(self, layout: BufferLayout) -> None:
+        for each in self._loaded:
+            each.note_run(layout.input_shapes)
 
     def _record(self, shapes: Shapes) -> _ShapeRecord:
         if shapes in self._records:
@@ -191,7 +200,7 @@ class Launcher:
 
     def _new_executor(self) -> Executor:
         with cuda.beside_captures():
-            return Executor(self._loaded, self.stream, self.branches_on_data)
+            return Executor(self._chain, self._loaded, self.stream)
 
 
 def _samples(layout: BufferLayout, inputs: Sequence[int]) -> list[tuple[int, int]]:

@@ -20,6 +20,11 @@ class BufferLayout:
         self.output_shapes = tuple(tensor.shape_at(dims) for tensor in interface.outputs)
         tensors = zip((*interface.inputs, *interface.outputs), (*self.input_shapes, *self.output_shapes), strict=True)
         sizes = [math.prod(shape) * tensor.dtype.itemsize for tensor, shape in tensors]
-        *offsets, self.size = itertools.accumulate(((size // _ALIGNMENT + 1) * _ALIGNMENT for size in sizes), initial=0)
+        *offsets, self.size = itertools.accumulate(map(padded, sizes), initial=0)
         spans = list(zip(offsets, sizes, strict=True))
         self.input_spans, self.output_spans = spans[: len(input_shapes)], spans[len(input_shapes) :]
+
+
+def padded(size: int) -> int:
+    """The room for a buffer of this many bytes. An empty one has an address of its own too."""
+    return (size // _ALIGNMENT + 1) * _ALIGNMENT

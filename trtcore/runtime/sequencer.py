@@ -1,4 +1,4 @@
-"""Runs a partitioned graph: its segments on engines, refused ops in their framework, and the rest in NumPy."""
+"""Runs a program step by step, where it has steps outside TensorRT."""
 
 from __future__ import annotations
 
@@ -8,39 +8,57 @@ from typing import Any
 import numpy as np
 
 from trtcore import ops
-from trtcore.ir import Graph, Node, Value
+from trtcore.ir import Value
 from trtcore.ir.evaluator import BoundDims, evaluate_node
+from trtcore.runtime.program import EngineStep, FrameworkStep, Program, Step
 from trtcore.runtime.tensors import CallTensors, adapter_for, on_host
 
 EngineCall = Callable[[Sequence[Any]], list[Any]]
 
 
-class MixedRunner:
-    def __init__(self, graph: Graph, engines: Sequence[EngineCall]) -> None:
-        self._graph = graph
-        self._engines = engines
-        self._reads = {node: node.reads() for node in graph.nodes}
-        self._last_readers = {value: node for node, reads in self._reads.items() for value in reads}
+class Sequencer:
+    """Values between steps are tensors of the caller's library, or NumPy arrays. Each is dropped after its last use."""
+
+    def __init__(
+        self, program: Program, engines: Sequence[EngineCall], check_weights: Callable[[], None] | None
+    ) -> None:
+        """`engines` has a call for each step of engines. `check_weights` raises if the host's can no longer be read."""
+        self._check_weights = check_weights
+        assert program.outline is not None
+        self._graph, calls = program.outline, iter(engines)
+        self._steps = [
+            (step, step.reads, next(calls) if isinstance(step, EngineStep) else None) for step in program.steps
+        ]
+        self._last_readers = {value: step for step, reads, _ in self._steps for value in reads}
         self._constants: dict[tuple[Value, type, int | None], Any] = {}  # as the callers' tensors
 
     def __call__(self, given: CallTensors) -> list[Any]:
+        if self._check_weights is not None:
+            self._check_weights()
         graph = self._graph
         dims = BoundDims(graph.interface.bind_dims(given.shapes), graph.guards)
         tensors = dict(zip(graph.inputs, given.tensors, strict=True))
-        for node, reads in self._reads.items():
-            tensors.update(zip(node.results, self._run(node, tensors, dims, given), strict=True))
+        for step, reads, engine in self._steps:
+            results = self._run(step, {value: tensors[value] for value in reads}, engine, dims, given)
+            tensors.update(zip(step.results, results, strict=True))
             for value in reads:
-                if self._last_readers[value] is node and value not in graph.outputs:
+                if self._last_readers[value] is step and value not in graph.outputs:
                     tensors.pop(value, None)
         return [self._result(value, tensors[value], given) for value in graph.outputs]
 
-    def _run(self, node: Node, tensors: dict[Value, Any], dims: BoundDims, given: CallTensors) -> Sequence[Any]:
-        if isinstance(node.op, ops.Opaque) and node.op.call is not None:
-            results = node.op.call(*(self._placed(each, tensors[each], given) for each in node.operands))
-        elif isinstance(node.op, ops.Segment) and all(0 not in each.type.shape_at(dims) for each in node.operands):
-            results = self._engines[node.op.plan]([_like(tensors[each], given) for each in node.operands])
-        else:
-            return evaluate_node(node, {each: on_host(tensors[each]) for each in self._reads[node]}, dims)
+    def _run(
+        self, step: Step, tensors: dict[Value, Any], engine: EngineCall | None, dims: BoundDims, given: CallTensors
+    ) -> Sequence[Any]:
+        if isinstance(step, EngineStep) and all(0 not in each.type.shape_at(dims) for each in step.operands):
+            assert engine is not None
+            return engine([_like(tensors[each], given) for each in step.operands])
+        # An engine whose input may be empty is a step of its own.
+        node = step.nodes[0] if isinstance(step, EngineStep) else step.node
+        if not isinstance(step, FrameworkStep):
+            return evaluate_node(node, {value: on_host(tensor) for value, tensor in tensors.items()}, dims)
+        assert isinstance(node.op, ops.Opaque)
+        assert node.op.call is not None
+        results = node.op.call(*(self._placed(each, tensors[each], given) for each in node.operands))
         dims.check(node, [adapter_for(each, str(node)).describe(each).shape for each in results])
         return results
 

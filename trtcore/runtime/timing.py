@@ -61,7 +61,8 @@ def layer_seconds(engine: Launcher, inputs: Sequence[Array]) -> dict[str, float]
 
     with engine.gpu:
         executor = _loaded_with(engine, inputs)
-        executor.context.profiler = Profiler()
+        for context in executor.contexts:
+            context.profiler = Profiler()
         for _ in range(_PROFILED_RUNS):
             executor.enqueue(engine.stream.handle)
         cuda.synchronise(engine.stream.handle)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,16 @@ from typing import Any
 import numpy as np
 
 from trtcore.errors import GraphError
-from trtcore.ir import Array, DType, Graph, Guard, Interface
+from trtcore.ir import Array, DType, Graph, Guard, Interface, Signature
 from trtcore.ir.codec import Decoder, Encoder
 from trtcore.options import BuildOptions
 from trtcore.storage.container import Container
+from trtcore.storage.contents import Contents as Contents
+from trtcore.storage.contents import ProgramContents, Recipe
 from trtcore.storage.lazy_graph import lazy
 from trtcore.storage.mapping import file_of
 from trtcore.storage.plan import Plan
+from trtcore.storage.saved_program import check_segments, decoded_report, described_report
 from trtcore.storage.scales import Scales
 from trtcore.storage.weights import weight_entries
 from trtcore.target.architectures import ADA, AMPERE, TURING
@@ -28,73 +30,55 @@ _CONTAINER = Container("trtcore-model", 3, "a model saved by trtcore", "convert 
 _GRAPH_CONTAINER = Container("trtcore-graph", 1, "a graph saved by trtcore", "convert it again")
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """What it takes to make an engine's final graph again."""
-
-    variants: Mapping[str, bool]  # the speed variants that were chosen
-    graph: Graph | None = None  # as it was before them; kept only where a hot shape may need it
-
-
-@dataclass(frozen=True)
-class Contents:
-    """A model that is one engine."""
-
-    plan: Plan
-    graph: Graph | None
-    options: BuildOptions
-    precision: DType | str | None
-    statics: tuple[Plan, ...] = ()
-    scales: Scales | None = None
-    recipe: Recipe | None = None
-
-
-def write(path: Path, contents: Contents) -> None:
+def write(path: Path, contents: Contents | ProgramContents) -> None:
     _CONTAINER.write(path, *packed(contents))
 
 
-def read(path: Path, may_map: bool = True) -> Contents:
+def read(path: Path, may_map: bool = True) -> Contents | ProgramContents:
     with _CONTAINER.reading(path, may_map) as (manifest, blobs):
         return unpacked(manifest, blobs)
 
 
-def packed(contents: Contents) -> tuple[Any, dict[str, Array]]:
+def packed(contents: Contents | ProgramContents) -> tuple[Any, dict[str, Array]]:
     """The manifest and the blobs."""
-    encoder, recipe = Encoder(), contents.recipe
-    manifest = {
-        **_described(contents.plan, encoder),
-        "statics": [_described(plan, encoder) for plan in contents.statics],
+    encoder = Encoder()
+    manifest: dict[str, Any] = {
         "options": dataclasses.asdict(contents.options),
         "precision": encoder.encode(contents.precision),
         "scales": contents.scales and dataclasses.asdict(contents.scales),
-        "graph": _encoded(contents.graph, encoder),
-        "recipe": recipe and {"variants": dict(recipe.variants), "graph": _encoded(recipe.graph, encoder)},
     }
-    plans = (np.frombuffer(plan.data, np.uint8) for plan in (contents.plan, *contents.statics))
-    manifest["weights"], weights = weight_entries(
-        encoder.blobs, filter(None, [recipe.graph if recipe else None, contents.graph])
-    )
+    graphs = [graph for each in contents.engines for graph in (each.recipe.graph if each.recipe else None, each.graph)]
+    if isinstance(contents, Contents):
+        manifest |= _described_engine(contents, encoder)
+    else:
+        graphs.append(contents.outline)
+        manifest |= {
+            "engines": [_described_engine(each, encoder) for each in contents.engines],
+            "outline": _encoded(contents.outline, encoder),
+            "partition": described_report(contents.partition),
+            "is_lean": contents.is_lean,
+        }
+    manifest["weights"], weights = weight_entries(encoder.blobs, filter(None, graphs))
+    plans = (np.frombuffer(plan.data, np.uint8) for each in contents.engines for plan in (each.plan, *each.statics))
     return manifest, {f"plan.{index}": data for index, data in enumerate(plans)} | weights
 
 
-def unpacked(manifest: Any, blobs: dict[str, Array]) -> Contents:
-    """Version 1 has no `roomy`, `in_place`, `statics` and `scales`, and 1 and 2 name no architecture or weight."""
+def unpacked(manifest: Any, blobs: dict[str, Array]) -> Contents | ProgramContents:
+    """Version 1 has no `roomy`, `in_place`, `statics` and `scales`; 1 and 2 have no architectures, names or recipe."""
     constants = [blobs[name] for name in manifest["weights"]] if "weights" in manifest else _constants(blobs)
-    decoder = Decoder(constants)
-    described = enumerate([manifest, *manifest.get("statics", ())])
-    plan, *statics = (_plan(each, blobs[f"plan.{index}"], decoder) for index, each in described)
-    graph = _lazy_graph(manifest["graph"], constants, plan.interface)
-    if graph is not None and str(graph.interface) != str(plan.interface):
-        raise GraphError("its graph and its plan have outputs of different shapes")
-    if graph is not None and "roomy" not in manifest:
-        plan = Plan.of(plan.data, graph, plan.tensorrt_release)
-    for static in statics:
-        plan.interface.bind_dims(static.interface.input_shapes({}))
-    scales = manifest.get("scales") and Scales(**manifest["scales"])
-    precision = _checked(decoder.decode(manifest["precision"]), str | None)
+    plans = map(blobs.__getitem__, (f"plan.{index}" for index in count()))
+    scales = (manifest.get("scales") and Scales(**manifest["scales"])) or None
+    precision = _checked(Decoder(constants).decode(manifest["precision"]), str | None)
     options = BuildOptions(**{"float32_sums": False, **manifest["options"]})  # as version 1 was built
-    recipe = None if manifest.get("recipe") is None else _recipe(manifest["recipe"], constants, plan.interface)
-    return Contents(plan, graph, options, precision, tuple(statics), scales or None, recipe)
+    file = next(filter(None, map(file_of, blobs.values())), None)
+    engines = [_engine(each, plans, constants, options, precision) for each in manifest.get("engines", [manifest])]
+    if "engines" not in manifest:
+        return dataclasses.replace(engines[0], scales=scales, file=file)
+    outline = _graph(manifest["outline"], constants)
+    outline = Graph(outline.body, _with_own_state(outline.signature), outline.guards)
+    check_segments(outline, [each.plan for each in engines])
+    partition, is_lean = decoded_report(manifest["partition"]), _checked(manifest["is_lean"], bool)
+    return ProgramContents(tuple(engines), outline, options, precision, partition, scales, is_lean, file)
 
 
 def write_graph(path: Path, graph: Graph) -> None:
@@ -115,6 +99,33 @@ def holds_a_model(path: Path) -> bool:
     return _CONTAINER.holds(path)
 
 
+def _described_engine(engine: Contents, encoder: Encoder) -> dict[str, Any]:
+    recipe = engine.recipe
+    return {
+        **_described(engine.plan, encoder),
+        "statics": [_described(plan, encoder) for plan in engine.statics],
+        "graph": _encoded(engine.graph, encoder),
+        "recipe": recipe and {"variants": dict(recipe.variants), "graph": _encoded(recipe.graph, encoder)},
+    }
+
+
+def _engine(
+    described: Any, plans: Iterator[Array], constants: list[Array], options: BuildOptions, precision: DType | str | None
+) -> Contents:
+    """It takes its own from `plans`."""
+    decoder = Decoder(constants)
+    plan, *statics = [_plan(each, next(plans), decoder) for each in (described, *described.get("statics", ()))]
+    graph = _lazy_graph(described["graph"], constants, plan.interface)
+    if graph is not None and str(graph.interface) != str(plan.interface):
+        raise GraphError("its graph and its plan have outputs of different shapes")
+    if graph is not None and "roomy" not in described:
+        plan = Plan.of(plan.data, graph, plan.tensorrt_release)
+    for static in statics:
+        plan.interface.bind_dims(static.interface.input_shapes({}))
+    recipe = None if described.get("recipe") is None else _recipe(described["recipe"], constants, plan.interface)
+    return Contents(plan, graph, options, precision, tuple(statics), None, recipe)
+
+
 def _described(plan: Plan, encoder: Encoder) -> dict[str, Any]:
     names = (
         "interface",
@@ -129,7 +140,9 @@ def _described(plan: Plan, encoder: Encoder) -> dict[str, Any]:
 
 
 def _plan(described: Any, blob: Array, decoder: Decoder) -> Plan:
-    interface = _interface(described["interface"], decoder)
+    interface = _checked(decoder.decode(described["interface"]), Interface)
+    interface.check()
+    interface = dataclasses.replace(interface, signature=_with_own_state(interface.signature))
     roomy = tuple(_checked(guard, Guard) for guard in decoder.decode(described.get("roomy", [])))
     in_place = decoder.decode(described.get("in_place", []))
     if not set(in_place) <= set(zip(interface.signature.updates, count(len(interface.signature.result_ports)))):
@@ -142,12 +155,9 @@ def _plan(described: Any, blob: Array, decoder: Decoder) -> Plan:
     return Plan(data, interface, release, bool(described["branches_on_data"]), roomy, in_place, architectures, oldest)
 
 
-def _interface(encoded: Any, decoder: Decoder) -> Interface:
-    """The state is copied: calls read it, and must not depend on a mapped file."""
-    interface: Interface = _checked(decoder.decode(encoded), Interface)
-    interface.check()
-    state = tuple(array.copy() for array in interface.signature.state)
-    return dataclasses.replace(interface, signature=dataclasses.replace(interface.signature, state=state))
+def _with_own_state(signature: Signature) -> Signature:
+    """Calls read the state, and must not depend on a mapped file."""
+    return dataclasses.replace(signature, state=tuple(array.copy() for array in signature.state))
 
 
 def _recipe(described: Any, constants: list[Array], interface: Interface) -> Recipe:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from trtcore import ops
@@ -54,7 +54,9 @@ class PartitionReport:
 
 
 class Partition:
-    def __init__(self, graph: Graph) -> None:
+    """The stages of a graph. Each of `cuts` starts a new engine, where it would else share one with earlier nodes."""
+
+    def __init__(self, graph: Graph, cuts: Collection[Node] = ()) -> None:
         self._graph = graph
         nodes = [node for node in graph.nodes if not is_source(node)]
         self._reasons = {node: reason for node in nodes if (reason := _obstacle(node)) is not None}
@@ -65,6 +67,8 @@ class Partition:
                     self._reasons |= dict.fromkeys(stage, "") | {stage[0]: reason}
             runs = itertools.groupby(itertools.chain(*self._stages), self._reasons.__contains__)
             self._stages = [list(run) for _, run in runs]
+        cuts = set(cuts) - self._reasons.keys()
+        self._stages = [part for stage in self._stages for part in _cut(stage, cuts)]
 
     def report(self) -> PartitionReport:
         return PartitionReport(tuple(map(self._part, self._stages)) or (Part(True, {}, 0),))
@@ -84,7 +88,7 @@ class Partition:
         nodes += [node for node in self._graph.nodes if is_source(node)]
         body = Region(self._graph.inputs, list(dict.fromkeys(nodes)), self._graph.outputs)
         whole = assembler.run(Graph(body, self._graph.signature, self._graph.guards))
-        return copy_constants(remove_dead_code(whole)), assembler.engines
+        return copy_constants(remove_dead_code(whole), self._graph), assembler.engines
 
     def _staged(self, nodes: Sequence[Node]) -> list[list[Node]]:
         """Even stages are engines. A node joins the first stage of its kind that all its needs precede."""
@@ -135,6 +139,11 @@ class Partition:
             UnsupportedOp(*key, len(uses), tuple(filter(None, dict.fromkeys(uses)))) for key, uses in places.items()
         )
         return Part(False, counts, None, tuple(causes))
+
+
+def _cut(stage: list[Node], cuts: Collection[Node]) -> list[list[Node]]:
+    starts = [place for place, node in enumerate(stage) if not place or node in cuts]
+    return [stage[start:stop] for start, stop in itertools.pairwise([*starts, len(stage)])]
 
 
 def _name(node: Node) -> str:

@@ -34,7 +34,6 @@ class LoadedPlan:
         plan.check_readable()
         self.gpu = gpu
         self.signature = plan.interface.signature
-        self.in_place = plan.in_place
         self._objects: dict[str, Any] = {}
         gpu.release_with(self, _release_newest_first, self._objects)
         with gpu, cuda.beside_captures():

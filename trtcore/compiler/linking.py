@@ -1,0 +1,69 @@
+"""Joins a model's contents to the runtime, and reads back the plans that were built since."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from collections.abc import Sequence
+
+from trtcore.compiler.rebuilding import Rebuilder
+from trtcore.runtime.chain import Chain
+from trtcore.runtime.dispatch import Dispatcher
+from trtcore.runtime.program import EngineStep, Program
+from trtcore.storage.contents import Contents, ProgramContents
+from trtcore.storage.plan import Plan
+
+
+def link(saved: Contents | ProgramContents) -> tuple[Program, list[Dispatcher]]:
+    """The program, and a dispatcher for each of its steps of engines."""
+    plans = [engine.plan for engine in saved.engines]
+    program = Program.of_plan(saved.plan) if isinstance(saved, Contents) else Program.of(saved.outline, plans)
+    building = threading.Lock()  # a build takes several times the memory of its weights
+    return program, [_dispatcher(saved, step, building) for step in program.engine_steps]
+
+
+def current_engines(
+    saved: Contents | ProgramContents, program: Program, dispatchers: Sequence[Dispatcher]
+) -> list[Contents]:
+    """Each engine with its plans of now: rebuilt ones, and those of hot shapes."""
+    engines = list(saved.engines)
+    for step, dispatcher in zip(program.engine_steps, dispatchers, strict=True):
+        chains = list(dispatcher.statics.values())
+        for place, (number, plan) in enumerate(zip(step.numbers, dispatcher.chain.plans, strict=True)):
+            own = (chain.plans[place] for chain in chains if plan.interface.dim_sources)
+            statics = {tuple(each.interface.input_shapes({})): each for each in own}
+            engines[number] = dataclasses.replace(engines[number], plan=plan, statics=tuple(statics.values()))
+    return engines
+
+
+def _dispatcher(saved: Contents | ProgramContents, step: EngineStep, building: threading.Lock) -> Dispatcher:
+    engines, options = [saved.engines[number] for number in step.numbers], saved.options
+    rebuilds = [Rebuilder(x.graph, x.recipe, options, saved.file) for x in engines if x.graph is not None]
+    # The steps share the budget. A size that comes from data is seldom the same for long.
+    share = options.hot_shape_bytes * step.chain.plan_bytes // max(sum(len(x.plan.data) for x in saved.engines), 1)
+    has_input_dims = step.chain.interface.dim_sources.keys() <= saved.interface.dim_sources.keys()
+    return Dispatcher(
+        step.chain,
+        options,
+        rebuilds if len(rebuilds) == len(engines) else (),
+        _static_chains(step.chain, engines),
+        share if has_input_dims else 0,
+        building,
+    )
+
+
+def _static_chains(chain: Chain, engines: Sequence[Contents]) -> list[Chain]:
+    """One for each set of dims for which every engine has a static plan."""
+    if not chain.interface.dim_sources:
+        return []
+    found: list[tuple[dict[str, int], list[Plan]]] = [({}, [])]
+    for engine in engines:
+        statics = engine.statics if engine.interface.dim_sources else (engine.plan,)
+        choices = [(engine.interface.bind_dims(each.interface.input_shapes({})), each) for each in statics]
+        found = [
+            (dims | own, [*plans, plan])
+            for dims, plans in found
+            for own, plan in choices
+            if all(dims.get(name, size) == size for name, size in own.items())
+        ]
+    return [chain.with_plans(plans, dims) for dims, plans in found]
