@@ -29,9 +29,19 @@ def test_a_model_of_each_format_version_opens(tmp_path, version, precision, erro
     model = trtcore.load(tmp_path / "old.trtc")
     assert (model.precision, model.specialised_shapes) == (precision, static_shapes)
     assert (model.options.float32_sums, model.options.gpus) == ((None, ("sm86",)) if version == 3 else (False, ()))
+    assert (model.contents().recipe is not None) == (version == 3)
     result = model.reference(X)
     np.testing.assert_allclose(result["y"], Y, rtol=0, atol=error)
     assert result["sums"].tolist() == SUMS
+
+
+def test_a_program_of_format_3_opens(tmp_path):
+    """Its `y` has only the rows whose running sum starts above zero, which NumPy finds between two engines."""
+    (tmp_path / "old.trtc").write_bytes(lzma.decompress((FIXTURES / "format-3-program.trtc.xz").read_bytes()))
+    model = trtcore.load(tmp_path / "old.trtc")
+    assert ([part.in_engine for part in model.partition.parts], len(model.plans)) == ([True, False, True], 2)
+    assert {name: each.tolist() for name, each in model.reference(X).items()} == {"y": Y, "sums": SUMS}
+    assert model.reference(-X)["y"].shape == (0, 2)
 
 
 def test_a_graph_and_scales_of_version_1_open():

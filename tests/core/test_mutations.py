@@ -13,6 +13,7 @@ import pytest
 import typer
 
 import trtcore
+from tests.core.programs import masking_graph
 from tests.paddle_frontend.records import write_weights
 from tests.paddle_frontend.test_files import RANGES, WEIGHTS, document
 from tests.support import graph_of, normal
@@ -113,12 +114,15 @@ def graph():
     return graph_of(build, x=(trtcore.Dim("n", 2, 4, 8, multiple_of=2), 1, 4, 4))
 
 
-@pytest.mark.parametrize("kind", ["model", "graph"])
+@pytest.mark.parametrize("kind", ["model", pytest.param("program", marks=pytest.mark.long), "graph"])
 @pytest.mark.parametrize("level", ["bytes", "manifest"])
 def test_saved_files(graph, kind, level, tmp_path):
     """A damaged manifest gets the right checksum, so that it reaches the decoder."""
-    path, container = tmp_path / "saved", saved_model._CONTAINER if kind == "model" else saved_model._GRAPH_CONTAINER
-    trtcore.compile(graph).save(path) if kind == "model" else trtcore.save_graph(graph, path)
+    path, container = tmp_path / "saved", saved_model._GRAPH_CONTAINER if kind == "graph" else saved_model._CONTAINER
+    if kind == "graph":
+        trtcore.save_graph(graph, path)
+    else:
+        trtcore.compile(graph if kind == "model" else masking_graph(), fallback=kind == "program").save(path)
     whole = path.read_bytes()
     with container.reading(path) as (manifest, blobs):
         blobs = {name: blob[:64] if name.startswith("plan") else blob for name, blob in blobs.items()}
@@ -135,7 +139,7 @@ def test_saved_files(graph, kind, level, tmp_path):
             container.write(path, mutated_json(manifest, paths, generator), blobs, durable=False)
 
     def read(_):
-        if kind == "model":
+        if kind != "graph":
             assert repr(trtcore.load(path))
         use(trtcore.load_graph(path))
 
