@@ -59,6 +59,8 @@ class Launcher:
         with self._lock:
             return self._record(shapes).layout
 
+    binding = layout  # its released name, which callers of `CompiledModel.engine_for` may use
+
     def launch(
         self,
         layout: BufferLayout,
