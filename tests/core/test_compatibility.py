@@ -3,7 +3,9 @@
 Each fixture holds `{"y": relu(x @ [[1, 2], [3, -4]].T), "sums": a loop's running sums of x}` for x of [1..4, 2].
 """
 
+import importlib
 import lzma
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -28,9 +30,19 @@ def test_a_model_of_each_format_version_opens(tmp_path, version, precision, erro
     model = trtcore.load(tmp_path / "old.trtc")
     assert (model.precision, model.specialised_shapes) == (precision, static_shapes)
     assert (model.options.float32_sums, model.options.gpus) == ((None, ("sm86",)) if version == 3 else (False, ()))
+    assert (model.contents().recipe is not None) == (version == 3)
     result = model.reference(X)
     np.testing.assert_allclose(result["y"], Y, rtol=0, atol=error)
     assert result["sums"].tolist() == SUMS
+
+
+def test_a_program_of_format_3_opens(tmp_path):
+    """Its `y` has only the rows whose running sum starts above zero, which NumPy finds between two engines."""
+    (tmp_path / "old.trtc").write_bytes(lzma.decompress((FIXTURES / "format-3-program.trtc.xz").read_bytes()))
+    model = trtcore.load(tmp_path / "old.trtc")
+    assert ([part.in_engine for part in model.partition.parts], len(model.plans)) == ([True, False, True], 2)
+    assert {name: each.tolist() for name, each in model.reference(X).items()} == {"y": Y, "sums": SUMS}
+    assert model.reference(-X)["y"].shape == (0, 2)
 
 
 def test_a_graph_and_scales_of_version_1_open():
@@ -56,6 +68,23 @@ def test_a_plugin_for_sdk_1_1_works(install):
     report = conformance.run("chain", level="evaluates", cases=["relu", "contract"], jobs=0)
     assert not report.having(conformance.Status.WRONG)
     assert len(report.having(conformance.Status.PASSED)) > 5
+
+
+def test_a_pickle_of_the_first_release_opens():
+    pickled = lzma.decompress((FIXTURES / "model-2.pickle.xz").read_bytes())
+    assert b"trtcore.runtime.model" in pickled
+    result = pickle.loads(pickled).reference(X)
+    assert (result["y"].tolist(), result["sums"].tolist()) == (Y, SUMS)
+
+
+def test_every_released_module_and_name_imports():
+    """Each line has a module, and the public names that it defined. One that moves needs a line in `_moved.py`."""
+    missing = []
+    for module, *names in map(str.split, (FIXTURES / "released-names.txt").read_text().splitlines()):
+        imported = importlib.import_module(module)
+        missing += [f"{module}.{name}" for name in names if not hasattr(imported, name)]
+    # A lowering and a rewrite rule, which only their registries ever called.
+    assert missing == ["trtcore.lowering.layers.attention", "trtcore.passes.transposing.widened"]
 
 
 def test_the_public_api_is_the_pinned_one():

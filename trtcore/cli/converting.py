@@ -11,15 +11,15 @@ from typing import Annotated, Any, Literal
 import typer
 
 import trtcore
-from trtcore.api.checking import Check, carried_example, check_model, is_worth_running
 from trtcore.api.conversion import checked_precision, model_from
 from trtcore.api.files import is_saved
-from trtcore.api.samples import random_arguments, takes_any_values
+from trtcore.api.verify.checking import Check, carried_example, check_model, is_worth_running
 from trtcore.cli.arguments import InputSpecs, Model, Precision, Source, check_output
 from trtcore.cli.arrays import read_inputs
 from trtcore.cli.printing import AsJson, print_report, report_check
 from trtcore.cli.progress import progress_bar
 from trtcore.cli.shapes import parse_inputs
+from trtcore.compiler.samples import random_arguments, takes_any_values
 from trtcore.ir import Interface
 from trtcore.target import load_tensorrt
 
@@ -153,6 +153,6 @@ def export(
         trtcore.export_engine(compiled, engine)
     if triton is not None:
         files.append(trtcore.export_triton(compiled, triton, name or model.stem, version))
-    release = compiled.contents(lean=True).plan.tensorrt_release
-    lines = [*(f"Wrote {each}" for each in files), f"The plan runs only on {release}."]
+    release = next((each.plan.tensorrt_release for each in compiled.contents(lean=True).engines), None)
+    lines = [f"Wrote {each}" for each in files] + [f"The plan runs only on {release}."] * bool(release)
     print_report(as_json, lines, {"written": list(map(str, files)), "tensorrt": release})
