@@ -7,9 +7,8 @@ import numpy as np
 
 import trtcore
 from tests.differential.networks import MODES
-from trtcore.api.conversion import build_model
 from trtcore.compiler.calibration import CALIBRATED
-from trtcore.passes.pipeline import extend, fuse, retarget
+from trtcore.passes.pipeline import extend, fuse
 from trtcore.passes.precision.quantise import quantised_values
 
 # The error that the final graph may have on the evaluator; and what an engine may add to three times the actual one.
@@ -67,15 +66,12 @@ def trial(network, on_gpu):
 
 def _built(network):
     precision, settings = MODES[network.mode]
-    options = trtcore.BuildOptions(check=False, cache=False, hot_shape_bytes=0, **settings)
+    dims = network.graph.interface.bind_dims([x.shape for x in network.calls[0]])
+    hot = [dims] if network.is_hot and dims else []  # a shrunk network may have none left
+    options = trtcore.BuildOptions(check=False, cache=False, hot_shape_bytes=0, specialise=hot, **settings)
     scales = _scales(network) if precision in CALIBRATED else None
     with warnings.catch_warnings(action="ignore"):
-        model = trtcore.compile(network.graph, precision=precision, calibration=scales, options=options)
-        if not network.is_hot:
-            return model
-        return build_model(
-            retarget(model.graph, model.interface.bind_dims([x.shape for x in network.calls[0]])), options
-        )
+        return trtcore.compile(network.graph, precision=precision, calibration=scales, options=options)
 
 
 def _scales(network):
