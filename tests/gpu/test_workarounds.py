@@ -38,8 +38,15 @@ def last_gated(b, x):
     return b.slice(b.linear(b.multiply(b.activation("relu", gate), value), normal(768, 48) / 7), 1, -1)
 
 
-def capped(b, x):
-    return b.concat([x, b.activation("clip", b.conv(x, normal(256, 256, 1, 1) / 4), alpha=0, beta=6)], 1)
+def capped_and_scaled(b, x):
+    capped = b.activation("clip", b.conv(x, normal(128, 128, 3, 3) / 4, padding=1), alpha=0, beta=6)
+    return b.conv(b.multiply(capped, normal(128, 1, 1)), normal(16, 128, 1, 1))
+
+
+def pooled_upsampling(b, x):
+    return b.average_pool(
+        b.conv_transpose(x, normal(1024, 64, 2, 2) / 32, normal(64), strides=2), 3, padding=1, counts_padding=True
+    )
 
 
 def pooled_crop(b, x):
@@ -86,7 +93,7 @@ def two_pools(b, x):
     return [b.average_pool(x, 3, padding=1, counts_padding=counts) for counts in (True, False)]
 
 
-W = Workaround
+W, FEW = Workaround, trtcore.Dim("few", 1, 2, 3)
 FAULTS = {  # the workaround, the graph and its precision
     "residual": (W.EARLY_READS, lambda: graph_of(lambda b, x: residual_and_gate(b, x, 3), x=(8, 64, 56, 56)), None),
     "pools": (W.MERGED_POOLS, lambda: graph_of(two_pools, x=(2, 3, 9, 9)), None),
@@ -99,12 +106,14 @@ FAULTS = {  # the workaround, the graph and its precision
     "as many heads as tokens": (W.SPLIT_PROJECTIONS, lambda: attention((2, 4, 64), cut="by_part"), None),
     "multi-query": (W.SHARED_HEADS, lambda: attention((2, 8, 24), 4, 12, 1, form="filled", mask="causal"), "fp16"),
     "gated": (W.GATED_HALVES, lambda: graph_of(gated, x=(1, 8, 24)), "fp16"),
-    "last gated": (W.GATED_HALVES, lambda: graph_of(last_gated, x=(1, trtcore.Dim("n", 1, 2, 3), 768)), "fp16"),
-    "relu6": (W.CAPPED_RELU, lambda: graph_of(capped, x=(48, 256, 7, 7)), "fp16"),
+    "last gated": (W.GATED_HALVES, lambda: graph_of(last_gated, x=(1, FEW, 768)), "fp16"),
+    "relu6": (W.CAPPED_RELU, lambda: graph_of(capped_and_scaled, x=(FEW, 128, 20, 20)), "fp16"),
     "cast and back": (W.FUSED_CASTS, lambda: graph_of(rounded_to_half, x=(4, 1, 24)), None),
     "cast before a convolution": (W.FUSED_CASTS, lambda: graph_of(widened_by_lowering, x=(6, 16, 3, 4)), "fp16"),
+    "cast before a pool": (W.FUSED_CASTS, lambda: graph_of(pooled_upsampling, x=(1, 1024, 10, 10)), "bf16"),
     "patches": (W.LONG_STRIDES, lambda: graph_of(patches, x=(2, 8, 64, 96)), None),
     "one query": (W.SINGLE_ROWS, one_query, "fp16"),
+    "one query in float32": (W.SINGLE_ROWS, one_query, None),
     "last query": (W.SLICED_QUERIES, lambda: graph_of(last_query, x=(48, 16, 512)), None),
     "pooled crop": (W.POOLED_SLICES, lambda: graph_of(pooled_crop, x=(1, 8, 114, 114)), None),
 }

@@ -96,12 +96,18 @@ def _pooled_slice(node: Node) -> Iterator[Value]:
 
 def _fused_casts(node: Node) -> Iterator[Value]:
     """A product's kernel gives garbage if the ops that are fused into it end in a cast to half and back."""
-    is_widened = node.op == ops.Cast(DType.FLOAT32) or wants_float32_sums(node, float32_sums=True)  # by lowering
-    if not is_widened or not (x := node.operands[0]).dtype.is_half:
+    if not _widens(node) or not (x := node.operands[0]).dtype.is_half:
         return
     narrowing = _behind(x, (ops.Reshape, ops.Transpose)).producer
     if narrowing is not None and isinstance(narrowing.op, ops.Cast) and _ends_a_kernel(narrowing.operands[0]):
         yield x
+
+
+def _widens(node: Node) -> bool:
+    """Whether its operand may be cast to float32: by the node, by lowering, or by TensorRT, which has no bf16 pool."""
+    if isinstance(node.op, ops.Pool):
+        return node.operands[0].dtype is DType.BFLOAT16
+    return node.op == ops.Cast(DType.FLOAT32) or wants_float32_sums(node, float32_sums=True)
 
 
 def _ends_a_kernel(x: Value) -> bool:
@@ -115,8 +121,8 @@ def _ends_a_kernel(x: Value) -> bool:
 
 
 def _single_rows(node: Node) -> Iterator[Value]:
-    """A batch of half products of one row each, as of a decoding step's scores, is wrong with an op fused into it."""
-    if isinstance(node.op, ops.MatMul) and (result := node.results[0]).dtype.is_half and result.shape[-2] == 1:
+    """A batch of products of one row each, as of a decoding step's scores, is wrong with an op fused into it."""
+    if isinstance(node.op, ops.MatMul) and (result := node.results[0]).shape[-2] == 1:
         yield from [result] if product(node.operands[1].shape[:-2]) != 1 else []
 
 
