@@ -76,6 +76,7 @@ MOVED = {
 # own by `__getattr__ = old_names(__name__)`.
 RENAMED = {
     "cli.arrays": {"random_inputs": "compiler.samples.random_arguments"},
+    "lowering.layers": {"attention": "lowering.attention.attention"},
     "runtime": {"CompiledModel": "api.model.CompiledModel", "Plan": "storage.plan.Plan", "load": "api.model.load"},
     "runtime.binding": {"BindingPlan": "runtime.layout.BufferLayout"},
     "runtime.dormant": {"dormant": "storage.lazy_graph.lazy"},

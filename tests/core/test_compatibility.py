@@ -83,7 +83,7 @@ def test_every_released_module_and_name_imports():
     for module, *names in map(str.split, (FIXTURES / "released-names.txt").read_text().splitlines()):
         imported = importlib.import_module(module)
         missing += [f"{module}.{name}" for name in names if not hasattr(imported, name)]
-    assert missing == ["trtcore.lowering.layers.attention"]  # a lowering, which only its registry ever called
+    assert missing == []
 
 
 def test_the_public_api_is_the_pinned_one():

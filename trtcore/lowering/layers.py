@@ -7,10 +7,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from trtcore import ops
+from trtcore._moved import old_names
 from trtcore.ir import DType, Value
 from trtcore.lowering.network import Network, Tensor, lowers
 from trtcore.passes.precision.accumulation import widens_convolution, widens_product
 from trtcore.target import Workaround
+
+__getattr__ = old_names(__name__)
 
 
 def _axis_mask(axes: Iterable[int]) -> int:
