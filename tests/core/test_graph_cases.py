@@ -52,6 +52,7 @@ def test_the_cases_call_every_builder_method():
         "opaque",
         "nonzero",
         "new_dim_name",
+        "size_from_data",
         "depends_on_data",
     }  # which make what cannot be built
 

@@ -131,6 +131,22 @@ case(
     floats(N, 4, 4, 32, 48),
 )
 case(
+    "geometry_as_frameworks_give_it",
+    lambda b, x: [
+        b.conv(x, K2, padding=b.same_padding(x, (3, 2))),
+        b.max_pool(x, 3, strides=2, padding=b.ceil_mode_padding(x, (3, 3), strides=2, padding=1)),
+        b.squeeze_ones(b.strided_slice(x, [1, None], [2, -1], [1, 2], [1, 2]), (1, 3)),
+    ],
+    in_torch(
+        lambda x: [
+            F.conv2d(F.pad(x, (0, 1, 1, 1)), T(K2)),
+            F.max_pool2d(x, 3, 2, 1, ceil_mode=True),
+            x[:, 1, :-1:2],
+        ]
+    ),
+    floats(N, 2, H, 4),
+)
+case(
     "conv_with_dynamic_padding",
     lambda b, x: b.conv(x, K2, strides=2, padding=[(0, x.shape[2] % 2 + 1), 0]),
     in_torch(lambda x: F.conv2d(F.pad(x, (0, 0, 0, x.shape[2] % 2 + 1)), T(K2), stride=2)),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from trtcore.lowering.network import Network, Tensor, lowers
 from trtcore.passes.precision.accumulation import widens_convolution, widens_product
 from trtcore.target import Workaround
 
-__getattr__ = old_names(__name__)
+if not TYPE_CHECKING:
+    __getattr__ = old_names(__name__)
 
 
 def _axis_mask(axes: Iterable[int]) -> int:
