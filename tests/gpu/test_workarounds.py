@@ -89,6 +89,22 @@ def last_query(b, x):
     return b.linear(b.reshape(seen, (48, 1, 512)), normal(512, 512) / 23)
 
 
+def attention_and_convolution(b, x):
+    def heads(x, seed):
+        return b.transpose(b.reshape(b.linear(x, normal(64, 64, seed=seed) / 8), (2, 48, 2, 32)), (0, 2, 1, 3))
+
+    for seed in (0, 10):
+        seen = b.transpose(b.attention(*(heads(x, seed + i) for i in range(3))), (0, 2, 1, 3))
+        x = b.add(x, b.linear(b.reshape(seen, x.shape), normal(64, 64, seed=seed + 3) / 8))
+        inner = b.linear(b.layer_norm(x, 1 + normal(64) / 9, normal(64) / 9), normal(128, 64, seed=seed) / 8)
+        image = b.conv(
+            b.reshape(b.move_axis(inner, 2, 1), (2, 128, 6, 8)), normal(128, 1, 3, 3) / 3, padding=1, groups=128
+        )
+        tokens = b.activation("gelu_erf", b.move_axis(b.flatten(image, 2), 1, 2))
+        x = b.add(x, b.linear(tokens, normal(64, 128, seed=seed) / 11))
+    return b.layer_norm(x, 1 + normal(64) / 9, normal(64) / 9)
+
+
 def two_pools(b, x):
     return [b.average_pool(x, 3, padding=1, counts_padding=counts) for counts in (True, False)]
 
@@ -115,6 +131,7 @@ FAULTS = {  # the workaround, the graph and its precision
     "one query": (W.SINGLE_ROWS, one_query, "fp16"),
     "one query in float32": (W.SINGLE_ROWS, one_query, None),
     "last query": (W.SLICED_QUERIES, lambda: graph_of(last_query, x=(48, 16, 512)), None),
+    "transposed layer": (W.TRANSPOSED_LAYERS, lambda: graph_of(attention_and_convolution, x=(2, 48, 64)), "fp16"),
     "pooled crop": (W.POOLED_SLICES, lambda: graph_of(pooled_crop, x=(1, 8, 114, 114)), None),
 }
 

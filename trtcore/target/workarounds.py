@@ -35,6 +35,7 @@ class Workaround(enum.Enum):
     SLICED_QUERIES = enum.auto()
     LONG_STRIDES = enum.auto()
     QUANTISED_PIXELS = enum.auto()
+    TRANSPOSED_LAYERS = enum.auto()
 
     @property
     def is_needed(self) -> bool:
@@ -67,6 +68,7 @@ RELEASES: dict[Workaround, dict[str, str]] = {
     Workaround.SLICED_QUERIES: _GRAPH_COMPILER,
     Workaround.LONG_STRIDES: _RUN_TIME_KERNELS,
     Workaround.QUANTISED_PIXELS: _RUN_TIME_KERNELS,
+    Workaround.TRANSPOSED_LAYERS: _GRAPH_COMPILER,
 }
 
 

@@ -13,6 +13,7 @@ from trtcore.target import Workaround
 
 _HEAD_TILE = 8
 _LONGEST_PATH_FOLLOWED = 16
+_FARTHEST_ATTENTION = 64
 
 
 def fence_misread_values(graph: Graph) -> Graph:
@@ -138,6 +139,24 @@ def _sliced_queries(node: Node) -> Iterator[Value]:
         yield from [queries] if layer is not None and isinstance(layer.op, ops.MatMul) else []
 
 
+def _transposed_layer(node: Node) -> Iterator[Value]:
+    """TensorRT folds a transpose into the linear layer before it, then wrongly undoes attention's order of rows."""
+    if not isinstance(node.op, ops.Transpose) or product((x := node.operands[0]).shape[:-2]) == 1:
+        return
+    layer = _behind(x, (ops.Binary, ops.Cast)).producer
+    if node.op.permutation == (*range(x.rank - 2), x.rank - 1, x.rank - 2) and layer is not None:
+        yield from [x] if isinstance(layer.op, ops.MatMul) and _follows_attention(layer) else []
+
+
+def _follows_attention(node: Node) -> bool:
+    nodes = {node}
+    for _ in range(_FARTHEST_ATTENTION):
+        nodes = {x.producer for each in nodes for x in each.operands if x.producer is not None}
+        if any(isinstance(each.op, ops.Attention | ops.Softmax) for each in nodes):
+            return True
+    return False
+
+
 def _behind(x: Value, kinds: tuple[type[Op], ...]) -> Value:
     """What the value is made from by ops of these kinds, each with constants for its other operands."""
     for _ in range(_LONGEST_PATH_FOLLOWED):
@@ -157,4 +176,5 @@ _FINDERS: dict[Workaround, Callable[[Node], Iterator[Value]]] = {
     Workaround.FUSED_CASTS: _fused_casts,
     Workaround.SINGLE_ROWS: _single_rows,
     Workaround.SLICED_QUERIES: _sliced_queries,
+    Workaround.TRANSPOSED_LAYERS: _transposed_layer,
 }
