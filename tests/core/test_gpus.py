@@ -100,7 +100,8 @@ def test_a_workaround_ends_with_its_range_of_releases(monkeypatch):
 
 
 def test_each_workaround_is_in_the_table_of_faults():
-    listed = re.findall(r"^\| `([A-Z0-9_]+)`(\\\*)? ", (ROOT / "docs/contributing/faults.md").read_text(), re.MULTILINE)
+    table = (ROOT / "docs/contributing/faults.md").read_text().partition("\n## ")[0]
+    listed = re.findall(r"^\| `([A-Z0-9_]+)`(\\\*)? ", table, re.MULTILINE)
     assert {name: bool(star) for name, star in listed} == {
         each.name: STANDARD not in releases for each, releases in workarounds.RELEASES.items()
     }
