@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from trtcore.errors import ConversionError
 from trtcore.target.architectures import architecture_named
 
-_CALIBRATION_METHODS = ("minmax", "percentile", "entropy")
+CALIBRATION_METHODS = ("minmax", "percentile", "entropy")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,9 +54,9 @@ class BuildOptions:
                 raise ConversionError(f"BuildOptions.{name} must be a positive integer, not {amount!r}")
         if not isinstance(self.hot_shape_bytes, int) or self.hot_shape_bytes < 0:
             raise ConversionError(f"BuildOptions.hot_shape_bytes must be 0 or more, not {self.hot_shape_bytes!r}")
-        if self.calibration_method not in _CALIBRATION_METHODS:
+        if self.calibration_method not in CALIBRATION_METHODS:
             raise ConversionError(
-                f"BuildOptions.calibration_method must be one of {', '.join(_CALIBRATION_METHODS)}, "
+                f"BuildOptions.calibration_method must be one of {', '.join(CALIBRATION_METHODS)}, "
                 f"not {self.calibration_method!r}"
             )
         if not isinstance(share := self.calibration_percentile, int | float) or not 0 < share <= 100:

@@ -11,7 +11,7 @@ from trtcore import ops
 from trtcore.compiler.preparation import Preparation, variants_of
 from trtcore.errors import ConversionError
 from trtcore.ir import Graph, Node
-from trtcore.passes.pipeline import Forms
+from trtcore.passes.pipeline import Variants
 from trtcore.storage.contents import Contents
 from trtcore.storage.weights import is_stored
 
@@ -39,12 +39,12 @@ def _candidates(saved: Contents, extended: Graph) -> Iterator[tuple[Preparation,
 
 def _in_all_forms(preparation: Preparation) -> Iterator[Graph]:
     """The usual ones first. The model may have others from tuning, or from a release that lacked some."""
-    yield (usual := preparation.in_forms(Forms()))
-    flips = [(name, not choice) for name, choice in dataclasses.asdict(Forms()).items()]
-    telling = [flip for flip in flips if _difference(usual, preparation.in_forms(Forms(**dict([flip]))))]
+    yield (usual := preparation.in_forms(Variants()))
+    flips = [(name, not choice) for name, choice in dataclasses.asdict(Variants()).items()]
+    telling = [flip for flip in flips if _difference(usual, preparation.in_forms(Variants(**dict([flip]))))]
     for count in range(1, len(telling) + 1):
         for chosen in itertools.combinations(telling, count):
-            yield preparation.in_forms(Forms(**dict(chosen)))
+            yield preparation.in_forms(Variants(**dict(chosen)))
 
 
 def _difference(old: Graph, new: Graph) -> str | None:

@@ -15,16 +15,15 @@ from trtcore.ir import Graph, Interface
 from trtcore.lowering import Progress
 from trtcore.options import BuildOptions
 from trtcore.passes.pipeline import (
-    Forms,
     Precision,
+    Variants,
     copy_constants,
     fuse,
-    in_forms,
     in_precision,
+    in_variants,
     keeps_no_layer_wide,
-    simplify,
+    specialised,
 )
-from trtcore.passes.simplify.specialise import fix_dims
 from trtcore.storage.contents import Contents, Recipe
 from trtcore.storage.scales import Scales
 
@@ -65,28 +64,26 @@ class Preparation:
         """With `dims`, for that one shape."""
         return self.in_forms(self._chosen(progress, dims), dims)
 
-    def in_forms(self, variants: Forms, dims: Mapping[str, int] | None = None) -> Graph:
+    def in_forms(self, variants: Variants, dims: Mapping[str, int] | None = None) -> Graph:
         return copy_constants(final_graph(self._graph, variants, self._options, dims), self._source)
 
-    def recipe(self, variants: Forms) -> Recipe:
+    def recipe(self, variants: Variants) -> Recipe:
         return Recipe(dataclasses.asdict(variants), self._graph if self._is_kept else None)
 
-    def _chosen(self, progress: Progress | None, dims: Mapping[str, int] | None) -> Forms:
-        return fastest_form(_at(self._graph, dims), self._options, progress) if self._options.tune else Forms()
+    def _chosen(self, progress: Progress | None, dims: Mapping[str, int] | None) -> Variants:
+        if not self._options.tune:
+            return Variants()
+        return fastest_form(specialised(self._graph, dims), self._options, progress)
 
 
-def final_graph(prepared: Graph, variants: Forms, options: BuildOptions, dims: Mapping[str, int] | None) -> Graph:
+def final_graph(prepared: Graph, variants: Variants, options: BuildOptions, dims: Mapping[str, int] | None) -> Graph:
     """What TensorRT is given for any engine of a model: the dynamic one, one of `specialise`, or a hot shape's."""
-    return in_forms(_at(prepared, dims), variants, tf32=options.tf32, float32_sums=options.float32_sums)
+    return in_variants(prepared, variants, tf32=options.tf32, float32_sums=options.float32_sums, dims=dims)
 
 
-def variants_of(recipe: Recipe) -> Forms:
+def variants_of(recipe: Recipe) -> Variants:
     """A variant that is newer than the model was not used in it."""
-    return Forms(**{name: recipe.variants.get(name, False) for name in dataclasses.asdict(Forms())})
-
-
-def _at(graph: Graph, dims: Mapping[str, int] | None) -> Graph:
-    return graph if dims is None else simplify(fix_dims(graph, dims))
+    return Variants(**{name: recipe.variants.get(name, False) for name in dataclasses.asdict(Variants())})
 
 
 def check_specialised_shapes(interface: Interface, options: BuildOptions) -> None:

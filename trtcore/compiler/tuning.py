@@ -12,7 +12,7 @@ from trtcore.errors import BuildError, ExecutionError, NoGpuError
 from trtcore.ir import Graph
 from trtcore.lowering import Progress
 from trtcore.options import BuildOptions
-from trtcore.passes.pipeline import Forms, in_forms
+from trtcore.passes.pipeline import Variants, in_variants
 from trtcore.runtime.gpu import cuda
 from trtcore.runtime.launcher import Launcher
 from trtcore.runtime.timing import launch_seconds
@@ -21,13 +21,13 @@ from trtcore.storage import cache
 _CLEAR_GAIN = 0.99  # a smaller difference is noise
 
 
-def fastest_form(graph: Graph, options: BuildOptions, progress: Progress | None) -> Forms:
+def fastest_form(graph: Graph, options: BuildOptions, progress: Progress | None) -> Variants:
     """At the optimum shape. Each choice is tried once, on top of the best of those before it."""
     if not cuda.gpu_count():
         raise NoGpuError("tuning times engines, so it needs a CUDA GPU; leave out tune=True to build without one")
-    key = build_key(f"forms {Forms()}", graph, options)
+    key = build_key(f"forms {Variants()}", graph, options)
     if options.cache and (remembered := cache.fetch(key)) is not None:
-        return Forms(**json.loads(remembered))
+        return Variants(**json.loads(remembered))
     contest = _Contest(graph, options, progress)
     for name in dataclasses.asdict(contest.best):
         contest.enter(dataclasses.replace(contest.best, **{name: not getattr(contest.best, name)}))
@@ -39,11 +39,11 @@ def fastest_form(graph: Graph, options: BuildOptions, progress: Progress | None)
 class _Contest:
     def __init__(self, graph: Graph, options: BuildOptions, progress: Progress | None) -> None:
         self._graph, self._options, self._progress = graph, options, progress
-        self.best = Forms()
+        self.best = Variants()
         self._final = self._in_forms(self.best)
         self._engine: Launcher | None = None
 
-    def enter(self, forms: Forms) -> None:
+    def enter(self, forms: Variants) -> None:
         final = self._in_forms(forms)
         if str(final) == str(self._final):
             return
@@ -63,8 +63,8 @@ class _Contest:
         if rival < best * _CLEAR_GAIN:
             self.best, self._final, self._engine = forms, final, engine
 
-    def _in_forms(self, forms: Forms) -> Graph:
-        return in_forms(self._graph, forms, tf32=self._options.tf32, float32_sums=self._options.float32_sums)
+    def _in_forms(self, forms: Variants) -> Graph:
+        return in_variants(self._graph, forms, tf32=self._options.tf32, float32_sums=self._options.float32_sums)
 
     def _loaded(self, final: Graph) -> Launcher:
         return Launcher(plan_for(final, self._options, self._progress), self._options, cuda.gpu(cuda.current_gpu()))

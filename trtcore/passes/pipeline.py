@@ -61,6 +61,7 @@ __all__ = [
     "refuse_unbuildable",
     "retarget",
     "simplify",
+    "specialised",
 ]
 
 # Each function takes the graph `g` and the settings `s`.
@@ -215,6 +216,11 @@ def in_precision(
     return PIPELINE.run(graph, Settings(precision, pins, calibration, follows_uses=follows_uses), "precision")
 
 
+def specialised(graph: Graph, dims: Mapping[str, int] | None) -> Graph:
+    """The graph for that one shape; with no `dims`, the graph itself."""
+    return PIPELINE.run(graph, Settings(dims=dims), "specialise")
+
+
 def in_variants(
     graph: Graph,
     forms: Variants,
@@ -230,8 +236,8 @@ def in_variants(
 
 def retarget(final: Graph, dims: Mapping[str, int] | None = None) -> Graph:
     """A final graph made legal for the TensorRT at hand; with `dims`, for that one shape."""
-    settings = Settings(dims=dims, tf32=True)  # its matmuls are split already
-    return PIPELINE.run(PIPELINE.run(final, settings, "specialise"), settings, "legalise", "finalise")
+    settings = Settings(tf32=True)  # its matmuls are split already
+    return PIPELINE.run(specialised(final, dims), settings, "legalise", "finalise")
 
 
 def copy_constants(graph: Graph, source: Graph | None = None) -> Graph:

@@ -7,8 +7,9 @@ import math
 import numpy as np
 
 from trtcore.ir import Array
+from trtcore.options import CALIBRATION_METHODS
 
-METHODS = ("minmax", "percentile", "entropy")
+METHODS = CALIBRATION_METHODS  # its released name
 _BINS = 4096
 _LEVELS = 128
 _CUTS_TRIED = 256

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
@@ -79,13 +79,8 @@ def _gated_halves(node: Node) -> Iterator[Value]:
 
 
 def _slices_behind(x: Value) -> set[Node]:
-    found: set[Node] = set()
-    nodes = {x.producer}
-    for _ in range(_LONGEST_PATH_FOLLOWED):
-        light = {each for each in nodes if each and isinstance(each.op, FUSIBLE | ops.Slice)}
-        found |= {each for each in light if isinstance(each.op, ops.Slice)}
-        nodes = {x.producer for each in light for x in each.operands}
-    return found
+    nodes = _upstream([x], lambda each: isinstance(each.op, FUSIBLE | ops.Slice))
+    return {each for each in nodes if isinstance(each.op, ops.Slice)}
 
 
 def _pooled_slice(node: Node) -> Iterator[Value]:
@@ -112,13 +107,8 @@ def _widens(node: Node) -> bool:
 
 
 def _ends_a_kernel(x: Value) -> bool:
-    nodes = {x.producer}
-    for _ in range(_LONGEST_PATH_FOLLOWED):
-        if any(each and isinstance(each.op, PRODUCTS) for each in nodes):
-            return True
-        fusible = (each for each in nodes if each and isinstance(each.op, FUSIBLE) and not is_fence(each))
-        nodes = {x.producer for each in fusible for x in each.operands}
-    return False
+    nodes = _upstream([x], lambda each: isinstance(each.op, FUSIBLE) and not is_fence(each))
+    return any(isinstance(each.op, PRODUCTS) for each in nodes)
 
 
 def _single_rows(node: Node) -> Iterator[Value]:
@@ -149,12 +139,18 @@ def _transposed_layer(node: Node) -> Iterator[Value]:
 
 
 def _follows_attention(node: Node) -> bool:
-    nodes = {node}
-    for _ in range(_FARTHEST_ATTENTION):
-        nodes = {x.producer for each in nodes for x in each.operands if x.producer is not None}
-        if any(isinstance(each.op, ops.Attention | ops.Softmax) for each in nodes):
-            return True
-    return False
+    nodes = _upstream(node.operands, lambda each: True, _FARTHEST_ATTENTION)
+    return any(isinstance(each.op, ops.Attention | ops.Softmax) for each in nodes)
+
+
+def _upstream(
+    values: Sequence[Value], is_crossed: Callable[[Node], bool], depth: int = _LONGEST_PATH_FOLLOWED
+) -> Iterator[Node]:
+    """The nodes that the values come from, nearest first. The search goes on only behind those that it crosses."""
+    for _ in range(depth):
+        nodes = {x.producer for x in values if x.producer is not None}
+        yield from nodes
+        values = [x for each in filter(is_crossed, nodes) for x in each.operands]
 
 
 def _behind(x: Value, kinds: tuple[type[Op], ...]) -> Value:
