@@ -1,3 +1,4 @@
+import importlib
 import re
 
 import pytest
@@ -8,6 +9,7 @@ from tests.gpu import test_timm
 from tests.plugin_support import ROOT, examples, run_example
 from tests.support import labels, relative_error
 from tests.torch_frontend.architectures import ARCHITECTURES
+from tests.torch_frontend.models import Function
 from trtcore_torch.op_table import op_table
 
 PAGES = ("builder", "deployment", "fallback", "migrating", "precision")
@@ -30,6 +32,15 @@ def test_adding_an_op(install, sections, imported):
     assert labels(graph) == [imported, "add"]
     torch.testing.assert_close(torch.from_numpy(trtcore.evaluate(graph, x)[0]), module(x))
     assert trtcore.verify(trtcore.compile(graph), module, (x,)).ok
+
+
+def test_adding_an_op_that_writes(install):
+    install(mylib_writing="\n".join(examples("docs/custom-ops.md")[1::2]))
+    module = Function(importlib.import_module("mylib_writing").add_and_clip)
+    total, x = torch.randn(2, 8)
+    expected, model = total + x, trtcore.compile(module, (total.clone(), x.clone()))
+    torch.testing.assert_close(model.reference(total, x.clone()), expected.tanh())
+    torch.testing.assert_close(total, expected)
 
 
 @pytest.mark.pretrained

@@ -41,7 +41,7 @@ def calls_in(graph: fx.Graph) -> list[fx.Node]:
 
 def decomposed(program: ExportedProgram) -> ExportedProgram:
     """It takes as long as the export, so it is skipped if there is nothing to do."""
-    calls = list(_calls(program))
+    calls = list(all_calls(program))
     writes = any(getattr(getattr(node.target, "_schema", None), "is_mutable", False) for node in calls)
     if not writes and all(converter_names(op_name(node)) for node in calls):
         return program
@@ -58,7 +58,7 @@ def decomposed(program: ExportedProgram) -> ExportedProgram:
 
 
 def effects_in(program: ExportedProgram) -> list[fx.Node]:
-    return [node for node in _calls(program) if op_name(node) == "higher_order.with_effects"]
+    return [node for node in all_calls(program) if op_name(node) == "higher_order.with_effects"]
 
 
 def _with_decompositions(program: ExportedProgram, table: dict[Any, Any]) -> ExportedProgram:
@@ -74,7 +74,7 @@ def _with_decompositions(program: ExportedProgram, table: dict[Any, Any]) -> Exp
         ) from error
 
 
-def _calls(program: ExportedProgram) -> Iterator[fx.Node]:
+def all_calls(program: ExportedProgram) -> Iterator[fx.Node]:
     for module in program.graph_module.modules():
         if isinstance(module, fx.GraphModule):
             yield from calls_in(module.graph)

@@ -11,6 +11,7 @@ from torch import fx
 from torch.utils import _pytree as pytree
 
 from trtcore.sdk import Value
+from trtcore_torch.mutating_ops import memory_orders
 from trtcore_torch.tensors import from_numpy
 
 _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float, bool)
@@ -18,6 +19,7 @@ _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float, bool)
 
 def torch_call(node: fx.Node, operands: Sequence[Any], is_typed: Sequence[bool]) -> Callable[..., list[Any]]:
     """The node as a function of its input nodes. `is_typed` says which of its flat results the IR holds."""
+    orders = memory_orders(node)
     sources, is_held = node.all_input_nodes, [isinstance(each, Value) for each in operands]
     traced_on = next(iter(_devices(node.meta.get("val"))), torch.device("cpu"))
 
@@ -25,7 +27,7 @@ def torch_call(node: fx.Node, operands: Sequence[Any], is_typed: Sequence[bool])
         device = max(_devices(given), key=lambda each: each.type != "cpu", default=traced_on)
         moved = pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), given)
         known = {
-            source: _restored(each, source, device) if held else each
+            source: _restored(each, source, device, orders.get(source)) if held else each
             for source, each, held in zip(sources, moved, is_held, strict=True)
         }
         args, kwargs = fx.node.map_arg((node.args, node.kwargs), known.get)
@@ -42,9 +44,11 @@ def _devices(items: Any) -> list[torch.device]:
     return [each.device for each in pytree.tree_leaves(items) if isinstance(each, torch.Tensor)]
 
 
-def _restored(operand: Any, source: fx.Node, device: torch.device) -> Any:
+def _restored(operand: Any, source: fx.Node, device: torch.device, order: list[int] | None) -> Any:
     """As it was in the trace: a number, or a tensor laid out as views of it expect."""
     if isinstance(source.meta["val"], _NUMBERS):
         return operand.item()
     tensor = from_numpy(np.asarray(operand), device) if isinstance(operand, np.ndarray | np.generic) else operand
-    return tensor.contiguous()
+    if order is None:
+        return tensor.contiguous()
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=device).copy_(tensor)

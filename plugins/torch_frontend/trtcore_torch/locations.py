@@ -6,6 +6,7 @@ import re
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import fx
@@ -16,9 +17,15 @@ _FRAME = re.compile(r'File "(.+)", line (\d+), in .*(?:\n(?!\s*File ")\s*(.*))?'
 _NOT_THE_USERS = tuple(f"{Path(file).parent}{Path('/')}" for file in (torch.__file__, __file__))
 
 
+def op_of(node: fx.Node) -> Any:
+    """The op that a node calls. For one that writes into an argument, the node is torch's wrapper around it."""
+    is_wrapper = getattr(node.target, "__name__", "") == "auto_functionalized_v2"
+    return node.args[0] if is_wrapper and isinstance(node.args[0], torch._ops.OpOverload) else node.target
+
+
 def op_name(node: fx.Node) -> str:
     """As in `aten.add.Tensor`, `operator.getitem` or `higher_order.cond`."""
-    target = node.target
+    target = op_of(node)
     if isinstance(target, torch._ops.OpOverload):
         return str(target)
     module = "higher_order" if isinstance(target, torch._ops.HigherOrderOperator) else getattr(target, "__module__", "")

@@ -67,7 +67,7 @@ def _traced(module: torch.nn.Module, request: Request) -> Graph:
 
     imported = _least_assuming(attempt)
     if assigned := flat.assigned_attributes():
-        check_no_memory(flat, lambda: flat.examples(traced_dims), ", ".join(assigned[:3]))
+        check_no_memory(flat, lambda: flat.examples(traced_dims), ", ".join(assigned[:3]), imported.program)
     check_size_one(imported, flat, flat.examples, traced_dims)
     return imported.graph
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
+from torch.export import ExportedProgram
 
 from trtcore.sdk import Builder, ConversionError, Graph
 from trtcore_torch.attributes import Attributes, unchanged
+from trtcore_torch.host_kernels import with_host_kernels
 from trtcore_torch.importer import Imported
 from trtcore_torch.isolation import as_traced
 
@@ -28,9 +31,13 @@ def check_size_one(
         map(Builder.depends_on_data, (size for y in imported.graph.outputs for size in y.shape))
     ):
         return
+
+    def difference(dims: Mapping[str, int]) -> str:
+        return _difference(imported, module, examples(dims), dims)
+
     for ones, dims in _corners(imported.graph, traced_dims):
         try:
-            problem = _difference(imported, module, examples(dims), dims)
+            problem = with_host_kernels(imported.program, functools.partial(difference, dims))
         except Exception as error:
             problem = f"fails ({type(error).__name__}: {error})"
         if problem:
@@ -40,7 +47,12 @@ def check_size_one(
             )
 
 
-def check_no_memory(module: torch.nn.Module, examples: Callable[[], list[torch.Tensor]], assigned: str) -> None:
+def check_no_memory(
+    module: torch.nn.Module,
+    examples: Callable[[], list[torch.Tensor]],
+    assigned: str,
+    program: ExportedProgram | None = None,
+) -> None:
     """The module assigns attributes. That is harmless if, like a cache, they change no later result."""
 
     def result_after(earlier: list[torch.Tensor] | None) -> list[torch.Tensor]:
@@ -58,7 +70,7 @@ def check_no_memory(module: torch.nn.Module, examples: Callable[[], list[torch.T
         return
     others = [(each * 0.5 if each.is_floating_point() else each).flip(list(range(each.dim()))) for each in examples()]
     try:
-        first, later = result_after(None), result_after(others)
+        first, later = with_host_kernels(program, lambda: (result_after(None), result_after(others)))
     except Exception as error:
         raise ConversionError(f"the model assigns {assigned}, and fails when it is called again: {error}") from error
     if [each.shape for each in first] != [each.shape for each in later] or not all(map(_is_close, first, later)):

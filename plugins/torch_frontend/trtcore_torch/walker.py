@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,12 +28,12 @@ from trtcore_torch.converters import converters
 from trtcore_torch.converters.registry import traced_node
 from trtcore_torch.decomposing import calls_in, converter_names
 from trtcore_torch.fallback import torch_call
-from trtcore_torch.locations import location_of, op_name
+from trtcore_torch.locations import location_of, op_name, op_of
+from trtcore_torch.mutating_ops import convert_mutating
+from trtcore_torch.op_arguments import full_arguments
 from trtcore_torch.sizes import expression_of
 from trtcore_torch.tensors import TorchAdapter, to_numpy
 
-# They say where a tensor lives, which does not change its values.
-_PLACEMENT_ARGUMENTS = {"device", "layout", "pin_memory", "memory_format", "non_blocking"}
 _NUMBER_TYPES = {torch.SymInt: DType.INT64, torch.SymFloat: DType.FLOAT32, torch.SymBool: DType.BOOL}
 # Their converters take as a 0-d tensor what the schema has as a plain number.
 _TAKE_NUMBERS_FROM_DATA = {"aten.select.int", "aten.scaled_dot_product_attention.default", "aten.narrow.default"}
@@ -107,16 +108,24 @@ class Walker(Importer):
             traced_node.reset(outer)
 
     def _converted(self, node: fx.Node, values: dict[fx.Node, Any]) -> Any:
-        name, example = op_name(node), node.meta.get("val")
-        args, kwargs = fx.node.map_arg(_full_arguments(node), values.get)
+        args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.get)
+        if op_of(node) is not node.target and converter_names(op_name(node)):
+            self.require_present(kwargs)
+            result = convert_mutating(self.b, node, kwargs, lambda named: self._by_converter(node, (), named))
+        else:
+            result = self._by_converter(node, args, kwargs)
+        _check_against_torch(node, result, example := node.meta.get("val"))
+        self._learn_sizes(result, example)
+        return result
+
+    def _by_converter(self, node: fx.Node, given: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        name = op_name(node)
+        args, kwargs = full_arguments(op_of(node), given, named, node.meta.get("val"))
         if name != "operator.getitem" and converter_names(name):
             self.require_present((args, kwargs))
             _check_form(node, name, args, kwargs)
         args, kwargs = pytree.tree_map_only(torch.dtype, DType.of, (args, kwargs))
-        result = converters.convert(converter_names(name), self.b, args, kwargs)
-        _check_against_torch(node, result, example)
-        self._learn_sizes(result, example)
-        return result
+        return converters.convert(converter_names(name), self.b, args, kwargs)
 
     def _learn_sizes(self, result: Any, example: Any) -> None:
         if isinstance(result, tuple | list) and isinstance(example, tuple | list):
@@ -130,7 +139,9 @@ class Walker(Importer):
         operands = [x.module if isinstance(x, Subgraph) else x for x in map(values.get, node.all_input_nodes)]
         examples, structure = pytree.tree_flatten(node.meta.get("val"))
         types = list(map(self._type_of, examples))
-        run = None if _reads_storage(node) else torch_call(node, operands, list(map(bool, types)))
+        run = None
+        with contextlib.suppress(UnsupportedFormError):  # fallback cannot lay an operand out as the op needs it
+            run = None if _reads_storage(node) else torch_call(node, operands, list(map(bool, types)))
         op = None if reason else op_name(node)
         results = self.refuse(reason or "it reads memory by strides" * (run is None), operands, types, run, op=op)
         return pytree.tree_unflatten(results, structure)
@@ -167,7 +178,7 @@ def _check_form(node: fx.Node, name: str, args: Sequence[Any], kwargs: dict[str,
             raise UnsupportedFormError(
                 "it reads memory by strides, so its operand must be contiguous and of fixed shape"
             )
-    schema = getattr(node.target, "_schema", None)
+    schema = getattr(op_of(node), "_schema", None)
     for position, parameter in enumerate(schema.arguments if schema and name not in _TAKE_NUMBERS_FROM_DATA else ()):
         given = kwargs.get(parameter.name) if parameter.kwarg_only else args[position]
         is_plain = not any(kind in str(parameter.type) for kind in ("Tensor", "number"))
@@ -198,17 +209,3 @@ def _check_against_torch(node: fx.Node, result: Any, example: Any) -> None:
             )
         if not fits or result.rank != example.dim() or result.dtype != DType.of(example.dtype):
             raise UnsupportedFormError(f"it gives {result.type}, but in torch {example.dtype}{list(example.shape)}")
-
-
-def _full_arguments(node: fx.Node) -> Any:
-    """With the schema's defaults, and the result's dtype where torch would choose it."""
-    args, kwargs = list(node.args), dict(node.kwargs)
-    schema = getattr(node.target, "_schema", None)
-    for position, parameter in enumerate(schema.arguments if schema else ()):
-        if parameter.kwarg_only:
-            kwargs.setdefault(parameter.name, parameter.default_value)
-        elif position >= len(args):
-            args.append(kwargs.pop(parameter.name, parameter.default_value))
-    if kwargs.get("dtype", ...) is None or isinstance(kwargs.get("dtype"), int):
-        kwargs["dtype"] = getattr(node.meta.get("val"), "dtype", None)
-    return args, {name: value for name, value in kwargs.items() if name not in _PLACEMENT_ARGUMENTS}

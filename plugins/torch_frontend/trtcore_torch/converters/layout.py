@@ -197,7 +197,8 @@ def unfold(b: Builder, x: Value, axis: int, size: int, step: int) -> Value:
 
 
 def _addresses(b: Builder, x: Value, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None) -> Value:
-    addresses, last = b.tensor(offset or 0), offset or 0
+    last = 0 if offset is None else offset
+    addresses = b.tensor(last)
     for size, stride in zip(shape, strides, strict=True):
         addresses = b.add(b.unsqueeze(addresses, -1), b.multiply(b.iota(size), stride))
         last += (size - 1) * stride
