@@ -1,6 +1,7 @@
 """trtcore against the other ways of running a model in fp16, in one run on one GPU.
 
-Needs a CUDA build of torch, transformers, timm, onnx and onnxscript. docs/performance.md gives the method.
+Needs a CUDA build of torch, transformers, timm, torchvision, diffusers, onnx and onnxscript.
+docs/performance.md gives the method.
 """
 
 import argparse
@@ -17,20 +18,11 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+import catalogue
 import tables
 
-NAMES = (
-    "ResNet-50",
-    "MobileNetV3",
-    "ConvNeXt-T",
-    "ViT-B/16",
-    "BERT-base",
-    "GPT-2 prefill",
-    "Llama step",
-    "VAE decoder",
-)
+NAMES = tuple(catalogue.ENTRIES)
 PEERS = ("onnx", "reduce-overhead", "max-autotune", "torch-tensorrt", "eager")
-LARGE_BATCH, LARGE_OCR_BATCH = 32, 8
 _GRACE_SECONDS = 60  # for a route that was begun in time
 
 
@@ -71,6 +63,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=4, help="rows to make at once")
     parser.add_argument("--models", nargs="*", choices=NAMES, default=NAMES)
+    parser.add_argument("--split", choices=catalogue.SPLITS, help="only the rows of this split")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--ocr", type=Path, help="a folder from benchmarks/export_ocr.py")
     parser.add_argument("--device", default="H100", help="the GPU's name in the cost model")
@@ -80,6 +73,9 @@ def main() -> int:
     arguments = parser.parse_args()
     if arguments.results and arguments.results.exists():
         parser.error(f"{arguments.results} exists already")
+    wanted = catalogue.rows_for(arguments.models, arguments.split, bool(arguments.ocr), "onnx" in arguments.peers)
+    if not wanted:
+        parser.error("no row is both among those models and in that split")
 
     import trtcore
     from trtcore.runtime.gpu import cuda
@@ -87,9 +83,6 @@ def main() -> int:
 
     if not trtcore.gpu_count():
         sys.exit("error: the benchmark needs a CUDA GPU and a CUDA build of torch")
-    wanted = [(name, batch) for name in arguments.models for batch in (1, LARGE_BATCH)[: 1 + (name != NAMES[-1])]]
-    wanted += [("PP-OCRv5 det", batch) for batch in (1, LARGE_OCR_BATCH) if arguments.ocr]
-    wanted += [("ResNet-50, batch 1..64", 0)] * ("ResNet-50" in arguments.models and "onnx" in arguments.peers)
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder:
         for start in range(0, len(wanted), arguments.jobs):

@@ -1,26 +1,16 @@
 """The models that are timed. All have seeded weights, and take and give plain tensors."""
 
 from collections.abc import Callable
-from typing import Any
 
+import held_out
 import torch
 import transformers as hf
 import vae
 from torch import Tensor, nn
-
-Example = tuple[nn.Module, tuple[Tensor, ...]]
+from wrappers import Example, FirstOutput, images, tinted, with_statistics
 
 TOKENS, PAST_TOKENS = 128, 255
 LLAMA = {"hidden_size": 1024, "intermediate_size": 2816, "num_hidden_layers": 8, "num_attention_heads": 16}
-
-
-class FirstOutput(nn.Module):
-    def __init__(self, model: nn.Module, **settings: Any) -> None:
-        super().__init__()
-        self.model, self.settings = model, settings
-
-    def forward(self, *inputs: Tensor) -> Tensor:
-        return self.model(*inputs, **self.settings)[0]
 
 
 class DecodingStep(nn.Module):
@@ -38,8 +28,9 @@ class DecodingStep(nn.Module):
         return logits, *(each for layer in cache.layers for each in (layer.keys, layer.values))
 
 
-def images(batch: int) -> tuple[Tensor]:
-    return (torch.randn(batch, 3, 224, 224),)
+def padded_tokens(batch: int, length: int) -> tuple[Tensor, Tensor]:
+    mask = (torch.arange(length) < torch.randint(length // 2, length, (batch, 1))).long()
+    return torch.randint(0, 30_000, mask.shape), mask
 
 
 def resnet(batch: int) -> Example:
@@ -47,18 +38,9 @@ def resnet(batch: int) -> Example:
 
 
 def mobilenet(batch: int) -> Example:
-    """With its initial statistics the values shrink to nothing, so it gets measured ones."""
     import timm
 
-    model = timm.create_model("mobilenetv3_large_100").train()
-    for layer in model.modules():
-        if isinstance(layer, nn.BatchNorm2d):
-            layer.momentum = None
-            nn.init.constant_(layer.weight, 0.5)
-            nn.init.constant_(layer.bias, 1.5)
-    with torch.no_grad():
-        model(*images(4))
-    return model, images(batch)
+    return with_statistics(timm.create_model("mobilenetv3_large_100")), images(batch)
 
 
 def convnext(batch: int) -> Example:
@@ -71,11 +53,8 @@ def vit(batch: int) -> Example:
 
 
 def bert(batch: int) -> Example:
-    mask = (torch.arange(TOKENS) < torch.randint(TOKENS // 2, TOKENS, (batch, 1))).long()
-    return FirstOutput(hf.BertModel(hf.BertConfig(), add_pooling_layer=False)), (
-        torch.randint(0, 30_000, mask.shape),
-        mask,
-    )
+    tokens = padded_tokens(batch, TOKENS)
+    return FirstOutput(hf.BertModel(hf.BertConfig(), add_pooling_layer=False)), tokens
 
 
 def gpt2(batch: int) -> Example:
@@ -89,6 +68,35 @@ def llama(batch: int) -> Example:
     return DecodingStep(hf.LlamaForCausalLM(config)), (torch.randint(0, 32_000, (batch, 1)), *past)
 
 
+def unet(batch: int) -> Example:
+    import diffusers
+
+    model = diffusers.UNet2DConditionModel(cross_attention_dim=768)
+    return FirstOutput(model), (torch.randn(batch, 4, 64, 64), torch.full((batch,), 500), torch.randn(batch, 77, 768))
+
+
+def dinov2(batch: int) -> Example:
+    return FirstOutput(hf.Dinov2Model(hf.Dinov2Config())), images(batch)
+
+
+def roberta(batch: int) -> Example:
+    config = hf.RobertaConfig(max_position_embeddings=514)
+    return FirstOutput(hf.RobertaModel(config, add_pooling_layer=False)), padded_tokens(batch, 384)
+
+
+def efficientnet(batch: int) -> Example:
+    import timm
+
+    return with_statistics(timm.create_model("efficientnet_b0"), tinted(4, 3, 224, 224)), (tinted(batch, 3, 224, 224),)
+
+
+def deeplab(batch: int) -> Example:
+    import torchvision
+
+    model = torchvision.models.segmentation.deeplabv3_resnet50(weights_backbone=None)
+    return FirstOutput(with_statistics(model, tinted(4, 3, 224, 224))), (tinted(batch, 3, 512, 512),)
+
+
 MODELS: dict[str, Callable[[int], Example]] = {
     "ResNet-50": resnet,
     "MobileNetV3": mobilenet,
@@ -98,6 +106,12 @@ MODELS: dict[str, Callable[[int], Example]] = {
     "GPT-2 prefill": gpt2,
     "Llama step": llama,
     "VAE decoder": lambda batch: (vae.decoder(), (torch.randn(batch, 4, 64, 64),)),
+    "SD 1.5 UNet": unet,
+    "DINOv2-B": dinov2,
+    "RoBERTa-base": roberta,
+    "EfficientNet-B0": efficientnet,
+    "DeepLabV3": deeplab,
+    **held_out.MODELS,
 }
 
 

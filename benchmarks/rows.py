@@ -15,6 +15,7 @@ from typing import Any
 import routes
 import starts
 import torch
+from catalogue import DYNAMIC, ENTRIES, OCR
 from torch import Tensor
 
 import trtcore
@@ -22,11 +23,9 @@ from trtcore.cost import DEVICES, predict_latency
 from trtcore.runtime.engine.kernel_cache import forget_idle_kernels
 from trtcore.runtime.timing import seconds_per_call
 
-OCR, DYNAMIC = "PP-OCRv5 det", "ResNet-50, batch 1..64"
 DYNAMIC_BATCHES = 1, 8, 32
 TOLERANCE = 2e-2
 _SLOW_TO_MAKE = ("reduce-overhead", "max-autotune", "torch-tensorrt")
-_WITH_ATTENTION_OP = ("ViT-B/16", "BERT-base", "GPT-2 prefill", "Llama step")  # opset 23 has one
 
 
 @dataclass(frozen=True)
@@ -96,7 +95,7 @@ class Row:
             path = routes.export_onnx(module, inputs, self._stem.with_suffix(".onnx"), 23)
             return routes.ParserEngine(routes.parsed_plan(path), inputs).calls()
 
-        if name in _WITH_ATTENTION_OP:
+        if ENTRIES[name].has_attention:
             self._add("onnx 23", expected, with_attention_op)
         for mode in ("reduce-overhead", "max-autotune"):
             self._add(mode, expected, functools.partial(routes.inductor, module, inputs, mode))

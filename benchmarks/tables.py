@@ -4,6 +4,8 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from catalogue import SPLITS, split_of
+
 Results = Sequence[dict[str, Any]]
 
 _PEERS = {
@@ -17,7 +19,9 @@ _PEERS = {
 
 def lines(results: Results) -> Iterator[str]:
     rows = [each for each in results if "replay" in each["routes"].get("trtcore", {})]
-    yield from _latencies(rows)
+    for split in SPLITS:
+        if own := [row for row in rows if split_of(row["name"]) == split]:
+            yield from ("", f"The {split} rows:", *_latencies(own))
     yield from _errors(rows)
     yield from _costs(rows)
     for each in (each for each in results if "static 1" in each["routes"]):

@@ -1,0 +1,52 @@
+"""The benchmark's rows. It imports no framework, since a row sets its caches' folders first."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+OCR, DYNAMIC = "PP-OCRv5 det", "ResNet-50, batch 1..64"
+SPLITS = TUNED, HELD_OUT = "tuned", "held-out"
+
+
+@dataclass(frozen=True)
+class Entry:
+    batches: tuple[int, ...]
+    has_attention: bool = False  # then ONNX's opset 23, which has an op for it, is tried too
+    split: str = TUNED
+
+
+ENTRIES = {
+    "ResNet-50": Entry((1, 32)),
+    "MobileNetV3": Entry((1, 32)),
+    "ConvNeXt-T": Entry((1, 32)),
+    "ViT-B/16": Entry((1, 32), True),
+    "BERT-base": Entry((1, 32), True),
+    "GPT-2 prefill": Entry((1, 32), True),
+    "Llama step": Entry((1, 32), True),
+    "VAE decoder": Entry((1,)),
+    "SD 1.5 UNet": Entry((2,), True),
+    "DINOv2-B": Entry((1,), True),
+    "RoBERTa-base": Entry((8,), True),
+    "EfficientNet-B0": Entry((64,)),
+    "DeepLabV3": Entry((1,)),
+    # Never profile these or fit a threshold to them: they tell whether a gain carries over to other models.
+    "DiT-L/2": Entry((2, 16), True, HELD_OUT),
+    "DETR": Entry((1, 8), True, HELD_OUT),
+    "Whisper encoder": Entry((1, 8), True, HELD_OUT),
+    "Qwen3 prefill": Entry((1,), True, HELD_OUT),
+    "EDSR": Entry((1,), False, HELD_OUT),
+    "R3D-18": Entry((1, 8), False, HELD_OUT),
+    "Swin-T": Entry((1, 32), True, HELD_OUT),
+}
+_OCR_BATCHES = 1, 8
+
+
+def split_of(name: str) -> str:
+    return ENTRIES[name].split if name in ENTRIES else TUNED
+
+
+def rows_for(names: Iterable[str], split: str | None, with_ocr: bool, with_onnx: bool) -> list[tuple[str, int]]:
+    """Each row's model and batch. The dynamic row has a batch of 0."""
+    rows = [(name, batch) for name in dict.fromkeys(names) for batch in ENTRIES[name].batches]
+    rows += [(OCR, batch) for batch in _OCR_BATCHES if with_ocr]
+    rows += [(DYNAMIC, 0)] * (("ResNet-50", 1) in rows and with_onnx)
+    return [row for row in rows if split in (None, split_of(row[0]))]
