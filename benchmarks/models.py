@@ -28,9 +28,9 @@ class DecodingStep(nn.Module):
         return logits, *(each for layer in cache.layers for each in (layer.keys, layer.values))
 
 
-def padded_tokens(batch: int, length: int) -> tuple[Tensor, Tensor]:
+def text_encoder(kind: Callable[..., nn.Module], config: hf.PreTrainedConfig, batch: int, length: int) -> Example:
     mask = (torch.arange(length) < torch.randint(length // 2, length, (batch, 1))).long()
-    return torch.randint(0, 30_000, mask.shape), mask
+    return FirstOutput(kind(config, add_pooling_layer=False)), (torch.randint(0, 30_000, mask.shape), mask)
 
 
 def resnet(batch: int) -> Example:
@@ -53,8 +53,7 @@ def vit(batch: int) -> Example:
 
 
 def bert(batch: int) -> Example:
-    tokens = padded_tokens(batch, TOKENS)
-    return FirstOutput(hf.BertModel(hf.BertConfig(), add_pooling_layer=False)), tokens
+    return text_encoder(hf.BertModel, hf.BertConfig(), batch, TOKENS)
 
 
 def gpt2(batch: int) -> Example:
@@ -80,8 +79,7 @@ def dinov2(batch: int) -> Example:
 
 
 def roberta(batch: int) -> Example:
-    config = hf.RobertaConfig(max_position_embeddings=514)
-    return FirstOutput(hf.RobertaModel(config, add_pooling_layer=False)), padded_tokens(batch, 384)
+    return text_encoder(hf.RobertaModel, hf.RobertaConfig(max_position_embeddings=514), batch, 384)
 
 
 def efficientnet(batch: int) -> Example:
