@@ -75,6 +75,7 @@ MOVED = {
 # By released module: the names that are now elsewhere, or are called otherwise. A module that has not moved gets its
 # own by `__getattr__ = old_names(__name__)`.
 RENAMED = {
+    "api.tuning": {"fastest_form": "compiler.tuning.fastest_variants"},
     "cli.arrays": {"random_inputs": "compiler.samples.random_arguments"},
     "lowering.layers": {"attention": "lowering.attention.attention"},
     "runtime": {"CompiledModel": "api.model.CompiledModel", "Plan": "storage.plan.Plan", "load": "api.model.load"},

@@ -14,7 +14,7 @@ import pytest
 import trtcore
 from tests import public_api
 from tests.support import labels
-from trtcore import conformance
+from trtcore import conformance, sdk
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 X, Y, SUMS = np.float32([[1, 1], [2, 0]]), [[3, 0], [2, 6]], [[1, 1], [3, 1]]
@@ -84,6 +84,20 @@ def test_every_released_module_and_name_imports():
         imported = importlib.import_module(module)
         missing += [f"{module}.{name}" for name in names if not hasattr(imported, name)]
     assert missing == []
+
+
+def test_a_preparation_takes_variants_in_the_released_way():
+    from trtcore.api.preparation import Preparation
+
+    from trtcore.passes.pipeline import Forms
+
+    def negated(shape):
+        b = sdk.Builder()
+        return b.finish([b.multiply(b.input("x", shape), -1)])
+
+    preparation = Preparation(negated((2,)), None, None, trtcore.BuildOptions())
+    assert preparation.in_forms(forms=Forms()).outputs[0].shape == (2,)
+    assert preparation.in_forms(Forms(), graph=negated((3,))).outputs[0].shape == (3,)
 
 
 def test_the_public_api_is_the_pinned_one():

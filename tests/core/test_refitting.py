@@ -10,7 +10,7 @@ from tests.support import assert_same, graph_of, labels, normal
 from trtcore.compiler import preparation
 from trtcore.compiler.matching import matching_graph
 from trtcore.passes import extend
-from trtcore.passes.pipeline import Forms
+from trtcore.passes.pipeline import Variants
 
 X = normal(1, 32, 8, 8)
 OLD, NEW = (graph_of(lambda b, x, seed=seed: classifier(b, x, seed), x=X.shape) for seed in (0, 100))
@@ -19,7 +19,9 @@ OLD, NEW = (graph_of(lambda b, x, seed=seed: classifier(b, x, seed), x=X.shape) 
 @pytest.fixture
 def tuned(tmp_path, monkeypatch):
     """A saved model whose variants are not the usual ones."""
-    monkeypatch.setattr(preparation, "fastest_form", lambda *arguments: Forms(merged_shortcuts=False, row_sums=False))
+    monkeypatch.setattr(
+        preparation, "fastest_variants", lambda *arguments: Variants(merged_shortcuts=False, row_sums=False)
+    )
     model = trtcore.compile(OLD, precision="fp16", options=trtcore.BuildOptions(tune=True))
     assert labels(model.graph) != labels(trtcore.compile(OLD, precision="fp16").graph)
     model.save(tmp_path / "m.trtc")

@@ -22,7 +22,7 @@ from trtcore.runtime.tensors import on_host
 class VerifyReport:
     outputs: tuple[OutputReport, ...]
     ran_on: str  # "gpu" or "reference"
-    tf32: bool  # whether float32 products could be rounded to TF32
+    tf32: bool  # whether float32 matmuls and convolutions could be rounded to TF32
     tolerance: float
     diagnosis: Diagnosis | None = None
 

@@ -50,7 +50,7 @@ def convert(
     keep_fp32: Annotated[
         list[str] | None, typer.Option(help="An op or a layer to keep in float32; repeatable.")
     ] = None,
-    tune: Annotated[bool, typer.Option("--tune", help="Time several forms on the GPU, and keep the fastest.")] = False,
+    tune: Annotated[bool, typer.Option("--tune", help="Time variants on the GPU, and keep the fastest.")] = False,
     cache: Annotated[bool, typer.Option(help="Use the engine cache.")] = True,
     graph_only: Annotated[
         bool, typer.Option("--graph-only", help="Save the imported graph; needs no TensorRT.")

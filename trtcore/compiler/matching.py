@@ -33,18 +33,18 @@ def _candidates(saved: Contents, extended: Graph) -> Iterator[tuple[Preparation,
     """Just one, unless the model is of format 1 or 2, which do not say what was chosen."""
     for follows_uses in (True,) if saved.recipe else (True, False):
         preparation = Preparation(extended, saved.precision, saved.scales, saved.options, follows_uses)
-        finals = [preparation.in_forms(variants_of(saved.recipe))] if saved.recipe else _in_all_forms(preparation)
+        finals = [preparation.in_variants(variants_of(saved.recipe))] if saved.recipe else _in_all_variants(preparation)
         yield from ((preparation, final) for final in finals)
 
 
-def _in_all_forms(preparation: Preparation) -> Iterator[Graph]:
+def _in_all_variants(preparation: Preparation) -> Iterator[Graph]:
     """The usual ones first. The model may have others from tuning, or from a release that lacked some."""
-    yield (usual := preparation.in_forms(Variants()))
+    yield (usual := preparation.in_variants(Variants()))
     flips = [(name, not choice) for name, choice in dataclasses.asdict(Variants()).items()]
-    telling = [flip for flip in flips if _difference(usual, preparation.in_forms(Variants(**dict([flip]))))]
+    telling = [flip for flip in flips if _difference(usual, preparation.in_variants(Variants(**dict([flip]))))]
     for count in range(1, len(telling) + 1):
         for chosen in itertools.combinations(telling, count):
-            yield preparation.in_forms(Variants(**dict(chosen)))
+            yield preparation.in_variants(Variants(**dict(chosen)))
 
 
 def _difference(old: Graph, new: Graph) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 from trtcore.compiler.building import plan_for
 from trtcore.compiler.calibration import scales_for
 from trtcore.compiler.memory import warn_if_too_large
-from trtcore.compiler.tuning import fastest_form
+from trtcore.compiler.tuning import fastest_variants
 from trtcore.errors import ConversionError, InputError
 from trtcore.ir import Graph, Interface
 from trtcore.lowering import Progress
@@ -52,7 +52,7 @@ class Preparation:
         built = []
         for dims in (None, *shapes):
             variants = self._chosen(progress, dims)
-            final = self.in_forms(variants, dims)
+            final = self.in_variants(variants, dims)
             warn_if_too_large(final)
             progress("Building the engine", None)
             built.append(plan_for(final, self._options, progress))
@@ -62,10 +62,14 @@ class Preparation:
 
     def final(self, progress: Progress | None = None, dims: Mapping[str, int] | None = None) -> Graph:
         """With `dims`, for that one shape."""
-        return self.in_forms(self._chosen(progress, dims), dims)
+        return self.in_variants(self._chosen(progress, dims), dims)
 
-    def in_forms(self, variants: Variants, dims: Mapping[str, int] | None = None) -> Graph:
+    def in_variants(self, variants: Variants, dims: Mapping[str, int] | None = None) -> Graph:
         return copy_constants(final_graph(self._graph, variants, self._options, dims), self._source)
+
+    def in_forms(self, forms: Variants, graph: Graph | None = None) -> Graph:
+        """The released way to call `in_variants`, with a graph that is specialised already."""
+        return copy_constants(final_graph(graph or self._graph, forms, self._options, None), self._source)
 
     def recipe(self, variants: Variants) -> Recipe:
         return Recipe(dataclasses.asdict(variants), self._graph if self._is_kept else None)
@@ -73,7 +77,7 @@ class Preparation:
     def _chosen(self, progress: Progress | None, dims: Mapping[str, int] | None) -> Variants:
         if not self._options.tune:
             return Variants()
-        return fastest_form(specialised(self._graph, dims), self._options, progress)
+        return fastest_variants(specialised(self._graph, dims), self._options, progress)
 
 
 def final_graph(prepared: Graph, variants: Variants, options: BuildOptions, dims: Mapping[str, int] | None) -> Graph:

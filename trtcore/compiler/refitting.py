@@ -12,7 +12,7 @@ from trtcore.storage.weights import named_weights
 from trtcore.target import collect_errors, load_tensorrt, tensorrt_logger
 
 
-def refitted(plan: Plan, old: Graph, new: Graph, float32_sums: bool | None) -> Plan:
+def refitted(plan: Plan, old: Graph, new: Graph, float32_sums: bool | None = False) -> Plan:
     """The graphs differ only in their constants, so that lowering gives their weights the same names."""
     gpu = cuda.gpu(cuda.current_gpu())
     loaded = LoadedPlan(plan, gpu)

@@ -1,4 +1,4 @@
-"""Builds a graph in several forms, and times them on the GPU."""
+"""Builds a graph in several variants, and times them on the GPU."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ from trtcore.storage import cache
 _CLEAR_GAIN = 0.99  # a smaller difference is noise
 
 
-def fastest_form(graph: Graph, options: BuildOptions, progress: Progress | None) -> Variants:
+def fastest_variants(graph: Graph, options: BuildOptions, progress: Progress | None) -> Variants:
     """At the optimum shape. Each choice is tried once, on top of the best of those before it."""
     if not cuda.gpu_count():
         raise NoGpuError("tuning times engines, so it needs a CUDA GPU; leave out tune=True to build without one")
-    key = build_key(f"forms {Variants()}", graph, options)
+    key = build_key(f"variants {Variants()}", graph, options)
     if options.cache and (remembered := cache.fetch(key)) is not None:
         return Variants(**json.loads(remembered))
     contest = _Contest(graph, options, progress)
@@ -40,11 +40,11 @@ class _Contest:
     def __init__(self, graph: Graph, options: BuildOptions, progress: Progress | None) -> None:
         self._graph, self._options, self._progress = graph, options, progress
         self.best = Variants()
-        self._final = self._in_forms(self.best)
+        self._final = self._final_with(self.best)
         self._engine: Launcher | None = None
 
-    def enter(self, forms: Variants) -> None:
-        final = self._in_forms(forms)
+    def enter(self, variants: Variants) -> None:
+        final = self._final_with(variants)
         if str(final) == str(self._final):
             return
         self._engine = self._engine or self._loaded(self._final)
@@ -59,12 +59,12 @@ class _Contest:
                 [self._engine, engine], random_arrays(final.interface, final.interface.optimum)
             )
         except (BuildError, ExecutionError):
-            return  # TensorRT has no kernel for this form
+            return  # TensorRT has no kernel for this variant
         if rival < best * _CLEAR_GAIN:
-            self.best, self._final, self._engine = forms, final, engine
+            self.best, self._final, self._engine = variants, final, engine
 
-    def _in_forms(self, forms: Variants) -> Graph:
-        return in_variants(self._graph, forms, tf32=self._options.tf32, float32_sums=self._options.float32_sums)
+    def _final_with(self, variants: Variants) -> Graph:
+        return in_variants(self._graph, variants, tf32=self._options.tf32, float32_sums=self._options.float32_sums)
 
     def _loaded(self, final: Graph) -> Launcher:
         return Launcher(plan_for(final, self._options, self._progress), self._options, cuda.gpu(cuda.current_gpu()))

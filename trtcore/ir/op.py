@@ -14,7 +14,7 @@ from trtcore.ir.types import TensorType
 
 @dataclass(frozen=True)
 class Cost:
-    """The arithmetic of one run of an op. `matrix_flops` is the part of `flops` in matrix products."""
+    """The arithmetic of one run of an op. `matrix_flops` is the part of `flops` in matmuls and convolutions."""
 
     flops: Size = 0
     macs: Size = 0

@@ -1,4 +1,4 @@
-"""Attention. TensorRT's layer sums fp16 in half, and its kernel takes float32 sums only from products between casts."""
+"""Attention. TensorRT's layer sums fp16 in half, and its kernel takes float32 sums only from matmuls between casts."""
 
 from __future__ import annotations
 

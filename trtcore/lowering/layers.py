@@ -1,4 +1,4 @@
-"""Reductions, products, normalisation and sliding windows."""
+"""Reductions, matmuls, normalisation and sliding windows."""
 
 from __future__ import annotations
 

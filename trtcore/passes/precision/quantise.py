@@ -1,4 +1,4 @@
-"""Post-training quantisation: products in int8 or fp8, or their weights in int4, and all else in fp16."""
+"""Post-training quantisation: layers in int8 or fp8, or their weights in int4, and all else in fp16."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def _weight_of(node: Node) -> Array | None:
 
 
 def _rounded_places(node: Node) -> list[int]:
-    """A product's input; and the shortcut of a residual add, which TensorRT fuses only if it is quantised too."""
+    """A layer's input; and the shortcut of a residual add, which TensorRT fuses only if it is quantised too."""
     if _weight_of(node) is not None:
         return [0]
     if node.op.label != "add" or node.operands[0].type != node.operands[1].type:

@@ -18,7 +18,7 @@ _STEEP = {"sin", "cos", "tan", "log", "log1p", "sqrt", "reciprocal", "asin", "ac
 _STEEP |= {"floor", "ceil", "round", "trunc", "floor_divide", "remainder", "fmod"}
 _DECIDING = {"equal", "not_equal", "less", "less_equal", "greater", "argmax", "argmin", "top_k"}
 _PRODUCTS = ops.Linear | ops.MatMul | ops.Conv | ops.ConvTranspose | ops.Attention | ops.QuantizeDequantize
-MOST_COORDINATES = 4  # a product of so few terms transforms points, in homogeneous coordinates at most
+MOST_COORDINATES = 4  # a matmul of so few terms transforms points, in homogeneous coordinates at most
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from trtcore.ir import Array, Graph, Node, Value, evaluate_graph
 from trtcore.passes.precision.half import is_pinned
 from trtcore.passes.precision.quantise import roundings_of
 
-# About twice the error of one ordinary product in that format.
+# About twice the error of one ordinary matmul in that format.
 LIMITS = {"int8": 0.025, "fp8": 0.075}
 _MOST_FLOPS = 1e13  # some minutes on the evaluator
 _FEWEST_TO_CENTRE = 16

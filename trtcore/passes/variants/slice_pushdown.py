@@ -81,7 +81,7 @@ def keeps_positions_apart(node: Node, axis: int) -> bool:
 
 
 def reads_rounded(node: Node) -> bool:
-    """A step between the rounding of its input and a product would cost the product its 8-bit kernel."""
+    """A step between the rounding of its input and a layer would cost the layer its 8-bit kernel."""
     source = node.operands[0].producer if node.operands else None
     return source is not None and isinstance(source.op, ops.QuantizeDequantize)
 

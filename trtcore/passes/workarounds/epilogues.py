@@ -1,4 +1,4 @@
-"""Keeps TensorRT from fusing a freshly computed tensor into a convolution or a matrix product.
+"""Keeps TensorRT from fusing a freshly computed tensor into a convolution or a matmul.
 
 On Hopper, TensorRT-RTX starts a kernel while the one before it still runs, and some of these kernels read a fused
 extra operand without waiting. So `h + conv(h)` and `conv(a) * conv(b)` come out wrong, at some sizes and on some
@@ -20,7 +20,7 @@ _LONGEST_PATH_FOLLOWED = 32
 class EpilogueFencer(Rewriter):
     def __init__(self) -> None:
         super().__init__()
-        self._kernels: dict[Value, Node | None] = {}  # the product whose kernel could compute each value
+        self._kernels: dict[Value, Node | None] = {}  # the layer whose kernel could compute each value
 
     def replace(self, node: Node, operands: list[Value]) -> Replacement:
         if isinstance(node.op, PRODUCTS):
@@ -48,7 +48,7 @@ def _varying(values: list[Value] | tuple[Value, ...]) -> list[Value]:
 
 
 def _is_settled(value: Value, product: Node) -> bool:
-    # TensorRT copies an input to the product's two axes, in the very kernel before it.
+    # TensorRT copies an input to the matmul's two axes, in the very kernel before it.
     if value.producer is None and value.rank > 2 and isinstance(product.op, ops.MatMul):
         return False
     upstream, distance = product.operands[0], 0

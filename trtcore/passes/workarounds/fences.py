@@ -9,7 +9,7 @@ from trtcore.builder import Builder
 from trtcore.ir import Node, Value
 
 PRODUCTS = ops.Conv | ops.ConvTranspose | ops.MatMul
-FUSIBLE = ops.Elementwise | ops.Cast | ops.Reshape | ops.Transpose  # into the kernel of the product before them
+FUSIBLE = ops.Elementwise | ops.Cast | ops.Reshape | ops.Transpose  # into the kernel of the layer before them
 
 
 def fenced(b: Builder, x: Value) -> Value:

@@ -32,14 +32,14 @@ class _Fencer(Rewriter):
 
 
 def _split_projection(node: Node) -> Iterator[Value]:
-    """TensorRT takes any product that triples its width for attention's, and splits its weights where it is sliced.
+    """TensorRT takes any matmul that triples its width for attention's, and splits its weights where it is sliced.
 
     It guesses the columns of a slice from the sizes: wrongly for interleaved ones, or with as many heads as tokens.
     """
     if not isinstance(op := node.op, ops.Slice):
         return
     (x,), axis = node.operands, op.axis
-    # It leaves alone a run of whole heads, once the product is reshaped to heads.
+    # It leaves alone a run of whole heads, once the matmul is reshaped to heads.
     is_plain = op.step == 1 and x.shape[axis] != 3
     while (move := x.producer) is not None and isinstance(move.op, ops.Reshape | ops.Transpose):
         (source,) = move.operands
@@ -69,7 +69,7 @@ def _shared_heads(node: Node) -> Iterator[Value]:
 
 
 def _gated_halves(node: Node) -> Iterator[Value]:
-    """TensorRT splits the product of a gated linear unit in two: wrongly for tanh GELU, and for sliced halves."""
+    """TensorRT splits the matmul of a gated linear unit in two: wrongly for tanh GELU, and for sliced halves."""
     if node.op.label != "multiply":
         return
     gates, values = map(_slices_behind, node.operands)
@@ -91,7 +91,7 @@ def _pooled_slice(node: Node) -> Iterator[Value]:
 
 
 def _fused_casts(node: Node) -> Iterator[Value]:
-    """A product's kernel gives garbage if the ops that are fused into it end in a cast to half and back."""
+    """A layer's kernel gives garbage if the ops that are fused into it end in a cast to half and back."""
     if not _widens(node) or not (x := node.operands[0]).dtype.is_half:
         return
     narrowing = _behind(x, (ops.Reshape, ops.Transpose)).producer
@@ -112,7 +112,7 @@ def _ends_a_kernel(x: Value) -> bool:
 
 
 def _single_rows(node: Node) -> Iterator[Value]:
-    """A batch of products of one row each, as of a decoding step's scores, is wrong with an op fused into it."""
+    """A batch of matmuls of one row each, as of a decoding step's scores, is wrong with an op fused into it."""
     if isinstance(node.op, ops.MatMul) and (result := node.results[0]).shape[-2] == 1:
         yield from [result] if product(node.operands[1].shape[:-2]) != 1 else []
 

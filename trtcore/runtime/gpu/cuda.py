@@ -145,6 +145,10 @@ class Event:
     def wait(self) -> None:
         checked(driver.cuEventSynchronize(self.handle))
 
+    def hold_up(self, stream: int) -> None:
+        """The released name of `wait_event`."""
+        wait_event(stream, self)
+
 
 def wait_event(stream: int, event: Event) -> None:
     """Make the stream's later work wait for the work before the event's last `record`."""
