@@ -96,5 +96,5 @@ def step_for(largest: Array | float, format: str) -> Array:
 
 
 def output_axis(product: Op, rank: int) -> int:
-    """The axis that has the output channels, in a matmul's weight of this rank."""
+    """The axis that has the output channels, in a layer's weight of this rank."""
     return rank - 1 - product.transpose_b if isinstance(product, MatMul) else 0

@@ -29,9 +29,10 @@ def convert_mutating(
     if any(each.alias_info for each in op._schema.returns):
         raise UnsupportedFormError("it returns an argument that it writes into")
     known = memory_orders(node)
-    _refuse_overlaps(node)
+    _, traced_views, traced_bases = _unwrapped(op, node.kwargs)
+    _refuse_overlaps(traced_views, traced_bases)
+    orders = [known.get(each, []) for each in traced_bases]
     named, views, bases = _unwrapped(op, given)
-    orders = [known.get(each, []) for each in _unwrapped(op, node.kwargs)[2]]
     before = pytree.tree_map(lambda view: view and _read(b, bases[(i := view.base_index)], orders[i], view), views)
     results, after = split_results(op, convert(named | before), before)
     for view, value in zip(pytree.tree_leaves(views), after, strict=True):
@@ -98,9 +99,8 @@ def _memory_order(example: torch.Tensor) -> list[int]:
     return order
 
 
-def _refuse_overlaps(node: fx.Node) -> None:
+def _refuse_overlaps(views: dict[str, Any], bases: list[fx.Node]) -> None:
     """New values say nothing of the order of the writes. It is judged at the traced sizes."""
-    _, views, bases = _unwrapped(op_of(node), node.kwargs)
     for index, base in enumerate(bases):
         if len(own := [view for view in pytree.tree_leaves(views) if view and view.base_index == index]) < 2:
             continue

@@ -31,13 +31,11 @@ def check_size_one(
         map(Builder.depends_on_data, (size for y in imported.graph.outputs for size in y.shape))
     ):
         return
-
-    def difference(dims: Mapping[str, int]) -> str:
-        return _difference(imported, module, examples(dims), dims)
-
     for ones, dims in _corners(imported.graph, traced_dims):
         try:
-            problem = with_host_kernels(imported.program, functools.partial(difference, dims))
+            problem = with_host_kernels(
+                imported.program, functools.partial(_difference, imported, module, examples, dims)
+            )
         except Exception as error:
             problem = f"fails ({type(error).__name__}: {error})"
         if problem:
@@ -94,8 +92,12 @@ def _corners(graph: Graph, traced: Mapping[str, int]) -> Iterator[tuple[list[str
 
 
 def _difference(
-    imported: Imported, module: torch.nn.Module, inputs: list[torch.Tensor], dims: Mapping[str, int]
+    imported: Imported,
+    module: torch.nn.Module,
+    examples: Callable[[Mapping[str, int]], list[torch.Tensor]],
+    dims: Mapping[str, int],
 ) -> str:
+    inputs = examples(dims)
     with as_traced(), unchanged(module, bool(imported.graph.signature.state)):
         traced = [each.clone() if isinstance(each, torch.Tensor) else each for each in imported.run(inputs)]
         expected = module(inputs)
