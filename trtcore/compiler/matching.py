@@ -7,23 +7,24 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from trtcore import ops
+from trtcore.builder.copying import with_ops
 from trtcore.compiler.preparation import Preparation, variants_of
 from trtcore.errors import ConversionError
-from trtcore.ir import Graph, Node
+from trtcore.ir import Graph, Node, Value
+from trtcore.lowering.weight_names import holds_weights
 from trtcore.passes.pipeline import Variants
 from trtcore.storage.contents import Contents
 from trtcore.storage.weights import is_stored
 
 
 def matching_graph(saved: Contents, extended: Graph) -> tuple[Preparation, Graph]:
-    """The source's final graph, which differs from the saved one in its constants alone; and what made it."""
+    """What made the source's final graph; and the saved graph, whose names the plan has, with that one's weights."""
     assert saved.graph is not None
     differences = []
     for preparation, new in _candidates(saved, extended):
         differences.append(_difference(saved.graph, new))
         if differences[-1] is None:
-            return preparation, new
+            return preparation, _with_weights_of(saved.graph, new)
     raise ConversionError(
         f"the source differs from the model in more than its weights, {differences[0]}; compile it again"
     )
@@ -47,6 +48,12 @@ def _in_all_variants(preparation: Preparation) -> Iterator[Graph]:
             yield preparation.in_variants(Variants(**dict(chosen)))
 
 
+def _with_weights_of(old: Graph, new: Graph) -> Graph:
+    pairs = zip(_in_order_of_use(old), _in_order_of_use(new), strict=True)
+    updated = with_ops(old, {ours: theirs.op for ours, theirs in pairs if holds_weights(ours)})
+    return Graph(updated.body, new.signature, updated.guards)  # the signature holds the first values of state
+
+
 def _difference(old: Graph, new: Graph) -> str | None:
     if str(old.interface) != str(new.interface):
         return f"as {new.interface} from {old.interface}"
@@ -68,18 +75,36 @@ def _resized_weight(old: Graph, new: Graph) -> str | None:
 def _structure(graph: Graph) -> list[tuple[Node | str, Any]]:
     """For each node and then the outputs, all but the contents of constants."""
     numbers = {value: number for number, value in enumerate(graph.inputs)}
-    nodes = list(graph.body.walk())
+    nodes = _in_order_of_use(graph)
     for node in nodes:
         for value in (*(each for region in node.regions for each in region.parameters), *node.results):
             numbers[value] = len(numbers)
 
     def described(node: Node) -> Any:
         op = node.op
-        if isinstance(op, ops.Constant | ops.QuantizeDequantize):
+        if holds_weights(node):
             form: Any = op.name, *(getattr(op, name, None) for name in ("format", "axis", "block"))
         else:
             form = op.name, repr(op.attributes)
-        reads = (*node.operands, *(each for region in node.regions for each in region.results))
-        return form, [numbers[each] for each in reads], [str(each.type) for each in node.results]
+        return form, [numbers[each] for each in _needs(node)], [str(each.type) for each in node.results]
 
     return [*((node, described(node)) for node in nodes), ("its outputs", [numbers[each] for each in graph.outputs])]
+
+
+def _in_order_of_use(graph: Graph) -> list[Node]:
+    """Each node after those that it needs, depth first from the outputs: the same however the graph lists them."""
+    done: dict[Node, None] = {}
+    stack = [(value.producer, False) for value in reversed(graph.outputs)]
+    while stack:
+        node, is_ready = stack.pop()
+        if node is None or node in done:
+            continue
+        if is_ready:
+            done[node] = None
+        else:
+            stack += [(node, True), *((value.producer, False) for value in reversed(_needs(node)))]
+    return list(done)
+
+
+def _needs(node: Node) -> list[Value]:
+    return [*node.operands, *(value for region in node.regions for value in region.results)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from trtcore.errors import BuildError
 from trtcore.ir import Array, Graph
 from trtcore.lowering.build import define_network
+from trtcore.lowering.weight_names import weight_places
 from trtcore.runtime.engine.loaded_plan import LoadedPlan
 from trtcore.runtime.gpu import cuda
 from trtcore.storage.plan import Plan
@@ -13,23 +14,23 @@ from trtcore.target import collect_errors, load_tensorrt, tensorrt_logger
 
 
 def refitted(plan: Plan, old: Graph, new: Graph, float32_sums: bool | None = False) -> Plan:
-    """The graphs differ only in their constants, so that lowering gives their weights the same names."""
+    """`old` is the plan's own graph, which names its weights. `new` has the same nodes with other constants."""
     gpu = cuda.gpu(cuda.current_gpu())
     loaded = LoadedPlan(plan, gpu)
     with gpu, collect_errors() as errors:
         before, after = (define_network(graph, errors, float32_sums)[1].all_weights for graph in (old, new))
         refitter = load_tensorrt().Refitter(loaded.engine, tensorrt_logger())
-        names = [name for name in refitter.get_all_weights() if name in after]
-        reached = {before[name][0].ctypes.data for name in names}  # weights in one memory have only one of their names
-        for name, (memory, _) in before.items():
-            if memory.ctypes.data not in reached and memory.tobytes() != after[name][0].tobytes():
+        places = weight_places(refitter.get_all_weights(), before)
+        memories, fresh = [memory for memory, _ in before.values()], list(after.values())
+        reached = {memories[place].ctypes.data for place in places.values()}  # weights in one memory have one name
+        for memory, (new_memory, _) in zip(memories, fresh, strict=True):
+            if memory.ctypes.data not in reached and memory.tobytes() != new_memory.tobytes():
                 raise BuildError(
                     f"{_described(memory, old)} has changed, and TensorRT built it into its kernels; "
                     "compile the source again"
                 )
-        is_done = (
-            all(refitter.set_named_weights(name, after[name][1]) for name in names) and refitter.refit_cuda_engine()
-        )
+        is_set = all(refitter.set_named_weights(name, fresh[place][1]) for name, place in places.items())
+        is_done = is_set and refitter.refit_cuda_engine()
         data = loaded.engine.serialize() if is_done else None
         del refitter  # before its engine
     if data is None or errors:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -81,14 +81,16 @@ def convolution(
     def operand(value: Value) -> Tensor:
         return net[value] if dtype is x.dtype else net.cast(net[value], dtype)
 
-    arrays = [None if value is None else ops.constant_of(value) for value in (weight, bias)]
-    weights = [
-        net.trt.Weights(net.dtype(dtype)) if array is None else net.weights(array.astype(dtype.numpy, copy=False))
-        for array in arrays
-    ]
+    def weights_of(value: Value | None) -> Any:
+        array = None if value is None else ops.constant_of(value)
+        if array is None:
+            return net.trt.Weights(net.dtype(dtype))
+        return net.weights(array.astype(dtype.numpy, copy=False), value)
+
+    weights = weights_of(weight), weights_of(bias)
     kind = "convolution_nd" if isinstance(op, ops.Conv) else "deconvolution_nd"
     layer = net.add(kind, operand(x), net.node.results[0].shape[1], weight.shape[2:], *weights, num_groups=op.groups)
-    if arrays[0] is None:
+    if ops.constant_of(weight) is None:
         layer.set_input(1, operand(weight))
     layer.stride_nd, layer.dilation_nd = op.strides, op.dilations
     layer.pre_padding, layer.post_padding = zip(*op.padding, strict=True)

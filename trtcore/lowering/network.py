@@ -14,6 +14,7 @@ from trtcore import ops
 from trtcore.errors import BuildError
 from trtcore.ir import Array, Dim, DType, Graph, Node, Op, Region, Shape, Size, Value
 from trtcore.ir.dims import Formula
+from trtcore.lowering.weight_names import WeightNames
 from trtcore.target import load_tensorrt
 
 Tensor: TypeAlias = Any  # TensorRT ships no type information
@@ -52,6 +53,7 @@ class Network:
         self._shape_tensors: dict[Shape, Tensor] = {}
         self.all_weights: dict[str, tuple[Array, Any]] = {}  # each with its memory, which TensorRT does not copy
         self._unnamed_weights: list[tuple[Array, Any]] = []
+        self._weight_names = WeightNames(self._graph)
 
     def define(self) -> None:
         graph = self._graph
@@ -91,7 +93,7 @@ class Network:
 
     @contextlib.contextmanager
     def with_own_constants(self) -> Iterator[None]:
-        """Those made inside get no names: refit matches weights by their numbers, which must stay as saved."""
+        """Those made inside get no names: earlier releases numbered weights without them, and refit needs that."""
         outer = self.all_weights, self._formulas, self._shape_tensors
         self.all_weights, self._formulas, self._shape_tensors = {}, dict(outer[1]), dict(outer[2])
         yield
@@ -110,6 +112,7 @@ class Network:
         if self._nodes:
             location = self.node.location
             origin = " ".join(filter(None, (location.layer, location.op or self.node.op.label)))
+            origin = origin.replace("\0", "?").encode(errors="replace").decode()  # TensorRT takes a C string
             layer.name = f"{origin[:_LONGEST_NAME]} [{len(self.nodes_by_layer_name)}]"
             self.nodes_by_layer_name[layer.name] = self.node
         return layer
@@ -117,15 +120,17 @@ class Network:
     def dtype(self, dtype: DType) -> Any:
         return getattr(self.trt.DataType, _DTYPE_NAMES.get(dtype, dtype.name))
 
-    def weights(self, array: Array) -> Any:
-        return self.raw_weights(self.dtype(DType.of(array.dtype)), array, array.size)
+    def weights(self, array: Array, source: Value | None = None) -> Any:
+        return self.raw_weights(self.dtype(DType.of(array.dtype)), array, array.size, source)
 
-    def raw_weights(self, dtype: Any, memory: Array, count: int) -> Any:
+    def raw_weights(self, dtype: Any, memory: Array, count: int, source: Value | None = None) -> Any:
+        """They are named after `source`, the constant that they are made from, or else after the node being lowered."""
         if not count:
             return self.trt.Weights(dtype)
         memory = np.ascontiguousarray(memory)
         weights = self.trt.Weights(dtype, memory.ctypes.data, count)
-        self.all_weights[f"weights {len(self.all_weights)}"] = memory, weights
+        node = source.producer if source is not None else self.node if self._nodes else None
+        self.all_weights[self._weight_names.take(node, memory)] = memory, weights
         return weights
 
     def constant(self, array: Array) -> Tensor:

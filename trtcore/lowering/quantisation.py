@@ -17,7 +17,7 @@ def quantize_dequantize(net: Network, op: ops.QuantizeDequantize, x: Value) -> T
     if (weight := ops.constant_of(x)) is None:
         levels = net.add("quantize", net[x], step, level_type, **axis)
     else:
-        levels = net.add("constant", x.shape, net.raw_weights(level_type, _packed(op, weight), weight.size))
+        levels = net.add("constant", x.shape, net.raw_weights(level_type, _packed(op, weight), weight.size, x))
     return net.add("dequantize", levels.get_output(0), step, net.dtype(x.dtype), **axis).get_output(0)
 
 

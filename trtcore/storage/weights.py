@@ -16,13 +16,17 @@ def is_stored(node: Node) -> bool:
     return isinstance(node.op, ops.Constant) and node.location.op in (ops.PARAMETER, "buffer")
 
 
+def source_name(node: Node) -> str:
+    """A weight's name in the source or, if the passes computed it, that of its layer and op. Names may repeat."""
+    place = node.location
+    return (place.layer if is_stored(node) else f"{place.layer} {place.op}".strip()) or node.op.name
+
+
 def named_weights(graph: Graph) -> Iterator[tuple[str, Array]]:
-    """Each has its name in the source or, if the passes computed it, that of its layer and op. Names may repeat."""
+    """Each constant's `source_name` and contents."""
     for node in graph.body.walk():
         if isinstance(node.op, ops.Constant):
-            place = node.location
-            name = place.layer if is_stored(node) else f"{place.layer} {place.op}".strip()
-            yield name or node.op.name, node.op.value
+            yield source_name(node), node.op.value
 
 
 def weight_entries(blobs: Sequence[Array], graphs: Iterable[Graph]) -> tuple[list[str], dict[str, Array]]:
