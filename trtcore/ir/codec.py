@@ -16,7 +16,7 @@ from trtcore.ir.fields import check_fields
 from trtcore.ir.graph import Graph, Node, Region, Value
 from trtcore.ir.guards import Guard
 from trtcore.ir.interface import Interface
-from trtcore.ir.op import Op
+from trtcore.ir.op import Op, unset_attributes
 from trtcore.ir.signature import Port, Signature
 from trtcore.ir.trees import Tree
 from trtcore.ir.types import Location, TensorType
@@ -61,7 +61,8 @@ class Encoder:
 
     def _fields(self, item: Any) -> dict[str, Any]:
         saved = [field.name for field in dataclasses.fields(item) if field.metadata.get("saved", True)]
-        return {name: self.encode(getattr(item, name)) for name in saved}
+        omitted = unset_attributes(item) if isinstance(item, Op) else ()  # so that earlier releases can read it
+        return {name: self.encode(getattr(item, name)) for name in saved if name not in omitted}
 
     def _region(self, region: Region) -> dict[str, Any]:
         parameters = self._define(region.parameters)

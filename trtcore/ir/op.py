@@ -78,6 +78,12 @@ class Op(abc.ABC):
         return dataclasses.replace(self, **{name: _resolved(value, dims) for name, value in self.attributes.items()})
 
 
+def unset_attributes(op: Op) -> list[str]:
+    """Those that are marked `omit_none` and are None. A graph's text and its file leave them out."""
+    optional = (field.name for field in dataclasses.fields(op) if field.metadata.get("omit_none"))
+    return [name for name in optional if getattr(op, name) is None]
+
+
 def _symbols_in(attribute: object) -> list[SymbolicSize]:
     if isinstance(attribute, tuple):
         return [size for item in attribute for size in _symbols_in(item)]

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from trtcore.ir.graph import Graph, Node, Region, Value
+from trtcore.ir.op import unset_attributes
 
 _LONGEST_CONSTANT_SHOWN = 8
 
@@ -34,7 +35,8 @@ class _Printer:
 
     def _node(self, node: Node) -> str:
         arguments = list(map(self._name, node.operands))
-        arguments += [f"{name}={_attribute(value)}" for name, value in node.op.attributes.items() if name != "kind"]
+        hidden = ("kind", *unset_attributes(node.op))
+        arguments += [f"{name}={_attribute(value)}" for name, value in node.op.attributes.items() if name not in hidden]
         origin = " ".join(filter(None, (node.location.layer, node.location.op)))
         comment = f"  # {origin}" if origin else ""
         return f"{self._definitions(node.results)} = {node.op.label}({', '.join(arguments)}){comment}"
