@@ -21,6 +21,7 @@ from trtcore.api.conversion import PRECISIONS
 from trtcore.lowering import attention, build, network
 from trtcore.passes import prepare_for_lowering
 from trtcore.passes.legalise import quantisation
+from trtcore.passes.precision.accumulation import clear_accumulation
 from trtcore.target import collect_errors, load_tensorrt
 from trtcore.target.capability_table import capabilities_of
 from trtcore.target.library import STANDARD
@@ -65,7 +66,7 @@ def test_what_lowering_uses(version, missing, monkeypatch):
         with collect_errors() as errors:
             final = prepare_for_lowering(CASES[name].graph(variant), PRECISIONS.get(CASES[name].precision))
             for float32_sums in (None, False):
-                build.define_network(final, errors, float32_sums)
+                build.define_network(clear_accumulation(final), errors, float32_sums)
     dynamic = prepare_for_lowering(decoding_step())
     assert build.build_plan(dynamic, BuildOptions(tf32=False, workspace_bytes=1 << 30), timings=bytearray())
     uses |= {("BuilderFlag", "REFIT", None), ("INetworkDefinition", "set_weights_name", ("Weights", ""))}  # need a GPU

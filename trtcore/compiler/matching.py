@@ -73,7 +73,7 @@ def _resized_weight(old: Graph, new: Graph) -> str | None:
 
 
 def _structure(graph: Graph) -> list[tuple[Node | str, Any]]:
-    """For each node and then the outputs, all but the contents of constants."""
+    """For each node and then the outputs, all but the contents of constants, and accumulation: old files have none."""
     numbers = {value: number for number, value in enumerate(graph.inputs)}
     nodes = _in_order_of_use(graph)
     for node in nodes:
@@ -85,7 +85,7 @@ def _structure(graph: Graph) -> list[tuple[Node | str, Any]]:
         if holds_weights(node):
             form: Any = op.name, *(getattr(op, name, None) for name in ("format", "axis", "block"))
         else:
-            form = op.name, repr(op.attributes)
+            form = op.name, repr(op.attributes | {"accumulation": None})
         return form, [numbers[each] for each in _needs(node)], [str(each.type) for each in node.results]
 
     return [*((node, described(node)) for node in nodes), ("its outputs", [numbers[each] for each in graph.outputs])]

@@ -20,7 +20,7 @@ def attention(
     net: Network, op: ops.Attention, query: Value, key: Value, value: Value, mask: Value | None = None
 ) -> Tensor:
     """The scale is 1, and a mask is additive and not beside `causal`."""
-    is_widened = query.dtype is DType.FLOAT16 and net.float32_sums is not False
+    is_widened = op.accumulation is DType.FLOAT32
     for operand in net.node.operands:  # a constant among them is the model's, and so is lowered first
         net[operand]
     with net.with_own_constants():

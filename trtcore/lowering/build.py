@@ -81,7 +81,7 @@ def _int8_remedy(graph: Graph) -> str:
 
 
 def define_network(graph: Graph, errors: list[str], float32_sums: bool | None = None) -> tuple[Any, Network]:
-    """The network, and the builder that must outlive it."""
+    """The network, and the builder that must outlive it. `float32_sums` is for layers with no accumulation type."""
     trt = load_tensorrt()
     builder = trt.Builder(tensorrt_logger())
     definition = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))

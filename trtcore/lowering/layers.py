@@ -11,7 +11,6 @@ from trtcore import ops
 from trtcore._moved import old_names
 from trtcore.ir import DType, Value
 from trtcore.lowering.network import Network, Tensor, lowers
-from trtcore.passes.precision.accumulation import widens_convolution, widens_product
 from trtcore.target import Workaround
 
 if not TYPE_CHECKING:
@@ -57,7 +56,7 @@ def layer_norm(net: Network, op: ops.LayerNorm, x: Value, *parameters: Value) ->
 
 @lowers(ops.MatMul)
 def matmul(net: Network, op: ops.MatMul, a: Value, b: Value) -> Tensor:
-    return (product_in_float32 if widens_product(net.node, net.float32_sums) else _product)(net, net[a], net[b], op)
+    return (product_in_float32 if op.accumulation is DType.FLOAT32 else _product)(net, net[a], net[b], op)
 
 
 def product_in_float32(net: Network, a: Tensor, b: Tensor, op: ops.MatMul) -> Tensor:
@@ -76,7 +75,7 @@ def convolution(
     net: Network, op: ops.Conv | ops.ConvTranspose, x: Value, weight: Value, bias: Value | None = None
 ) -> Tensor:
     # Casts around a convolution are not fused, so this is the slow way to float32 sums.
-    dtype = DType.FLOAT32 if widens_convolution(net.node, net.float32_sums) else x.dtype
+    dtype = (op.accumulation if isinstance(op, ops.Conv) else None) or x.dtype
 
     def operand(value: Value) -> Tensor:
         return net[value] if dtype is x.dtype else net.cast(net[value], dtype)

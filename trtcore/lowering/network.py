@@ -15,6 +15,7 @@ from trtcore.errors import BuildError
 from trtcore.ir import Array, Dim, DType, Graph, Node, Op, Region, Shape, Size, Value
 from trtcore.ir.dims import Formula
 from trtcore.lowering.weight_names import WeightNames
+from trtcore.passes.precision.accumulation import set_accumulation
 from trtcore.target import load_tensorrt
 
 Tensor: TypeAlias = Any  # TensorRT ships no type information
@@ -41,10 +42,9 @@ def lowers(op_type: type[Op]) -> Callable[[LoweringT], LoweringT]:
 class Network:
     def __init__(self, definition: Any, graph: Graph, errors: list[str], float32_sums: bool | None = None) -> None:
         self.trt = load_tensorrt()
-        self.float32_sums = float32_sums
         self.definition = definition
         self.nodes_by_layer_name: dict[str, Node] = {}
-        self._graph = graph
+        self._graph = set_accumulation(graph, float32_sums)  # a graph that an earlier release saved has none
         self._errors = errors
         self._inputs: list[Tensor] = []
         self._nodes: list[Node] = []

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtcore.ir import Array, Cost, DType, Guards, Op, TensorType, product
+from trtcore.ops.accumulation import Accumulating
 from trtcore.ops.normalisation import Softmax, softmax
 from trtcore.ops.rules import broadcast_shapes, need, need_broadcasts_to, need_floats, need_numbers, need_shape
 
 
 @dataclass(frozen=True)
-class MatMul(Op):
+class MatMul(Accumulating):
     """Both operands have rank 2 or more, and their leading axes broadcast."""
 
     name = "matmul"
@@ -30,7 +31,7 @@ class MatMul(Op):
         return a.with_shape((*broadcast_shapes(guards, a.shape[:-2], b.shape[:-2]), rows, columns))
 
     def evaluate(self, a: Array, b: Array) -> Array:
-        return np.asarray((a.mT if self.transpose_a else a) @ (b.mT if self.transpose_b else b))
+        return self._matmul(a.mT if self.transpose_a else a, b.mT if self.transpose_b else b)
 
     def cost(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Cost:
         return Cost.of_products(results[0].element_count * operands[0].shape[-2 if self.transpose_a else -1])
@@ -59,7 +60,7 @@ class Linear(Op):
 
 
 @dataclass(frozen=True)
-class Attention(Op):
+class Attention(Accumulating):
     """Scaled dot-product attention on [batch, heads, length, size]. Consecutive query heads may share a key head.
 
     A mask is bool (true attends) or additive. With `causal`, query i sees keys 0 to i. A query that sees no key
@@ -86,13 +87,13 @@ class Attention(Op):
 
     def evaluate(self, query: Array, key: Array, value: Array, mask: Array | None = None) -> Array:
         key, value = (np.repeat(each, query.shape[1] // key.shape[1], axis=1) for each in (key, value))
-        scores = query @ key.mT * self.scale
+        scores = self._matmul(query, key.mT) * self.scale
         if mask is not None:
             scores = np.where(mask, scores, -math.inf) if mask.dtype == bool else scores + mask
         if self.causal:
             scores = np.where(np.tril(np.ones(scores.shape[-2:], bool)), scores, -math.inf)
         sees_nothing = (scores == -math.inf).all(-1, keepdims=True)
-        return np.asarray(np.where(sees_nothing, 0, softmax(scores, -1)) @ value)
+        return self._matmul(np.where(sees_nothing, 0, softmax(scores, -1)), value)
 
     def cost(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Cost:
         query, key, value = operands[:3]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from trtcore.ir import Array, Cost, Guards, Op, Shape, TensorType, product
+from trtcore.ops.accumulation import Accumulating
 from trtcore.ops.layout import Padding
 from trtcore.ops.rules import need, need_floats, need_shape
 
@@ -53,7 +54,7 @@ def _with_bias(x: Array, bias: Array | None) -> Array:
 
 
 @dataclass(frozen=True)
-class Conv(Windowed):
+class Conv(Windowed, Accumulating):
     """The weight is [outputs, inputs / groups, ...]."""
 
     name = "conv"
@@ -74,7 +75,7 @@ class Conv(Windowed):
         patches = np.stack(taps, axis=2) if len(taps) > 1 else np.ascontiguousarray(taps[0])[:, :, None]
         depth, sizes = math.prod(weight.shape[1:]), patches.shape[3:]
         columns = patches.reshape(len(x), self.groups, depth, math.prod(sizes))
-        result = weight.reshape(self.groups, -1, depth) @ columns
+        result = self._matmul(weight.reshape(self.groups, -1, depth), columns)
         return _with_bias(result.reshape(len(x), len(weight), *sizes), bias)
 
     def cost(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Cost:

@@ -15,6 +15,7 @@ from trtcore.passes.legalise.nans import keep_nans
 from trtcore.passes.legalise.quantisation import place_quantisers
 from trtcore.passes.legalise.refusals import SIZE_FROM_DATA, buildable, refuse_unbuildable
 from trtcore.passes.manager import Pass, Pipeline
+from trtcore.passes.precision.accumulation import clear_accumulation, set_accumulation
 from trtcore.passes.precision.half import set_precision
 from trtcore.passes.precision.quantise import quantise, ranges_for
 from trtcore.passes.precision.ranges import Batches, Ranges
@@ -66,7 +67,10 @@ __all__ = [
 
 # Each function takes the graph `g` and the settings `s`.
 PIPELINE = Pipeline(
-    simplify=[Pass("fold", lambda g, s: deduplicate_and_fold(g), prunes=True)],
+    simplify=[
+        Pass("clear_accumulation", lambda g, s: clear_accumulation(g)),
+        Pass("fold", lambda g, s: deduplicate_and_fold(g), prunes=True),
+    ],
     extend=[
         Pass("plugins", lambda g, s: run_plugin_passes(g)),
         Pass("decompose_composites", lambda g, s: decompose_composites(g)),
@@ -146,6 +150,8 @@ PIPELINE = Pipeline(
             lambda g, s: replayed(g, EpilogueFencer(), if_any=lambda x: isinstance(x.op, PRODUCTS)),
             when=lambda s: Workaround.EARLY_READS.is_needed,
         ),
+        # Last, so that it sees every matmul, and no rule has to carry the attribute over.
+        Pass("set_accumulation", lambda g, s: set_accumulation(g, s.float32_sums)),
     ],
     finalise=[
         Pass("deduplicate", lambda g, s: deduplicate(g), prunes=True),
@@ -235,9 +241,13 @@ def in_variants(
 
 
 def retarget(final: Graph, dims: Mapping[str, int] | None = None) -> Graph:
-    """A final graph made legal for the TensorRT at hand; with `dims`, for that one shape."""
+    """A final graph made legal for the TensorRT at hand; with `dims`, for that one shape.
+
+    Accumulation types depend on both, and on the options of the build, which therefore sets them.
+    """
     settings = Settings(tf32=True)  # its matmuls are split already
-    return PIPELINE.run(specialised(final, dims), settings, "legalise", "finalise")
+    legal = PIPELINE.run(specialised(clear_accumulation(final), dims), settings, "legalise", "finalise")
+    return clear_accumulation(legal)
 
 
 def copy_constants(graph: Graph, source: Graph | None = None) -> Graph:

@@ -6,8 +6,13 @@ whose error would matter.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
+
 from trtcore import ops
-from trtcore.ir import DType, Node, bounds, product
+from trtcore.builder.copying import with_ops
+from trtcore.ir import DType, Graph, Node, bounds, product
+from trtcore.ops.accumulation import Accumulating
 from trtcore.passes.legalise.quantisation import rounding_of
 from trtcore.target import capabilities
 
@@ -16,27 +21,56 @@ _MOST_TERMS_IF_FREE, _MOST_TERMS_IF_SLOW = 64, 256
 _FEW_ROWS = 64  # up to which float32 sums are the faster
 
 
-def widens_product(node: Node, float32_sums: bool | None) -> bool:
-    a, b = node.operands
-    if a.dtype is not DType.FLOAT16 or rounding_of(b) is not None:
-        return False
-    has_few_rows = 1 < bounds(product(node.results[0].shape[:-1]))[1] <= _FEW_ROWS
-    return float32_sums is not False or (has_few_rows and ops.constant_of(b) is not None)
+def set_accumulation(graph: Graph, float32_sums: bool | None) -> Graph:
+    """Give a legal graph's fp16 layers their accumulation type. One that has its type already keeps it."""
+    return _with_types(graph, lambda node, op: _accumulation(node, op, float32_sums))
+
+
+def clear_accumulation(graph: Graph) -> Graph:
+    """For a final graph that goes through the passes again, which may change its layers' shapes and types."""
+    return _with_types(graph, lambda node, op: None)
 
 
 def wants_float32_sums(node: Node, float32_sums: bool | None, most_terms: int = _MOST_TERMS_IF_FREE) -> bool:
-    """Of a convolution. Transposed and depthwise kernels have them already, and a quantised one has its own."""
-    if not isinstance(node.op, ops.Conv) or node.operands[0].dtype is not DType.FLOAT16:
+    """Whether it is a convolution that would accumulate in half, and should not."""
+    if not isinstance(node.op, ops.Conv) or not _has_a_choice(node):
         return False
-    weight = node.operands[1]
-    if (node.op.groups > 1 and weight.shape[1] == 1) or rounding_of(weight) is not None:
-        return False
-    return bounds(product(weight.shape[1:]))[1] > most_terms if float32_sums is None else float32_sums
+    return bounds(product(node.operands[1].shape[1:]))[1] > most_terms if float32_sums is None else float32_sums
 
 
-def widens_convolution(node: Node, float32_sums: bool | None) -> bool:
-    """Whether one that has no faster variant with float32 sums runs in float32 throughout, at half the speed."""
-    # Standard TensorRT has kernels of both kinds, and none of those variants: every layer would be slowed.
-    if float32_sums is None and capabilities().timing_cache:
-        return False
-    return wants_float32_sums(node, float32_sums, _MOST_TERMS_IF_SLOW)
+def _with_types(graph: Graph, choose: Callable[[Node, Accumulating], DType | None]) -> Graph:
+    replacements = {
+        node: replace(op, accumulation=dtype)
+        for node in graph.body.walk()
+        if isinstance(op := node.op, Accumulating) and (dtype := choose(node, op)) is not op.accumulation
+    }
+    return with_ops(graph, replacements)
+
+
+def _has_a_choice(node: Node) -> bool:
+    """A depthwise kernel always accumulates in float32, and a quantised one has its own type."""
+    x, weight = node.operands[:2]
+    is_depthwise = isinstance(node.op, ops.Conv) and node.op.groups > 1 and weight.shape[1] == 1
+    is_quantised = not isinstance(node.op, ops.Attention) and rounding_of(weight) is not None
+    return x.dtype is DType.FLOAT16 and not is_depthwise and not is_quantised
+
+
+def _accumulation(node: Node, op: Accumulating, float32_sums: bool | None) -> DType | None:
+    if not _has_a_choice(node):
+        return None
+    if op.accumulation is not None:
+        return op.accumulation
+    if not isinstance(op, ops.Conv):
+        is_wide = float32_sums is not False or _is_faster_in_float32(node)
+    elif float32_sums is None and capabilities().timing_cache:
+        # Standard TensorRT has kernels of both kinds, and no transposed variants: every layer would be slowed.
+        return None
+    else:
+        # No variant with float32 sums took it, so it would run in float32 throughout, at half the speed.
+        is_wide = wants_float32_sums(node, float32_sums, _MOST_TERMS_IF_SLOW)
+    return DType.FLOAT32 if is_wide else DType.FLOAT16
+
+
+def _is_faster_in_float32(node: Node) -> bool:
+    is_linear = isinstance(node.op, ops.MatMul) and ops.constant_of(node.operands[1]) is not None
+    return is_linear and 1 < bounds(product(node.results[0].shape[:-1]))[1] <= _FEW_ROWS
