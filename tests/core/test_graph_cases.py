@@ -51,6 +51,7 @@ def test_the_cases_call_every_builder_method():
     assert methods - called == {
         "opaque",
         "nonzero",
+        "masked_select",
         "new_dim_name",
         "size_from_data",
         "depends_on_data",

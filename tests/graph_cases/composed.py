@@ -49,6 +49,63 @@ case(
     floats(N, 3),
 )
 
+STACK = [[weights(3, inputs, seed=cell), weights(3, 3, seed=cell + 4)] for cell, inputs in enumerate((4, 4, 6, 6))]
+case(
+    "stacked_recurrent",
+    lambda b, x, state: b.stacked_recurrent(
+        [("tanh", *((b.constant(each), None) for each in cell)) for cell in STACK], x, [state], bidirectional=True
+    ),
+    in_torch(
+        lambda x, state: torch.rnn_tanh(
+            x, state, [torch.tensor(each) for cell in STACK for each in cell], False, 2, 0, False, True, False
+        )
+    ),
+    floats(M, N, 4),
+    floats(4, N, 3),
+)
+case(
+    "silu_and_hard_swish",
+    lambda b, x: [b.silu(x), b.hard_swish(x)],
+    in_torch(lambda x: [F.silu(x), F.hardswish(x)]),
+    floats(N, M, scale=3),
+)
+case(
+    "instance_norm",
+    lambda b, x, scale, bias: b.instance_norm(x, scale, bias),
+    in_torch(lambda x, scale, bias: F.instance_norm(x, weight=scale, bias=bias)),
+    floats(N, 3, H, 4),
+    floats(3),
+    floats(3),
+)
+case(
+    "unbind_and_diagonal_offsets",
+    lambda b, x: [*b.unbind(x, -1), b.diagonal_offsets(*x.shape[:2])],
+    lambda x: [x[..., 0], x[..., 1], np.arange(x.shape[1]) - np.arange(len(x))[:, None]],
+    floats(N, M, 2),
+)
+case(
+    "depth_to_space",
+    lambda b, x: [b.depth_to_space(x, 2), b.depth_to_space(x, 2, "DCR")],
+    in_torch(lambda x: [F.pixel_shuffle(x, 2), F.pixel_shuffle(F.channel_shuffle(x, 4), 2)]),
+    floats(N, 12, M, 3),
+)
+case(
+    "exclusive_and_reverse_sums",
+    lambda b, x: [
+        b.cumulative_sum(x, 0, exclusive=True),
+        b.cumulative_sum(x, -1, reverse=True),
+        b.cumulative_sum(x, 1, exclusive=True, reverse=True),
+    ],
+    lambda x: [x.cumsum(0) - x, x[:, ::-1].cumsum(1)[:, ::-1], x.sum(1, keepdims=True) - x.cumsum(1)],
+    ints(-9, 9, M, H, dtype="float32"),
+)
+case(
+    "softmax_of_no_axis",
+    lambda b, x: [b.softmax(x), b.log_softmax(x, 0)],
+    in_torch(lambda x: [x.softmax(-1), x.log_softmax(0)]),
+    floats(),
+)
+
 
 def quantised(b, x):
     step = b.weight("step", b.known_contents(b.divide(np.float32([1, 2, 4]), 8)))

@@ -47,6 +47,14 @@ class Arithmetic(Core):
             return self.maximum(x, 0)
         return self.emit(ops.Activation(kind, *parameters), self.as_float(x))
 
+    def silu(self, x: Operand) -> Value:
+        """`x * sigmoid(x)`."""
+        return self.multiply(x, self.activation("sigmoid", x))
+
+    def hard_swish(self, x: Operand) -> Value:
+        """`x * clip(x / 6 + 0.5, 0, 1)`."""
+        return self.multiply(x, self.activation("hard_sigmoid", x, alpha=1 / 6, beta=0.5))
+
     def add(self, a: Operand, b: Operand) -> Value:
         """`a + b`."""
         return self._arithmetic("add", a, b)

@@ -47,6 +47,11 @@ class Indexing(Layout):
         """The coordinates of what is not zero, one row each. It can be evaluated, but TensorRT-RTX cannot build it."""
         return self.emit(ops.NonZero(self.new_dim_name()), self.cast(x, DType.BOOL))
 
+    def masked_select(self, x: Value, mask: Value) -> Value:
+        """The vector of x's elements where the mask is true, after the two are broadcast. It uses `nonzero`."""
+        x, mask = map(self.flatten, self.broadcast(x, mask))
+        return self.gather(x, self.squeeze(self.nonzero(mask), 1))
+
     def _plan_index(self, x: Value, indices: Sequence[Operand | None]) -> tuple[list[int], Value, list[int]]:
         """The order that puts the indexed axes first, their coordinates, and the order of the result's axes."""
         axes = [axis for axis, index in enumerate(indices) if index is not None]

@@ -8,7 +8,7 @@ from typing import TypeAlias, TypeVar
 from trtcore import ops
 from trtcore.builder.core import Operand, normalise_axis
 from trtcore.builder.reductions import Reductions
-from trtcore.errors import GraphError
+from trtcore.errors import GraphError, UnsupportedFormError
 from trtcore.ir import Op, Shape, Size, Value, product
 from trtcore.ops.rules import broadcast_shapes
 
@@ -98,11 +98,15 @@ class Layers(Reductions):
         return self.emit(ops.Resize(tuple(sizes), mode, coordinates, tuple(map(float, scales)) if scales else None), x)
 
     def softmax(self, x: Value, axis: int = -1) -> Value:
-        """`exp(x) / sum(exp(x))` along an axis."""
+        """`exp(x) / sum(exp(x))` along an axis. A 0-d tensor counts as a vector."""
+        if x.rank == 0:
+            return self.reshape(self.softmax(self.with_rank(x, 1), axis), ())
         return self.emit(ops.Softmax(normalise_axis(axis, x.rank)), x)
 
     def log_softmax(self, x: Value, axis: int = -1) -> Value:
         """`log(softmax(x))`, with no underflow in between."""
+        if x.rank == 0:
+            return self.reshape(self.log_softmax(self.with_rank(x, 1), axis), ())
         if 0 in x.shape:
             return x
         wide = self._widened(x)
@@ -134,6 +138,14 @@ class Layers(Reductions):
     ) -> Value:
         """Normalisation of each sample's groups of channels. The scale and the bias have one value a channel."""
         return self._normalised(ops.GroupNorm(groups, float(epsilon)), x, x.shape[1:2], (scale, 1), (bias, 0))
+
+    def instance_norm(
+        self, x: Value, scale: Operand | None = None, bias: Operand | None = None, *, epsilon: float = 1e-5
+    ) -> Value:
+        """`group_norm` with a group for each channel."""
+        if not isinstance(channels := x.shape[normalise_axis(1, x.rank)], int):
+            raise UnsupportedFormError("the number of channels must be fixed")
+        return self.group_norm(x, channels, scale, bias, epsilon=epsilon)
 
     def batch_norm(
         self,

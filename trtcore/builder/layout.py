@@ -25,6 +25,10 @@ class Layout(Arithmetic):
         """0, 1, ..., length - 1."""
         return self.cast(self.emit(ops.Iota(length, DType.INT32 if dtype == DType.INT32 else DType.INT64)), dtype)
 
+    def diagonal_offsets(self, rows: Size, columns: Size) -> Value:
+        """The matrix of `column - row`: 0 on the diagonal, and positive above it."""
+        return self.subtract(self.iota(columns), self.unsqueeze(self.iota(rows), 1))
+
     def arange(self, start: Scalar, stop: Scalar, step: Scalar = 1, dtype: DTypeLike | None = None) -> Value:
         """NumPy's `arange`. The step is fixed; with a dynamic start or stop, all three are whole numbers."""
         start, stop, step = (_whole(number) for number in (start, stop, step))
@@ -180,6 +184,27 @@ class Layout(Arithmetic):
         """Consecutive parts of these lengths, which must make up the axis."""
         self.guards.equal(sum(lengths), x.shape[normalise_axis(axis, x.rank)], "the parts must make up the axis")
         return [self.narrow(x, axis, sum(lengths[:index]), length) for index, length in enumerate(lengths)]
+
+    def unbind(self, x: Value, axis: int = 0) -> list[Value]:
+        """Each `x[index]` along an axis, which must have a fixed size."""
+        if not isinstance(count := x.shape[normalise_axis(axis, x.rank)], int):
+            raise UnsupportedFormError(f"the number of its results, {count}, is dynamic")
+        return [self.select(x, axis, index) for index in range(count)]
+
+    def depth_to_space(self, x: Value, size: int, mode: str = "CRD") -> Value:
+        """Channels of [batch, channels, height, width] moved into blocks of `size` by `size` pixels.
+
+        In ONNX's modes, the channels of one block are consecutive (CRD, a pixel shuffle), or those of one pixel (DCR).
+        """
+        if x.rank != 4 or size < 1 or mode not in ("CRD", "DCR"):
+            raise GraphError(f"{x.type} cannot make blocks of {size} in mode {mode!r}")
+        batch, channels, height, width = x.shape
+        depth = channels // size**2
+        if mode == "CRD":
+            blocks = self.transpose(self.reshape(x, (batch, depth, size, size, height, width)), (0, 1, 4, 2, 5, 3))
+        else:
+            blocks = self.transpose(self.reshape(x, (batch, size, size, depth, height, width)), (0, 3, 4, 1, 5, 2))
+        return self.reshape(blocks, (batch, depth, height * size, width * size))
 
     def flip(self, x: Value, axes: int | Sequence[int]) -> Value:
         """x in reverse order along the axes."""

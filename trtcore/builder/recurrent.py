@@ -48,6 +48,31 @@ class Recurrent(Control):
         *last, output = self.loop(step, initial, iterate=iterate, scans=[Scan(reverse=reverse)])
         return [output if is_real is None else self.where(is_real, output, 0), *last]
 
+    def stacked_recurrent(
+        self,
+        cells: Sequence[tuple[str | Cell, Affine, Affine]],
+        x: Value,
+        initial: Sequence[Value],
+        *,
+        bidirectional: bool = False,
+        lengths: Value | None = None,
+    ) -> list[Value]:
+        """Layers of `recurrent`, each over the output of the one before. Gives the last output, then the last states.
+
+        `cells` has the cell and the weights of each layer; if `bidirectional`, the forward and then the backward ones,
+        whose outputs are joined. The first axis of each state numbers the cells.
+        """
+        directions, finals = (False, True) if bidirectional else (False,), []
+        for first in range(0, len(cells), len(directions)):
+            outputs = []
+            for index, reverse in enumerate(directions, first):
+                (cell, *affines), states = cells[index], [self.select(each, 0, index) for each in initial]
+                output, *last = self.recurrent(cell, x, states, *affines, reverse=reverse, lengths=lengths)
+                outputs.append(output)
+                finals.append(last)
+            x = self.concat(outputs, -1)
+        return [x, *map(self.stack, zip(*finals, strict=True))]
+
     def recurrent_cell(self, kind: str, from_input: Value, from_hidden: Value, states: Sequence[Value]) -> list[Value]:
         """The next states. Kinds: tanh, relu, lstm (gates: input, forget, cell, output), gru (reset, update, new)."""
         b, size = self, states[-1].shape[-1]

@@ -37,9 +37,16 @@ class Reductions(Indexing):
         """The first position of the smallest value."""
         return self._arg_extreme("argmin", x, axis, keepdim)
 
-    def cumulative_sum(self, x: Value, axis: int) -> Value:
-        """NumPy's `cumsum` along an axis. Bools sum to int64."""
-        return self.emit(ops.CumulativeSum(normalise_axis(axis, x.rank)), self._countable(x))
+    def cumulative_sum(self, x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Value:
+        """NumPy's `cumsum` along an axis. Bools sum to int64.
+
+        With `exclusive`, each sum leaves out its own element. With `reverse`, they run from the end.
+        """
+        axis = normalise_axis(axis, x.rank)
+        sums = self.emit(ops.CumulativeSum(axis), self._countable(self.flip(x, axis) if reverse else x))
+        if exclusive:
+            sums = self.pad(sums, [(1, -1), *[(0, 0)] * (x.rank - 1 - axis)])
+        return self.flip(sums, axis) if reverse else sums
 
     def top_k(self, x: Value, k: Size, axis: int = -1, largest: bool = True, *, stable: bool = False) -> list[Value]:
         """The k largest or smallest values in order, and their positions.

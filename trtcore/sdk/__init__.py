@@ -53,6 +53,7 @@ from trtcore.ops import constant_of
 from trtcore.sdk.arguments import Arguments, TensorArgument, bind_arguments, flatten_tensors, positional_names
 from trtcore.sdk.cases import Case, CaseInput, CaseWriter, NotExpressibleError
 from trtcore.sdk.composite import CompositeOp
+from trtcore.sdk.converters import MATH_FUNCTIONS, with_kind
 from trtcore.sdk.declared import bind_declared_inputs
 from trtcore.sdk.fallback import Absent
 from trtcore.sdk.frontend import Frontend, Input, Request
@@ -64,6 +65,7 @@ from trtcore.sdk.symbols import SizeSymbols
 from trtcore.sdk.tensors import TensorAdapter, TensorInfo
 
 __all__ = [
+    "MATH_FUNCTIONS",
     "SDK_VERSION",
     "Absent",
     "Arguments",
@@ -135,4 +137,5 @@ __all__ = [
     "size_max",
     "size_min",
     "size_power",
+    "with_kind",
 ]

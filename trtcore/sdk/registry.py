@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -26,10 +27,16 @@ class _Entry:
     priority: int
     supports: SupportCheck | None
     tensorrt: SpecifierSet | None
+    registered_in: str
 
     @property
     def is_conditional(self) -> bool:
         return self.supports is not None or self.tensorrt is not None
+
+    @property
+    def module(self) -> str:
+        defined_in: str = getattr(self.converter, "func", self.converter).__module__
+        return self.registered_in if defined_in.startswith("trtcore.") else defined_in
 
     def objection(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
         if self.tensorrt is not None and (version := _tensorrt_version()) and version not in self.tensorrt:
@@ -72,7 +79,8 @@ class ConverterRegistry:
         versions = None if tensorrt is None else SpecifierSet(tensorrt, prereleases=True)
 
         def decorate(converter: ConverterT) -> ConverterT:
-            entry = _Entry(converter, inspect.signature(converter), priority, supports, versions)
+            caller = sys._getframe(1).f_globals.get("__name__", "")
+            entry = _Entry(converter, inspect.signature(converter), priority, supports, versions, caller)
             if not replace and (taken := [name for name in op_names if self._clashes(name, entry)]):
                 raise ValueError(f"{', '.join(taken)} already has a converter; give a `priority`, or replace=True")
             for name in op_names:
@@ -103,10 +111,13 @@ class ConverterRegistry:
         return chosen[0][1].converter(builder, *args, **kwargs)
 
     def by_module(self) -> dict[str, list[str]]:
-        """The names of this registry's own ops, without plugins', by the module that defines the converter."""
+        """The names of this registry's own ops, without plugins', by the module that defines the converter.
+
+        One that is trtcore's own, such as a builder method, counts for the module that registers it.
+        """
         modules: dict[str, list[str]] = {}
         for name, (entry, *_) in sorted(self._entries.items()):
-            modules.setdefault(getattr(entry.converter, "func", entry.converter).__module__, []).append(name)
+            modules.setdefault(entry.module, []).append(name)
         return modules
 
     def __getitem__(self, op_name: str) -> Converter:

@@ -43,24 +43,19 @@ def _needs_kernel(op: Any) -> bool:
 
 
 def _evaluated(op: OpOverload, *given: Any, **named: Any) -> Any:
-    b, arrays = Builder(), []
-
-    def as_input(tensor: torch.Tensor) -> Any:
-        arrays.append(to_numpy(tensor))
-        return b.input(f"x{len(arrays)}", tuple(tensor.shape), DType.of(tensor.dtype))
-
     def written(args: Any, kwargs: Any) -> dict[str, Any]:
         by_name = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
         return {name: by_name[name] for name in written_names(op)}
 
-    tensors = full_arguments(op, given, named)
-    args, kwargs = pytree.tree_map_only(torch.dtype, DType.of, pytree.tree_map_only(torch.Tensor, as_input, tensors))
+    b, tensors = Builder(), full_arguments(op, given, named)
+    constants = pytree.tree_map_only(torch.Tensor, lambda tensor: b.constant(to_numpy(tensor)), tensors)
+    args, kwargs = pytree.tree_map_only(torch.dtype, DType.of, constants)
     returned, targets = converters.convert(converter_names(str(op)), b, args, kwargs), written(*tensors)
     parts = split_results(op, returned, written(args, kwargs)) if targets else ([returned], [])
     leaves, structure = pytree.tree_flatten(parts)
-    computed = iter(evaluate_graph(b.finish([b.tensor(each) for each in leaves if each is not None]), arrays))
+    computed = iter(evaluate_graph(b.finish([b.tensor(each) for each in leaves if each is not None]), []))
     host = torch.device("cpu")
-    filled = [None if each is None else from_numpy(next(computed).copy(), host) for each in leaves]
+    filled = [None if each is None else from_numpy(next(computed), host) for each in leaves]
     results, after = pytree.tree_unflatten(filled, structure)
     for target, value in zip(pytree.tree_leaves(targets), after, strict=True):
         if target is not None:

@@ -5,28 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from trtcore.sdk import Builder, DType, Operand, UnsupportedFormError, Value, ops
+from trtcore.sdk import Builder, DType, Operand, UnsupportedFormError, Value, ops, with_kind
 from trtcore_onnx.converters.common import contents_of, dtype_of, register
-
-
-def _unary(kind: str, b: Builder, x: Value) -> Value:
-    return b.unary(kind, x)
-
-
-def _activation(kind: str, b: Builder, x: Value, *, alpha: float | None = None, beta: float | None = None) -> Value:
-    return b.activation(kind, x, alpha=alpha, beta=beta)
-
-
-def _method(method: Callable[..., Value], b: Builder, *operands: Value) -> Value:
-    return method(b, *operands)
 
 
 def _folded(method: Callable[..., Value], b: Builder, *operands: Value) -> Value:
     return functools.reduce(functools.partial(method, b), operands)
-
-
-def _bitwise(kind: str, b: Builder, *operands: Value) -> Value:
-    return b.bitwise(kind, *operands)
 
 
 _UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log1p Reciprocal Round Sign Sin
@@ -45,16 +29,16 @@ _METHODS: dict[str, Callable[..., Value]] = {
     "Where": Builder.where,
 }
 for _name in _UNARY.split():
-    register(_name)(functools.partial(_unary, _name.lower()))
-register("Neg")(functools.partial(_unary, "negative"))
+    register(_name)(with_kind(Builder.unary, _name.lower()))
+register("Neg")(with_kind(Builder.unary, "negative"))
 for _name, _kind in _ACTIVATIONS.items():
-    register(_name)(functools.partial(_activation, _kind))
+    register(_name)(with_kind(Builder.activation, _kind))
 for _name, _function in _METHODS.items():
-    register(_name)(functools.partial(_method, _function))
+    register(_name)(_function)
 for _name, _function in {"Sum": Builder.add, "Min": Builder.minimum, "Max": Builder.maximum}.items():
     register(_name)(functools.partial(_folded, _function))
 for _name in ("And", "Or", "Xor", "Not"):
-    register(_name, f"Bitwise{_name}")(functools.partial(_bitwise, _name.lower()))
+    register(_name, f"Bitwise{_name}")(with_kind(Builder.bitwise, _name.lower()))
 
 
 @register("Identity")

@@ -7,21 +7,14 @@ from trtcore_onnx.converters.common import register, sizes_in
 
 _REDUCTIONS = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
 
+gather = register("Gather")(Builder.gather)
+gather_elements = register("GatherElements")(Builder.gather_elements)
+
 
 def _kind(reduction: str) -> str:
     if reduction not in _REDUCTIONS:
         raise UnsupportedFormError(f"the reduction must be one of {', '.join(_REDUCTIONS)}, not {reduction}")
     return _REDUCTIONS[reduction]
-
-
-@register("Gather")
-def gather(b: Builder, x: Value, indices: Value, *, axis: int) -> Value:
-    return b.gather(x, indices, axis)
-
-
-@register("GatherElements")
-def gather_elements(b: Builder, x: Value, indices: Value, *, axis: int) -> Value:
-    return b.gather_elements(x, indices, axis)
 
 
 def _columns(b: Builder, coordinates: Value) -> list[Value]:

@@ -9,10 +9,8 @@ from trtcore.sdk import Builder, DType, UnsupportedFormError, Value, normalise_a
 from trtcore_onnx.converters.common import register
 from trtcore_onnx.converters.layout import flatten
 
-
-@register("MatMul")
-def matmul(b: Builder, x: Value, y: Value) -> Value:
-    return b.matmul(x, y)
+matmul = register("MatMul")(Builder.matmul)
+instance_norm = register("InstanceNormalization")(Builder.instance_norm)
 
 
 @register("MatMulInteger")
@@ -90,15 +88,6 @@ def batch_norm(
     if training_mode or not spatial:
         raise UnsupportedFormError("it must use its stored statistics, one for each channel")
     return b.batch_norm(x, mean, variance, scale, bias, epsilon=epsilon)
-
-
-@register(
-    "InstanceNormalization",
-    supports=lambda x, *_, **__: None if isinstance(x.shape[1], int) else "its channel count is dynamic",
-)
-def instance_norm(b: Builder, x: Value, scale: Value, bias: Value, *, epsilon: float) -> Value:
-    assert isinstance(x.shape[1], int)
-    return b.group_norm(x, x.shape[1], scale, bias, epsilon=epsilon)
 
 
 @register("LayerNormalization")

@@ -61,17 +61,14 @@ def arange(b: Builder, *limits: Value, stash_type: int = 1) -> Value:
 
 @register("EyeLike")
 def eye_like(b: Builder, x: Value, *, k: int, dtype: int | None = None) -> Value:
-    return b.cast(b.equal(_diagonal_numbers(b, x), k), x.dtype if dtype is None else dtype_of(dtype))
+    return b.cast(b.equal(b.diagonal_offsets(*x.shape[-2:]), k), x.dtype if dtype is None else dtype_of(dtype))
 
 
 @register("Trilu")
 def triangle(b: Builder, x: Value, k: Value | None = None, *, upper: int) -> Value:
-    is_kept = (b.greater_equal if upper else b.less_equal)(_diagonal_numbers(b, x), b.reshape(k, ()) if k else 0)
+    offsets = b.diagonal_offsets(*x.shape[-2:])
+    is_kept = (b.greater_equal if upper else b.less_equal)(offsets, b.reshape(k, ()) if k else 0)
     return b.where(is_kept, x, b.constant(0, x.dtype))
-
-
-def _diagonal_numbers(b: Builder, x: Value) -> Value:
-    return b.subtract(b.iota(x.shape[-1]), b.unsqueeze(b.iota(x.shape[-2]), 1))
 
 
 @register("Reshape")
@@ -171,11 +168,7 @@ def pad(
 
 @register("DepthToSpace")
 def depth_to_space(b: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    batch, channels, height, width = x.shape
-    depth, block = channels // blocksize**2, (blocksize, blocksize)
-    parts, order = {"DCR": ((*block, depth), (0, 3, 4, 1, 5, 2)), "CRD": ((depth, *block), (0, 1, 4, 2, 5, 3))}[mode]
-    blocks = b.transpose(b.reshape(x, (batch, *parts, height, width)), order)
-    return b.reshape(blocks, (batch, depth, height * blocksize, width * blocksize))
+    return b.depth_to_space(x, blocksize, mode)
 
 
 @register("SpaceToDepth")

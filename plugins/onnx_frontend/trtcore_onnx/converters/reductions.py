@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable
 
-from trtcore.sdk import Builder, DType, Value, normalise_axis
+from trtcore.sdk import Builder, DType, Value
 from trtcore_onnx.converters.common import Listed, ints_in, register, sizes_in
 
 Axes = list[int] | None
@@ -69,10 +69,7 @@ register("ArgMin")(functools.partial(_position, Builder.argmin))
 
 @register("CumSum")
 def cumulative_sum(b: Builder, x: Value, axis: Value, *, exclusive: int, reverse: int) -> Value:
-    along = normalise_axis(ints_in(b, axis)[0], x.rank)
-    flipped = [along] if reverse else []
-    sums = b.cumulative_sum(b.flip(x, flipped), along)
-    return b.flip(b.pad(sums, [(exclusive, -exclusive), *[(0, 0)] * (x.rank - 1 - along)]), flipped)
+    return b.cumulative_sum(x, ints_in(b, axis)[0], exclusive=bool(exclusive), reverse=bool(reverse))
 
 
 @register("TopK")

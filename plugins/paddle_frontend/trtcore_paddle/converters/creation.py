@@ -12,6 +12,9 @@ from trtcore_paddle.variables import TensorArray
 
 _LARGEST_FILLED = 64
 
+shape64 = register("shape64")(Builder.shape_of)
+cast = register("cast cast_")(Builder.cast)
+
 
 def _number(value: Any, dtype: str) -> Any:
     """Paddle keeps integers as doubles, and the limits of int64 round to just beyond them."""
@@ -82,11 +85,6 @@ def shape(b: Builder, x: Value) -> Value:
     return b.cast(b.shape_of(x), DType.INT32)
 
 
-@register("shape64")
-def shape64(b: Builder, x: Value) -> Value:
-    return b.shape_of(x)
-
-
 @register("numel")
 def numel(b: Builder, x: Value) -> Value:
     return b.tensor(x.type.element_count)
@@ -95,11 +93,6 @@ def numel(b: Builder, x: Value) -> Value:
 @register("assign share_data share_data_ assign_out_")
 def copy(b: Builder, x: Value, output: Value | None = None) -> Value:
     return x
-
-
-@register("cast cast_")
-def cast(b: Builder, x: Value, *, dtype: str) -> Value:
-    return b.cast(x, dtype)
 
 
 @converters.register("builtin.combine")

@@ -7,29 +7,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from trtcore.sdk import Builder, UnsupportedFormError, Value
+from trtcore.sdk import MATH_FUNCTIONS, Builder, UnsupportedFormError, Value, with_kind
 from trtcore_paddle.converters.common import channels_first, register, scalar_in
 
+hardswish = register("hardswish")(Builder.hard_swish)
+silu = register("silu swish")(Builder.silu)
 
-def _unary(kind: str, b: Builder, x: Value) -> Value:
-    return b.unary(kind, x)
-
-
-def _activation(kind: str, b: Builder, x: Value) -> Value:
-    return b.activation(kind, x)
-
-
-def _method(method: Callable[..., Value], b: Builder, *operands: Value) -> Value:
-    return method(b, *operands)
-
-
-def _bitwise(kind: str, b: Builder, *operands: Value) -> Value:
-    return b.bitwise(kind, *operands)
-
-
-_UNARY = (
-    "acos acosh asin asinh atan atanh ceil cos cosh erf exp expm1 floor isinf isnan log log1p reciprocal sin sinh tan"
-)
 _METHODS: dict[str, Callable[..., Value]] = {
     "add add_": Builder.add,
     "subtract subtract_": Builder.subtract,
@@ -48,15 +31,15 @@ _METHODS: dict[str, Callable[..., Value]] = {
     "greater_than greater_than_": Builder.greater,
     "greater_equal greater_equal_": Builder.greater_equal,
 }
-for _names in (*_UNARY.split(), "abs abs_", "sqrt sqrt_", "sign", "trunc"):
-    register(_names)(functools.partial(_unary, _names.split()[0]))
+for _name in (*MATH_FUNCTIONS, "abs_", "sqrt_", "sign"):
+    register(_name)(with_kind(Builder.unary, _name.removesuffix("_")))
 for _names in ("relu relu_", "sigmoid", "tanh", "softsign"):
-    register(_names)(functools.partial(_activation, _names.split()[0]))
+    register(_names)(with_kind(Builder.activation, _names.split()[0]))
 for _names, _function in _METHODS.items():
-    register(_names)(functools.partial(_method, _function))
+    register(_names)(_function)
 for _kind in ("and", "or", "xor", "not"):
-    register(f"logical_{_kind} logical_{_kind}_")(functools.partial(_method, getattr(Builder, f"logical_{_kind}")))
-    register(f"bitwise_{_kind}")(functools.partial(_bitwise, _kind))
+    register(f"logical_{_kind} logical_{_kind}_")(getattr(Builder, f"logical_{_kind}"))
+    register(f"bitwise_{_kind}")(with_kind(Builder.bitwise, _kind))
 
 
 @register("divide")
@@ -182,19 +165,9 @@ def hardsigmoid(b: Builder, x: Value, *, slope: float, offset: float) -> Value:
     return b.activation("hard_sigmoid", x, alpha=slope, beta=offset)
 
 
-@register("hardswish")
-def hardswish(b: Builder, x: Value) -> Value:
-    return b.multiply(x, hardsigmoid(b, x, slope=1 / 6, offset=0.5))
-
-
 @register("hardtanh")
 def hardtanh(b: Builder, x: Value, *, t_min: float, t_max: float) -> Value:
     return b.activation("clip", x, alpha=t_min, beta=t_max)
-
-
-@register("silu swish")
-def silu(b: Builder, x: Value) -> Value:
-    return b.multiply(x, b.activation("sigmoid", x))
 
 
 @register("softplus")

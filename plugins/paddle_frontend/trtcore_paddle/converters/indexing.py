@@ -10,6 +10,10 @@ import numpy as np
 from trtcore.sdk import Builder, DType, Size, UnsupportedFormError, Value, normalise_axis
 from trtcore_paddle.converters.common import Listed, int_in, ints_in, register, sizes_in
 
+take_along_axis = register("take_along_axis")(Builder.gather_elements)
+nonzero = register("nonzero")(Builder.nonzero)
+masked_select = register("masked_select")(Builder.masked_select)
+
 
 def _bounds_in(b: Builder, operand: Listed) -> list[Any]:
     """Each bound as a size, or as a 0-d tensor if it comes from data."""
@@ -112,11 +116,6 @@ def gather_nd(b: Builder, x: Value, index: Value) -> Value:
     return b.index(x, [b.select(index, -1, axis) for axis in range(depth)])
 
 
-@register("take_along_axis")
-def take_along_axis(b: Builder, x: Value, indices: Value, *, axis: int) -> Value:
-    return b.gather_elements(x, indices, axis)
-
-
 @register("index_sample")
 def index_sample(b: Builder, x: Value, index: Value) -> Value:
     return b.gather_elements(x, index, 1)
@@ -174,14 +173,3 @@ def put_along_axis(
     if kind is None or not include_self:
         raise UnsupportedFormError("it must assign, or add, multiply or compare with the values that are there")
     return b.scatter_reduce(kind, x, indices, values, axis)
-
-
-@register("nonzero")
-def nonzero(b: Builder, x: Value) -> Value:
-    return b.nonzero(x)
-
-
-@register("masked_select")
-def masked_select(b: Builder, x: Value, mask: Value) -> Value:
-    x, mask = map(b.flatten, b.broadcast(x, mask))
-    return b.gather(x, b.squeeze(b.nonzero(mask), 1))

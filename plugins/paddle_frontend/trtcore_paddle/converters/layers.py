@@ -5,15 +5,9 @@ from __future__ import annotations
 from trtcore.sdk import Builder, UnsupportedFormError, Value
 from trtcore_paddle.converters.common import channels_first, register
 
-
-@register("softmax")
-def softmax(b: Builder, x: Value, *, axis: int) -> Value:
-    return b.reshape(b.softmax(b.with_rank(x, 1), axis), x.shape)
-
-
-@register("log_softmax")
-def log_softmax(b: Builder, x: Value, *, axis: int) -> Value:
-    return b.reshape(b.log_softmax(b.with_rank(x, 1), axis), x.shape)
+softmax = register("softmax")(Builder.softmax)
+log_softmax = register("log_softmax")(Builder.log_softmax)
+instance_norm = register("instance_norm")(Builder.instance_norm)
 
 
 @register("batch_norm batch_norm_")
@@ -54,10 +48,3 @@ def group_norm(
     b: Builder, x: Value, scale: Value | None, bias: Value | None, *, epsilon: float, groups: int, data_format: str
 ) -> Value:
     return channels_first(b, x, data_format, lambda x: b.group_norm(x, groups, scale, bias, epsilon=epsilon))
-
-
-@register("instance_norm")
-def instance_norm(b: Builder, x: Value, scale: Value | None, bias: Value | None, *, epsilon: float) -> Value:
-    if not isinstance(x.shape[1], int):
-        raise UnsupportedFormError("the number of channels must be fixed")
-    return b.group_norm(x, x.shape[1], scale, bias, epsilon=epsilon)

@@ -7,6 +7,8 @@ from trtcore_paddle.converters.common import Listed, channels_first, int_in, int
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
+unbind = register("unbind")(Builder.unbind)
+
 
 @register("reshape reshape_")
 def reshape(b: Builder, x: Value, shape: Listed) -> Value:
@@ -102,11 +104,6 @@ def split_evenly(b: Builder, x: Value, axis: Value, *, num: int) -> list[Value]:
     return b.split(x, [x.shape[along] // num] * num, along)
 
 
-@register("unbind")
-def unbind(b: Builder, x: Value, *, axis: int) -> list[Value]:
-    return [b.select(x, axis, index) for index in range(int_in(b, b.sizes([x.shape[axis]])))]
-
-
 @register("pad")
 def pad(b: Builder, x: Value, value: Value, *, paddings: list[int]) -> Value:
     return b.pad(x, list(zip(paddings[::2], paddings[1::2], strict=True)), value=scalar_in(b, value))
@@ -126,14 +123,7 @@ def shuffle_channel(b: Builder, x: Value, *, group: int) -> Value:
 
 @register("pixel_shuffle")
 def pixel_shuffle(b: Builder, x: Value, *, upscale_factor: int, data_format: str) -> Value:
-    def shuffled(x: Value) -> Value:
-        count, _, height, width = x.shape
-        blocks = b.transpose(
-            b.reshape(x, (count, -1, upscale_factor, upscale_factor, height, width)), (0, 1, 4, 2, 5, 3)
-        )
-        return b.reshape(blocks, (count, -1, height * upscale_factor, width * upscale_factor))
-
-    return channels_first(b, x, data_format, shuffled)
+    return channels_first(b, x, data_format, lambda x: b.depth_to_space(x, upscale_factor))
 
 
 @register("temporal_shift")
@@ -148,18 +138,14 @@ def temporal_shift(b: Builder, x: Value, *, seg_num: int, shift_ratio: float, da
     return channels_first(b, x, data_format, shifted)
 
 
-def _from_diagonal(b: Builder, rows: Size, columns: Size) -> Value:
-    return b.subtract(b.iota(columns), b.unsqueeze(b.iota(rows), 1))
-
-
 @register("triu")
 def triu(b: Builder, x: Value, *, diagonal: int) -> Value:
-    return b.where(b.less(_from_diagonal(b, *x.shape[-2:]), diagonal), False, x)
+    return b.where(b.less(b.diagonal_offsets(*x.shape[-2:]), diagonal), False, x)
 
 
 @register("tril")
 def tril(b: Builder, x: Value, *, diagonal: int) -> Value:
-    return b.where(b.greater(_from_diagonal(b, *x.shape[-2:]), diagonal), False, x)
+    return b.where(b.greater(b.diagonal_offsets(*x.shape[-2:]), diagonal), False, x)
 
 
 @register("diag")
@@ -168,4 +154,4 @@ def diag(b: Builder, x: Value, *, offset: int, padding_value: float) -> Value:
         rows, columns = b.slice(b.iota(x.shape[0]), 0, max(-offset, 0)), b.slice(b.iota(x.shape[1]), 0, max(offset, 0))
         return b.index(x, [b.slice(rows, 0, 0, columns.shape[0]), b.slice(columns, 0, 0, rows.shape[0])])
     row = b.pad(b.flatten(x), [(max(offset, 0), max(-offset, 0))])
-    return b.where(b.equal(_from_diagonal(b, *row.shape * 2), offset), row, b.tensor(padding_value, x.dtype))
+    return b.where(b.equal(b.diagonal_offsets(*row.shape * 2), offset), row, b.tensor(padding_value, x.dtype))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from trtcore.sdk import Builder, DType, UnsupportedFormError, Value
@@ -18,8 +19,8 @@ def _step(b: Builder, scale: Value, zero_point: Value | None, qmax: int, is_test
     return step if (known := b.known_contents(step)) is None else b.constant(known)
 
 
-@register("quantize_linear")
-def quantize(
+def _linear(
+    quantises: bool,
     b: Builder,
     x: Value,
     scale: Value,
@@ -36,6 +37,8 @@ def quantize(
     if only_observer:
         return x
     step, axis = _step(b, scale, zero_point, qmax, is_test), None if quant_axis == -1 else quant_axis
+    if not quantises:
+        return b.dequantize(x, step, axis=axis, dtype=scale.dtype)
     if round_type == 0:
         return b.quantize(x, step, axis=axis, dtype=x.dtype, limits=(-qmax - 1, qmax))
     ratio = b.clamp(b.divide(x, b.reshape(step, () if axis is None else (-1, *[1] * (x.rank - 1 - axis)))), -qmax, qmax)
@@ -43,22 +46,5 @@ def quantize(
     return b.cast(b.add(whole, b.unary("trunc", b.multiply(b.subtract(ratio, whole), 2))), x.dtype)
 
 
-@register("dequantize_linear")
-def dequantize(
-    b: Builder,
-    x: Value,
-    scale: Value,
-    zero_point: Value | None,
-    *statistics: Any,
-    quant_axis: int,
-    bit_length: int,
-    qmin: int,
-    qmax: int,
-    round_type: int,
-    is_test: bool,
-    only_observer: bool,
-) -> Value:
-    if only_observer:
-        return x
-    step = _step(b, scale, zero_point, qmax, is_test)
-    return b.dequantize(x, step, axis=None if quant_axis == -1 else quant_axis, dtype=scale.dtype)
+quantize = register("quantize_linear")(functools.partial(_linear, True))
+dequantize = register("dequantize_linear")(functools.partial(_linear, False))

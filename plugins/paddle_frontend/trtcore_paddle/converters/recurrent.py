@@ -26,18 +26,9 @@ def rnn(
 ) -> tuple[Value, None, list[Value]]:
     if dropout_prob and not is_test and num_layers > 1:
         raise UnsupportedFormError("dropout between its layers is random in training mode; call .eval() on the layer")
-    directions = 2 if is_bidirec else 1
-    matrices, biases = weights[: 2 * num_layers * directions], weights[2 * num_layers * directions :]
-    kind, finals = mode.removeprefix("RNN_").lower(), []
-    for layer in range(num_layers):
-        outputs = []
-        for cell in range(layer * directions, (layer + 1) * directions):
-            affines = zip(
-                matrices[2 * cell : 2 * cell + 2], biases[2 * cell : 2 * cell + 2] or (None, None), strict=True
-            )
-            states = [b.select(each, 0, cell) for each in initial]
-            output, *last = b.recurrent(kind, x, states, *affines, reverse=cell % directions == 1, lengths=lengths)
-            finals.append(last)
-            outputs.append(output)
-        x = b.concat(outputs, -1)
-    return x, None, [b.stack(each) for each in zip(*finals, strict=True)]
+    count, kind = num_layers * (2 if is_bidirec else 1), mode.removeprefix("RNN_").lower()
+    matrices, biases = weights[: 2 * count], weights[2 * count :]
+    affines = list(zip(matrices, biases, strict=True) if biases else ((each, None) for each in matrices))
+    cells = [(kind, affines[2 * cell], affines[2 * cell + 1]) for cell in range(count)]
+    output, *finals = b.stacked_recurrent(cells, x, initial, bidirectional=is_bidirec, lengths=lengths)
+    return output, None, finals

@@ -57,11 +57,8 @@ def p_norm(b: Builder, x: Value, *, porder: float, axis: int, epsilon: float, ke
 @register("cumsum")
 def cumsum(b: Builder, x: Value, axis: Value, *, flatten: bool, exclusive: bool, reverse: bool) -> Value:
     flat = b.flatten(x) if flatten or x.rank == 0 else x
-    along = int_in(b, axis) % flat.rank
-    sums = b.cumulative_sum(b.flip(flat, along) if reverse else flat, along)
-    if exclusive:
-        sums = b.pad(sums, [(1, -1)] + [(0, 0)] * (flat.rank - 1 - along))
-    return b.reshape(b.flip(sums, along) if reverse else sums, flat.shape if flatten else x.shape)
+    sums = b.cumulative_sum(flat, int_in(b, axis) % flat.rank, exclusive=exclusive, reverse=reverse)
+    return b.reshape(sums, flat.shape if flatten else x.shape)
 
 
 @register("topk")

@@ -58,20 +58,12 @@ def recurrent(
     both_ways: bool,
     batch_first: bool,
 ) -> list[Value]:
-    directions, x = 1 + both_ways, b.move_axis(x, int(batch_first), 0)
-    share, finals = len(weights) // (layers * directions), []
-    for layer in range(layers):
-        outputs = []
-        for index in range(layer * directions, (layer + 1) * directions):
-            own = weights[index * share : (index + 1) * share]
-            affines = zip(own[:2], own[2:4] if biased else (None, None), strict=True)
-            cell = functools.partial(_projected_lstm, b, own[-1]) if share % 2 else kind
-            states = [b.select(each, 0, index) for each in initial]
-            output, *last = b.recurrent(cell, x, states, *affines, reverse=index % directions == 1)
-            outputs.append(output)
-            finals.append(last)
-        x = b.concat(outputs, -1)
-    return [b.move_axis(x, 0, int(batch_first)), *(b.stack(each) for each in zip(*finals, strict=True))]
+    share, cells = len(weights) // (layers * (1 + both_ways)), []
+    for own in (weights[start : start + share] for start in range(0, len(weights), share)):
+        from_input, from_hidden = zip(own[:2], own[2:4] if biased else (None, None), strict=True)
+        cells.append((functools.partial(_projected_lstm, b, own[-1]) if share % 2 else kind, from_input, from_hidden))
+    x, *finals = b.stacked_recurrent(cells, b.move_axis(x, int(batch_first), 0), initial, bidirectional=both_ways)
+    return [b.move_axis(x, 0, int(batch_first)), *finals]
 
 
 def _projected_lstm(

@@ -7,8 +7,22 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from trtcore.sdk import Builder, DType, Operand, Scalar, UnsupportedFormError, Value, promote_types, result_type
+from trtcore.sdk import (
+    MATH_FUNCTIONS,
+    Builder,
+    DType,
+    Operand,
+    Scalar,
+    UnsupportedFormError,
+    Value,
+    promote_types,
+    result_type,
+    with_kind,
+)
 from trtcore_torch.converters.registry import converters
+
+silu = converters.register("aten.silu")(Builder.silu)
+hardswish = converters.register("aten.hardswish")(Builder.hard_swish)
 
 
 def torch_result_type(*operands: Operand) -> DType:
@@ -73,20 +87,8 @@ def _binary(method: Callable[..., Value], b: Builder, x: Operand, y: Operand) ->
     return method(b, *promoted(b, x, y))
 
 
-def _logical(method: Callable[..., Value], b: Builder, *operands: Operand) -> Value:
-    return method(b, *operands)
-
-
 def _bitwise(kind: str, b: Builder, *operands: Operand) -> Value:
     return b.bitwise(kind, *promoted(b, *operands))
-
-
-def _unary(kind: str, b: Builder, x: Value) -> Value:
-    return b.unary(kind, x)
-
-
-def _activation(kind: str, b: Builder, x: Value) -> Value:
-    return b.activation(kind, x)
 
 
 _BINARY = {
@@ -103,32 +105,16 @@ _BINARY = {
     "gt": Builder.greater,
     "ge": Builder.greater_equal,
 }
-_SAME_NAME = (
-    "exp",
-    "expm1",
-    "log",
-    "log1p",
-    "sqrt",
-    "reciprocal",
-    "erf",
-    "abs",
-    "floor",
-    "ceil",
-    "trunc",
-    "isnan",
-    "isinf",
-)
-_TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh")
-_UNARY = {kind: kind for kind in _SAME_NAME + _TRIGONOMETRIC} | {"neg": "negative", "round.default": "round"}
+_UNARY = {kind: kind for kind in MATH_FUNCTIONS} | {"neg": "negative", "round.default": "round"}
 
 for _name, _method in _BINARY.items():
     converters.register(f"aten.{_name}")(functools.partial(_binary, _method))
 for _name, _kind in _UNARY.items():
-    converters.register(f"aten.{_name}")(functools.partial(_unary, _kind))
+    converters.register(f"aten.{_name}")(with_kind(Builder.unary, _kind))
 for _name in ("relu", "sigmoid", "tanh"):
-    converters.register(f"aten.{_name}")(functools.partial(_activation, _name))
+    converters.register(f"aten.{_name}")(with_kind(Builder.activation, _name))
 for _name in ("and", "or", "xor", "not"):
-    converters.register(f"aten.logical_{_name}")(functools.partial(_logical, getattr(Builder, f"logical_{_name}")))
+    converters.register(f"aten.logical_{_name}")(getattr(Builder, f"logical_{_name}"))
     converters.register(f"aten.bitwise_{_name}", f"aten.__{_name}__")(functools.partial(_bitwise, _name))
 
 
@@ -193,19 +179,9 @@ def gelu(b: Builder, x: Value, *, approximate: str) -> Value:
     return b.activation("gelu_tanh" if approximate == "tanh" else "gelu_erf", x)
 
 
-@converters.register("aten.silu")
-def silu(b: Builder, x: Value) -> Value:
-    return b.multiply(x, b.activation("sigmoid", x))
-
-
 @converters.register("aten.hardsigmoid")
 def hardsigmoid(b: Builder, x: Value) -> Value:
     return b.activation("hard_sigmoid", x, alpha=1 / 6, beta=0.5)
-
-
-@converters.register("aten.hardswish")
-def hardswish(b: Builder, x: Value) -> Value:
-    return b.multiply(x, hardsigmoid(b, x))
 
 
 @converters.register("aten.native_dropout")

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from trtcore.sdk import Builder, DType, Operand, Size, UnsupportedFormError, Value
 from trtcore_torch.converters.registry import converters
 
+masked_select = converters.register("aten.masked_select")(Builder.masked_select)
+
 
 @converters.register("aten.embedding")
 def embedding(b: Builder, table: Value, indices: Value, *gradient_settings: int | bool) -> Value:
@@ -126,12 +128,6 @@ def index_put(b: Builder, x: Value, indices: Sequence[Value | None], updates: Va
 def nonzero(b: Builder, x: Value) -> Value:
     found = b.nonzero(b.with_rank(x, 1))
     return b.narrow(found, 1, 0, x.rank)
-
-
-@converters.register("aten.masked_select")
-def masked_select(b: Builder, x: Value, mask: Value) -> Value:
-    x, mask = map(b.flatten, b.broadcast(x, mask))
-    return index(b, x, [mask])
 
 
 @converters.register("aten.masked_scatter")

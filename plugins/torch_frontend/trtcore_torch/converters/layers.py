@@ -9,6 +9,10 @@ import numpy as np
 from trtcore.sdk import Builder, DType, Size, UnsupportedFormError, Value
 from trtcore_torch.converters.registry import converters
 
+matmul = converters.register("aten.matmul", "aten.mm.default", "aten.bmm.default", "aten.mv", "aten.dot")(
+    Builder.matmul
+)
+
 
 @converters.register("aten.linear")
 def linear(b: Builder, x: Value, weight: Value, bias: Value | None) -> Value:
@@ -16,11 +20,6 @@ def linear(b: Builder, x: Value, weight: Value, bias: Value | None) -> Value:
         return b.linear(x, weight, bias)
     result = b.matmul(x, weight, transpose_b=True)
     return result if bias is None else b.add(result, bias)
-
-
-@converters.register("aten.matmul", "aten.mm.default", "aten.bmm.default", "aten.mv", "aten.dot")
-def matmul(b: Builder, x: Value, y: Value) -> Value:
-    return b.matmul(x, y)
 
 
 @converters.register("aten.addmm.default", "aten.baddbmm.default", "aten.addmv")
@@ -84,12 +83,12 @@ def attention(
 
 @converters.register("aten._softmax")
 def softmax(b: Builder, x: Value, axis: int, half_to_float: bool) -> Value:
-    return b.reshape(b.softmax(b.with_rank(b.cast(x, DType.FLOAT32) if half_to_float else x, 1), axis), x.shape)
+    return b.softmax(b.cast(x, DType.FLOAT32) if half_to_float else x, axis)
 
 
 @converters.register("aten._log_softmax")
 def log_softmax(b: Builder, x: Value, axis: int, half_to_float: bool) -> Value:
-    return b.reshape(b.log_softmax(b.with_rank(b.cast(x, DType.FLOAT32) if half_to_float else x, 1), axis), x.shape)
+    return b.log_softmax(b.cast(x, DType.FLOAT32) if half_to_float else x, axis)
 
 
 @converters.register("aten.layer_norm")
@@ -243,27 +242,14 @@ def efficient_attention(
     gives_sums: bool,
     dropout: float,
     causal: bool,
+    debugs: bool = False,
     *,
     scale: float | None,
 ) -> list[Value]:
     return [attention(b, query, key, value, mask, dropout, causal, scale=scale, enable_gqa=True)]
 
 
-@converters.register("aten._scaled_dot_product_cudnn_attention")
-def cudnn_attention(
-    b: Builder,
-    query: Value,
-    key: Value,
-    value: Value,
-    mask: Value | None,
-    gives_sums: bool,
-    dropout: float,
-    causal: bool,
-    debugs: bool,
-    *,
-    scale: float | None,
-) -> list[Value]:
-    return [attention(b, query, key, value, mask, dropout, causal, scale=scale, enable_gqa=True)]
+cudnn_attention = converters.register("aten._scaled_dot_product_cudnn_attention")(efficient_attention)
 
 
 @converters.register("aten._scaled_dot_product_flash_attention.default")

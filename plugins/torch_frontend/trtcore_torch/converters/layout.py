@@ -20,25 +20,27 @@ from trtcore_torch.converters.registry import converters
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
+cast = converters.register("aten._to_copy")(Builder.cast)
+full = converters.register("aten.full.default")(Builder.full)
+scalar_tensor = converters.register("aten.scalar_tensor")(Builder.tensor)
+reshape = converters.register("aten.view.default", "aten._unsafe_view")(Builder.reshape)
+converters.register("aten.reshape", "aten._reshape_copy", "aten.view_copy.default")(reshape)
+permute = converters.register("aten.permute", "aten.permute_copy")(Builder.transpose)
+unsqueeze = converters.register("aten.unsqueeze")(Builder.unsqueeze)
+squeeze = converters.register("aten.squeeze.dims")(Builder.squeeze_ones)
+repeat = converters.register("aten.repeat")(Builder.tile)
+strided_slice = converters.register("aten.slice.Tensor")(Builder.slice)
+split = converters.register("aten.split_with_sizes")(Builder.split)
+
 
 @converters.register("aten.clone", "aten.alias", "aten.detach", "aten.lift_fresh_copy")
 def identity(b: Builder, x: Value) -> Value:
     return x
 
 
-@converters.register("aten._to_copy")
-def cast(b: Builder, x: Value, *, dtype: DType) -> Value:
-    return b.cast(x, dtype)
-
-
 @converters.register("aten.copy")
 def copy(b: Builder, destination: Value, source: Operand, non_blocking: bool) -> Value:
     return b.full(destination.shape, source, destination.dtype)
-
-
-@converters.register("aten.full.default")
-def full(b: Builder, shape: Sequence[Size], value: Operand, *, dtype: DType) -> Value:
-    return b.full(shape, value, dtype)
 
 
 @converters.register("aten.full_like")
@@ -56,11 +58,6 @@ def empty_like(b: Builder, x: Value, *, dtype: DType) -> Value:
     return b.full(x.shape, 0, dtype)
 
 
-@converters.register("aten.scalar_tensor")
-def scalar_tensor(b: Builder, value: Operand, *, dtype: DType) -> Value:
-    return b.tensor(value, dtype)
-
-
 @converters.register("aten.arange.start_step")
 def arange(b: Builder, start: Scalar, stop: Scalar, step: Scalar, *, dtype: DType) -> Value:
     if any(isinstance(each, Value) for each in (start, stop, step)):
@@ -75,34 +72,9 @@ def arange_by_ones(b: Builder, *limits: Scalar, dtype: DType) -> Value:
     return arange(b, limits[0] if len(limits) == 2 else 0, limits[-1], 1, dtype=dtype)
 
 
-@converters.register("aten.view.default", "aten._unsafe_view")
-def reshape(b: Builder, x: Value, shape: Sequence[Size]) -> Value:
-    return b.reshape(x, shape)
-
-
-@converters.register("aten.permute", "aten.permute_copy")
-def permute(b: Builder, x: Value, order: Sequence[int]) -> Value:
-    return b.transpose(x, order)
-
-
-@converters.register("aten.unsqueeze")
-def unsqueeze(b: Builder, x: Value, axis: int) -> Value:
-    return b.unsqueeze(x, axis)
-
-
-@converters.register("aten.squeeze.dims")
-def squeeze(b: Builder, x: Value, axes: Sequence[int]) -> Value:
-    return b.squeeze_ones(x, axes)
-
-
 @converters.register("aten.expand")
 def expand(b: Builder, x: Value, shape: Sequence[Size], *, implicit: bool) -> Value:
     return b.broadcast_to(x, (x.shape[axis] if size == -1 else size for axis, size in enumerate(shape, -len(shape))))
-
-
-@converters.register("aten.repeat")
-def repeat(b: Builder, x: Value, repeats: Sequence[Size]) -> Value:
-    return b.tile(x, repeats)
 
 
 @converters.register("aten.cat.default")
@@ -112,19 +84,9 @@ def concat(b: Builder, tensors: Sequence[Value], axis: int) -> Value:
     return b.concat(kept, axis) if kept else parts[0]
 
 
-@converters.register("aten.slice.Tensor")
-def strided_slice(b: Builder, x: Value, axis: int, start: Size | None, stop: Size | None, step: int) -> Value:
-    return b.slice(x, axis, start, stop, step)
-
-
 @converters.register("aten.select.int")
 def select(b: Builder, x: Value, axis: int, index: Size | Value) -> Value:
     return b.gather(x, index, axis) if isinstance(index, Value) else b.select(x, axis, index)
-
-
-@converters.register("aten.split_with_sizes")
-def split(b: Builder, x: Value, lengths: Sequence[Size], axis: int) -> list[Value]:
-    return b.split(x, lengths, axis)
 
 
 @converters.register("aten.flip")

@@ -32,6 +32,8 @@ _RELATIONS = {
     "ge": "greater_equal",
 }
 
+as_float = converters.register("torch.sym_float")(Builder.as_float)
+
 
 def _are_sizes(*items: object) -> bool:
     return all(isinstance(item, int | SymbolicSize) for item in items)
@@ -70,11 +72,6 @@ for _name in _RELATIONS:
 @converters.register("operator.neg")
 def negate(b: Builder, x: Size | Value) -> Size | Value:
     return b.unary("negative", x) if isinstance(x, Value) else -x
-
-
-@converters.register("torch.sym_float")
-def as_float(b: Builder, x: Size) -> Value:
-    return b.as_float(x)
 
 
 @converters.register("torch._sym_sqrt")

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from trtcore.sdk import Builder, DType, Operand, Size, UnsupportedFormError, Value, ceil_divide, normalise_axis, product
-from trtcore_torch.converters.layout import full, identity, reshape, squeeze
+from trtcore_torch.converters.layout import identity
 from trtcore_torch.converters.registry import converters
 
-converters.register("aten.reshape", "aten._reshape_copy", "aten.view_copy.default")(reshape)
 converters.register("aten.contiguous")(identity)
+
+flatten = converters.register("aten.flatten.using_ints")(Builder.flatten)
+unbind = converters.register("aten.unbind.int", "aten.unbind_copy.int")(Builder.unbind)
+stack = converters.register("aten.stack")(Builder.stack)
 
 
 @converters.register("aten.to.dtype")
@@ -43,11 +46,6 @@ def expand_as(b: Builder, x: Value, other: Value) -> Value:
     return b.broadcast_to(x, other.shape)
 
 
-@converters.register("aten.flatten.using_ints")
-def flatten(b: Builder, x: Value, first: int, last: int) -> Value:
-    return b.flatten(x, first, last)
-
-
 @converters.register("aten.unflatten.int")
 def unflatten(b: Builder, x: Value, axis: int, sizes: Sequence[Size]) -> Value:
     axis, rest = normalise_axis(axis, x.rank), product(size for size in sizes if size != -1)
@@ -70,7 +68,7 @@ def reverse_axes(b: Builder, x: Value) -> Value:
 
 @converters.register("aten.squeeze.dim", "aten.squeeze.default")
 def squeeze_some(b: Builder, x: Value, axis: int | None = None) -> Value:
-    return squeeze(b, x, range(x.rank) if axis is None else [axis])
+    return b.squeeze_ones(x, axis)
 
 
 @converters.register("aten.narrow.default", "aten.narrow_copy")
@@ -82,53 +80,39 @@ def narrow(b: Builder, x: Value, axis: int, start: Size | Value, length: Size | 
     return b.narrow(b.slice(x, axis, start), axis, 0, length)
 
 
-@converters.register("aten.unbind.int", "aten.unbind_copy.int")
-def unbind(b: Builder, x: Value, axis: int) -> list[Value]:
-    return [b.select(x, axis, index) for index in range(_fixed(x.shape[axis]))]
-
-
 @converters.register("aten.split.Tensor")
 def split(b: Builder, x: Value, length: Size, axis: int) -> list[Value]:
-    count = max(_fixed(ceil_divide(x.shape[axis], length)), 1) if length != 0 else 1
-    return [b.slice(x, axis, part * length, (part + 1) * length) for part in range(count)]
-
-
-@converters.register("aten.stack")
-def stack(b: Builder, tensors: Sequence[Value], axis: int) -> Value:
-    return b.stack(tensors, axis)
+    count = ceil_divide(x.shape[axis], length) if length != 0 else 1
+    if not isinstance(count, int):
+        raise UnsupportedFormError(f"the number of its results, {count}, is dynamic")
+    return [b.slice(x, axis, part * length, (part + 1) * length) for part in range(max(count, 1))]
 
 
 @converters.register("aten.zeros.default")
 def zeros(b: Builder, shape: Sequence[Size], *, dtype: DType) -> Value:
-    return full(b, shape, 0, dtype=dtype)
+    return b.full(shape, 0, dtype)
 
 
 @converters.register("aten.ones.default")
 def ones(b: Builder, shape: Sequence[Size], *, dtype: DType) -> Value:
-    return full(b, shape, 1, dtype=dtype)
+    return b.full(shape, 1, dtype)
 
 
 @converters.register("aten.new_zeros", "aten.new_empty")
 def new_zeros(b: Builder, x: Value, shape: Sequence[Size], *, dtype: DType) -> Value:
-    return full(b, shape, 0, dtype=dtype)
+    return b.full(shape, 0, dtype)
 
 
 @converters.register("aten.new_ones")
 def new_ones(b: Builder, x: Value, shape: Sequence[Size], *, dtype: DType) -> Value:
-    return full(b, shape, 1, dtype=dtype)
+    return b.full(shape, 1, dtype)
 
 
 @converters.register("aten.empty_strided", "aten.empty_permuted")
 def empty_in_some_layout(b: Builder, shape: Sequence[Size], layout: Sequence[Size], *, dtype: DType) -> Value:
-    return full(b, shape, 0, dtype=dtype)
+    return b.full(shape, 0, dtype)
 
 
 @converters.register("aten.fill")
 def fill(b: Builder, x: Value, value: Operand) -> Value:
-    return full(b, x.shape, value, dtype=x.dtype)
-
-
-def _fixed(count: Size) -> int:
-    if not isinstance(count, int):
-        raise UnsupportedFormError(f"the number of its results, {count}, is dynamic")
-    return count
+    return b.full(x.shape, value, x.dtype)

@@ -126,11 +126,9 @@ def pool(b: Builder, x: Value, kind: str, geometry: Ints, ceil_mode: bool, count
     return _average_pool(len(window), b, x, window, strides, padding, ceil_mode, counts_padding)
 
 
-def _adaptive_average_pool(b: Builder, x: Value, sizes: Sequence[Size]) -> Value:
-    return b.adaptive_average_pool(x, sizes)
-
-
 for _count in (1, 2, 3):
     converters.register(f"aten.max_pool{_count}d")(functools.partial(_max_pool, _count))
     converters.register(f"aten.avg_pool{_count}d")(functools.partial(_average_pool, _count))
-    converters.register(f"aten.adaptive_avg_pool{_count}d", f"aten._adaptive_avg_pool{_count}d")(_adaptive_average_pool)
+    converters.register(f"aten.adaptive_avg_pool{_count}d", f"aten._adaptive_avg_pool{_count}d")(
+        Builder.adaptive_average_pool
+    )
