@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 MOVED = {
     "api.calibration": "compiler.calibration",
@@ -82,8 +85,8 @@ RENAMED = {
     "runtime.binding": {"BindingPlan": "runtime.layout.BufferLayout"},
     "runtime.dormant": {"dormant": "storage.lazy_graph.lazy"},
     "runtime.engine": {"Engine": "runtime.launcher.Launcher", "Shapes": "runtime.launcher.Shapes"},
-    "runtime.engines": {"Engines": "runtime.dispatch.Dispatcher"},
-    "runtime.mixed": {"MixedRunner": "runtime.sequencer.Sequencer"},
+    "runtime.engines": {"Engines": "compiler._released.Engines"},
+    "runtime.mixed": {"MixedRunner": "compiler._released.MixedRunner"},
 }
 
 
@@ -98,6 +101,21 @@ def old_names(module: str) -> Callable[[str], Any]:
         return getattr(importlib.import_module(f"trtcore.{home}"), new_name)
 
     return find
+
+
+def renamed_keyword(old: str, new: str) -> Callable[[F], F]:
+    """A decorator for a function whose parameter `new` was released as `old`."""
+
+    def decorate(function: F) -> F:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if old in kwargs:
+                kwargs[new] = kwargs.pop(old)
+            return function(*args, **kwargs)
+
+        return cast(F, call)
+
+    return decorate
 
 
 class MovedModules:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -23,7 +24,9 @@ class BuildOptions:
     calibration_method: str = "percentile"
     calibration_percentile: float = 99.99
     spare_sensitive: bool = True
+    kernels: bool = False
     tune: bool = False
+    tune_seconds: float = 150
     specialise: tuple[dict[str, int], ...] = field(default=(), hash=False)
     hot_shape_bytes: int = 1 << 30
     refittable: bool = False
@@ -43,9 +46,13 @@ class BuildOptions:
         object.__setattr__(self, "gpus", tuple(f"sm{architecture_named(name)}" for name in self.gpus))
         if not isinstance(self.float32_sums, bool | None):
             raise ConversionError(f"BuildOptions.float32_sums must be True, False or None, not {self.float32_sums!r}")
-        for name in ("tf32", "check", "cuda_graphs", "tune", "refittable", "cache", "spare_sensitive"):
+        for name in ("tf32", "check", "cuda_graphs", "kernels", "tune", "refittable", "cache", "spare_sensitive"):
             if not isinstance(getattr(self, name), bool):
                 raise ConversionError(f"BuildOptions.{name} must be True or False, not {getattr(self, name)!r}")
+        if self.kernels and self.refittable:
+            raise ConversionError("BuildOptions.refittable is for one plain engine; leave out kernels=True")
+        if not isinstance(self.tune_seconds, int | float) or not 0 < self.tune_seconds < math.inf:
+            raise ConversionError(f"BuildOptions.tune_seconds must be a positive number, not {self.tune_seconds!r}")
         if not isinstance(self.optimization_level, int) or not 0 <= self.optimization_level <= 5:
             raise ConversionError(f"BuildOptions.optimization_level must be 0 to 5, not {self.optimization_level!r}")
         for name in ("workspace_bytes", "max_cuda_graphs", "max_cuda_graph_bytes"):

@@ -11,8 +11,8 @@ from trtcore import ops
 from trtcore.api.files import is_saved, load_graph
 from trtcore.api.model import CompiledModel, model_of
 from trtcore.api.verify.checking import check_model, example_in
-from trtcore.compiler.building import plan_for
 from trtcore.compiler.calibration import CALIBRATED
+from trtcore.compiler.chains import built_for
 from trtcore.compiler.preparation import Preparation, check_specialised_shapes
 from trtcore.compiler.programs import build_program
 from trtcore.errors import ConversionError
@@ -21,9 +21,9 @@ from trtcore.lowering import Progress, check_profile
 from trtcore.ops.quantisation import LEVELS
 from trtcore.options import BuildOptions
 from trtcore.passes import Partition, PartitionReport, extend, refuse_unbuildable
-from trtcore.passes.partition.inlining import inline_segments
 from trtcore.passes.pipeline import Precision
 from trtcore.passes.precision.half import is_pinned
+from trtcore.passes.rewrite.inlining import inline_kernels, inline_segments
 from trtcore.runtime.tensors import find_adapter, on_host
 from trtcore.sdk import Input, Request
 from trtcore.sdk.plugins import frontend_for
@@ -95,7 +95,7 @@ def model_from(
             raise ConversionError(f"keep_fp32 names {pin!r}, which is no op or layer of the model")
     check_specialised_shapes(graph.interface, options)
     report("Optimising the graph", None)
-    graph = _extended(graph, fallback)
+    graph = _extended(graph if options.kernels else inline_kernels(graph), fallback)
     parts = Partition(graph) if fallback else None
     summary = None if parts is None else parts.report()
     if parts is not None and summary is not None and not summary.is_whole:
@@ -117,7 +117,7 @@ def checked_precision(precision: Any, calibration: Any, options: Any) -> Precisi
 
 def build_model(final: Graph, options: BuildOptions) -> CompiledModel:
     """From a graph that is legal already, exactly as it is."""
-    return CompiledModel([plan_for(final, options)], final, options, None)
+    return CompiledModel([built_for(final, options)], final, options, None)
 
 
 def partition(

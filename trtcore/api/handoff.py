@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import os
 import re
@@ -9,7 +10,10 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
+from trtcore import ops
 from trtcore.api.model import CompiledModel
+from trtcore.compiler.building import plan_for
+from trtcore.compiler.final_graphs import final_graph, variants_of
 from trtcore.errors import ConversionError, FileError
 from trtcore.ir import DType, Interface
 from trtcore.storage.atomic import replacing
@@ -70,7 +74,25 @@ def _plan_of(model: CompiledModel) -> Plan:
     saved = model.contents(lean=True) if model.partition is None or model.partition.is_whole else None
     if not isinstance(saved, Contents):
         raise FileError(f"only a model that is one engine can be exported, and this one is not:\n{model.partition}")
-    return saved.plan
+    return saved.plan if isinstance(saved.plan, Plan) else _without_kernels(model)
+
+
+def _without_kernels(model: CompiledModel) -> Plan:
+    saved = model.contents()
+    assert isinstance(saved, Contents)
+    if saved.graph is None:
+        raise FileError(
+            "a plain plan for a model with kernels is built from its graph, which lean=True leaves out; export the "
+            "model before it is saved so"
+        )
+    options, final = dataclasses.replace(model.options, kernels=False), saved.graph
+    if saved.recipe is not None and saved.recipe.graph is not None:
+        final = final_graph(saved.recipe.graph, variants_of(saved.recipe), options, None)
+    if titles := sorted({node.op.title for node in final.nodes if isinstance(node.op, ops.Kernel)}):
+        raise FileError(
+            f"a plain plan cannot hold {', '.join(titles)}: only a kernel with a meaning in the IR has layers"
+        )
+    return plan_for(final, options)
 
 
 def _warn_of_duties(plan: Plan) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from trtcore.api.steps import StepReport
 from trtcore.compiler.linking import current_engines, link
 from trtcore.errors import ConversionError, ExecutionError, FileError, InputError, NoGpuError
 from trtcore.ir import Array, DType, Graph, Interface, evaluate_graph
@@ -23,9 +24,9 @@ from trtcore.runtime.launcher import Launcher, Shapes
 from trtcore.runtime.sequencer import Sequencer
 from trtcore.runtime.tensors import CallTensors
 from trtcore.storage import saved_model
+from trtcore.storage.chain import Built, Chain
 from trtcore.storage.contents import Contents, ProgramContents
 from trtcore.storage.mapping import file_of
-from trtcore.storage.plan import Plan
 from trtcore.storage.scales import Scales
 
 
@@ -34,17 +35,17 @@ class CompiledModel:
 
     def __init__(
         self,
-        plans: Sequence[Plan],
+        plans: Sequence[Built],
         graph: Graph | None,
         options: BuildOptions,
         precision: DType | str | None,
         partition: PartitionReport | None = None,
         *,
-        statics: Sequence[Plan] = (),
+        statics: Sequence[Built] = (),
         scales: Scales | None = None,
     ) -> None:
         if partition is None or partition.is_whole:
-            file = file_of(plans[0].data)
+            file = next((file_of(each.data) for each in Chain.of(plans[0]).plans), None)
             self._open(Contents(plans[0], graph, options, precision, tuple(statics), scales, file=file), partition)
         elif graph is None:
             raise ConversionError("a model of several steps needs its graph, which says how they are joined")
@@ -72,7 +73,13 @@ class CompiledModel:
 
     @property
     def plans(self) -> list[bytes]:
-        return [bytes(engine.plan.data) for engine in self._current_engines()]
+        return [bytes(plan.data) for engine in self._current_engines() for plan in Chain.of(engine.plan).plans]
+
+    @property
+    def steps(self) -> StepReport:
+        """Each engine, kernel and library call, and why it was chosen. Print it."""
+        notes = (note for engine in self._saved.engines for note in engine.notes)
+        return StepReport.of((each.chain for each in self._engines), notes)
 
     @property
     def graph(self) -> Graph:

@@ -8,12 +8,13 @@ from typing import Any
 from trtcore.api.conversion import imported_like
 from trtcore.api.model import CompiledModel, model_of
 from trtcore.compiler.building import plan_for
+from trtcore.compiler.final_graphs import variants_of
 from trtcore.compiler.matching import matching_graph
-from trtcore.compiler.preparation import variants_of
 from trtcore.compiler.refitting import refitted
 from trtcore.errors import ConversionError, NoGpuError
 from trtcore.passes import extend, refuse_unbuildable
 from trtcore.storage.contents import Contents
+from trtcore.storage.plan import Plan
 from trtcore.target import gpu_count
 
 
@@ -28,6 +29,8 @@ def refit(model: CompiledModel, source: Any) -> CompiledModel:
         raise NoGpuError("refitting needs a CUDA GPU; compile the source again to do without one")
     old, saved = model.graph, model.contents()
     assert isinstance(saved, Contents)  # a program of several steps is never refittable
+    if not isinstance(saved.plan, Plan):
+        raise ConversionError("refit is for one plain engine, and this model has kernels; compile the source again")
     refuse_unbuildable(imported := imported_like(model, source))
     preparation, new = matching_graph(saved, extend(imported))
     fresh = model_of(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from trtcore import ops
 from trtcore.builder.whole import Builder
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import DType, Graph, Node, Region, Value
@@ -14,6 +15,8 @@ Replacement: TypeAlias = Value | Sequence[Value] | None
 
 class Rewriter:
     """Copies a graph. A pass overrides `replace`, and the dtype methods if it changes types."""
+
+    opens_kernels = False  # whether `replace` is asked about kernel nodes
 
     def __init__(self, builder: Builder | None = None) -> None:
         self.b = builder or Builder()
@@ -61,13 +64,27 @@ class Rewriter:
             [value.type.with_dtype(self.region_dtype(value.dtype)) for value in region.parameters], build
         )
 
+    def copy_meaning(self, region: Region) -> Region:
+        """A kernel's region, as it is. It gets constants of its own, since this pass may have changed the graph's."""
+        copier = Rewriter(self.b)
+        copier.inline(Region(nodes=[value.producer for value in region.captures() if value.producer is not None]))
+        return copier.copy_region(region)
+
     def _rewritten(self, node: Node, operands: list[Value]) -> Sequence[Value]:
+        if isinstance(node.op, ops.Kernel) and not self.opens_kernels:
+            return self._sealed(node, operands)
         try:
             replacement = self.replace(node, operands)
             return self.copy(node, operands) if replacement is None else as_list(replacement)
         except UnsupportedFormError as refusal:
             name = node.location.op or node.op.label
             return self.b.opaque(name, str(refusal), operands, [value.type for value in node.results])
+
+    def _sealed(self, kernel: Node, operands: list[Value]) -> list[Value]:
+        """Its code is fixed, and so are its types and its meaning."""
+        operands = self._converted(operands, kernel.operands, lambda dtype: dtype)
+        results = self.b.emit_all(kernel.op, operands, list(map(self.copy_meaning, kernel.regions)))
+        return self._converted(results, kernel.results, self.region_dtype)
 
     def _converted(self, new: Sequence[Value], old: Sequence[Value], retype: Callable[[DType], DType]) -> list[Value]:
         return [self.b.cast(value, retype(original.dtype)) for value, original in zip(new, old, strict=True)]

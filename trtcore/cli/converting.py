@@ -21,6 +21,7 @@ from trtcore.cli.progress import progress_bar
 from trtcore.cli.shapes import parse_inputs
 from trtcore.compiler.samples import random_arguments, takes_any_values
 from trtcore.ir import Interface
+from trtcore.storage.chain import Chain
 from trtcore.target import load_tensorrt
 
 
@@ -153,6 +154,8 @@ def export(
         trtcore.export_engine(compiled, engine)
     if triton is not None:
         files.append(trtcore.export_triton(compiled, triton, name or model.stem, version))
-    release = next((each.plan.tensorrt_release for each in compiled.contents(lean=True).engines), None)
+    release = next(
+        (x.tensorrt_release for each in compiled.contents(lean=True).engines for x in Chain.of(each.plan).plans), None
+    )
     lines = [f"Wrote {each}" for each in files] + [f"The plan runs only on {release}."] * bool(release)
     print_report(as_json, lines, {"written": list(map(str, files)), "tensorrt": release})

@@ -19,10 +19,10 @@ from trtcore.passes.pipeline import Precision, prepare_for_lowering
 from trtcore.passes.precision.quantise import quantised_values
 from trtcore.passes.precision.ranges import Runner, value_names
 from trtcore.passes.precision.sensitivity import LIMITS, sensitive_values
-from trtcore.runtime.chain import Chain
 from trtcore.runtime.dispatch import Dispatcher
 from trtcore.runtime.gpu import cuda
 from trtcore.runtime.tensors import CallTensors, find_adapter
+from trtcore.storage.chain import Chain
 from trtcore.storage.scales import Scales
 
 CALIBRATED = ("int8", "fp8")  # the precisions that round activations

@@ -7,11 +7,10 @@ import threading
 from collections.abc import Sequence
 
 from trtcore.compiler.rebuilding import Rebuilder
-from trtcore.runtime.chain import Chain
 from trtcore.runtime.dispatch import Dispatcher
 from trtcore.runtime.program import EngineStep, Program
+from trtcore.storage.chain import Built, Chain
 from trtcore.storage.contents import Contents, ProgramContents
-from trtcore.storage.plan import Plan
 
 
 def link(saved: Contents | ProgramContents) -> tuple[Program, list[Dispatcher]]:
@@ -29,8 +28,8 @@ def current_engines(
     engines = list(saved.engines)
     for step, dispatcher in zip(program.engine_steps, dispatchers, strict=True):
         chains = list(dispatcher.statics.values())
-        for place, (number, plan) in enumerate(zip(step.numbers, dispatcher.chain.plans, strict=True)):
-            own = (chain.plans[place] for chain in chains if plan.interface.dim_sources)
+        for place, (number, plan) in enumerate(zip(step.numbers, dispatcher.chain.parts, strict=True)):
+            own = (chain.parts[place] for chain in chains if plan.interface.dim_sources)
             statics = {tuple(each.interface.input_shapes({})): each for each in own}
             engines[number] = dataclasses.replace(engines[number], plan=plan, statics=tuple(statics.values()))
     return engines
@@ -40,7 +39,11 @@ def _dispatcher(saved: Contents | ProgramContents, step: EngineStep, building: t
     engines, options = [saved.engines[number] for number in step.numbers], saved.options
     rebuilds = [Rebuilder(x.graph, x.recipe, options, saved.file) for x in engines if x.graph is not None]
     # The steps share the budget. A size that comes from data is seldom the same for long.
-    share = options.hot_shape_bytes * step.chain.plan_bytes // max(sum(len(x.plan.data) for x in saved.engines), 1)
+    share = (
+        options.hot_shape_bytes
+        * step.chain.plan_bytes
+        // max(sum(Chain.of(x.plan).plan_bytes for x in saved.engines), 1)
+    )
     has_input_dims = step.chain.interface.dim_sources.keys() <= saved.interface.dim_sources.keys()
     return Dispatcher(
         step.chain,
@@ -56,7 +59,7 @@ def _static_chains(chain: Chain, engines: Sequence[Contents]) -> list[Chain]:
     """One for each set of dims for which every engine has a static plan."""
     if not chain.interface.dim_sources:
         return []
-    found: list[tuple[dict[str, int], list[Plan]]] = [({}, [])]
+    found: list[tuple[dict[str, int], list[Built]]] = [({}, [])]
     for engine in engines:
         statics = engine.statics if engine.interface.dim_sources else (engine.plan,)
         choices = [(engine.interface.bind_dims(each.interface.input_shapes({})), each) for each in statics]
@@ -66,4 +69,4 @@ def _static_chains(chain: Chain, engines: Sequence[Contents]) -> list[Chain]:
             for own, plan in choices
             if all(dims.get(name, size) == size for name, size in own.items())
         ]
-    return [chain.with_plans(plans, dims) for dims, plans in found]
+    return [chain.with_parts(plans, dims) for dims, plans in found]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 from collections.abc import Iterator
 from typing import Any
 
 from trtcore.builder.copying import with_ops
-from trtcore.compiler.preparation import Preparation, variants_of
+from trtcore.compiler.final_graphs import variants_of
+from trtcore.compiler.preparation import Preparation
 from trtcore.errors import ConversionError
 from trtcore.ir import Graph, Node, Value
 from trtcore.lowering.weight_names import holds_weights
@@ -41,7 +41,7 @@ def _candidates(saved: Contents, extended: Graph) -> Iterator[tuple[Preparation,
 def _in_all_variants(preparation: Preparation) -> Iterator[Graph]:
     """The usual ones first. The model may have others from tuning, or from a release that lacked some."""
     yield (usual := preparation.in_variants(Variants()))
-    flips = [(name, not choice) for name, choice in dataclasses.asdict(Variants()).items()]
+    flips: list[tuple[str, Any]] = [(name, not choice) for name, choice in Variants().switches.items()]
     telling = [flip for flip in flips if _difference(usual, preparation.in_variants(Variants(**dict([flip]))))]
     for count in range(1, len(telling) + 1):
         for chosen in itertools.combinations(telling, count):

@@ -6,8 +6,9 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from trtcore.compiler.building import plan_for
 from trtcore.compiler.calibration import scales_for
+from trtcore.compiler.chains import built_for
+from trtcore.compiler.final_graphs import final_graph
 from trtcore.compiler.memory import warn_if_too_large
 from trtcore.compiler.tuning import fastest_variants
 from trtcore.errors import ConversionError, InputError
@@ -20,10 +21,10 @@ from trtcore.passes.pipeline import (
     copy_constants,
     fuse,
     in_precision,
-    in_variants,
     keeps_no_layer_wide,
     specialised,
 )
+from trtcore.passes.rewrite.policy import Policy
 from trtcore.storage.contents import Contents, Recipe
 from trtcore.storage.scales import Scales
 
@@ -43,51 +44,46 @@ class Preparation:
         graph = fuse(extended, precision, narrows_weights=keeps_no_layer_wide(options.keep_fp32, calibration))
         self.scales: Scales | None = None if calibration is None else scales_for(graph, calibration, precision, options)
         graph = in_precision(graph, precision, options.keep_fp32, self.scales, follows_uses)
-        self._is_kept = bool(graph.interface.dim_sources and options.hot_shape_bytes)
+        self._is_kept = options.kernels or bool(graph.interface.dim_sources and options.hot_shape_bytes)
         # Copied now, so that the final graph shares the weights that no variant changes.
         self._graph = copy_constants(graph, extended) if self._is_kept else graph
 
     def build(self, progress: Progress, shapes: Iterable[Mapping[str, int]]) -> Contents:
         """The engine, and a static one for each of `shapes`."""
-        built = []
+        built, sites, notes = [], dict[str, str](), dict[str, None]()
         for dims in (None, *shapes):
             variants = self._chosen(progress, dims)
-            final = self.in_variants(variants, dims)
+            final = self.in_variants(variants, dims, policy := Policy(variants.sites))
             warn_if_too_large(final)
             progress("Building the engine", None)
-            built.append(plan_for(final, self._options, progress))
+            built.append(built_for(final, self._options, progress))
+            sites, notes = {**variants.sites, **sites}, notes | policy.notes
             if dims is None:
-                graph, recipe = final, self.recipe(variants)
-        return Contents(built[0], graph, self._options, self._precision, tuple(built[1:]), self.scales, recipe)
+                graph, first = final, variants
+        recipe = self.recipe(dataclasses.replace(first, sites=sites))
+        statics = tuple(built[1:])
+        return Contents(built[0], graph, self._options, self._precision, statics, self.scales, recipe, notes=(*notes,))
 
     def final(self, progress: Progress | None = None, dims: Mapping[str, int] | None = None) -> Graph:
         """With `dims`, for that one shape."""
         return self.in_variants(self._chosen(progress, dims), dims)
 
-    def in_variants(self, variants: Variants, dims: Mapping[str, int] | None = None) -> Graph:
-        return copy_constants(final_graph(self._graph, variants, self._options, dims), self._source)
+    def in_variants(
+        self, variants: Variants, dims: Mapping[str, int] | None = None, policy: Policy | None = None
+    ) -> Graph:
+        return copy_constants(final_graph(self._graph, variants, self._options, dims, policy), self._source)
 
     def in_forms(self, forms: Variants, graph: Graph | None = None) -> Graph:
         """The released way to call `in_variants`, with a graph that is specialised already."""
         return copy_constants(final_graph(graph or self._graph, forms, self._options, None), self._source)
 
     def recipe(self, variants: Variants) -> Recipe:
-        return Recipe(dataclasses.asdict(variants), self._graph if self._is_kept else None)
+        return Recipe(variants.switches, self._graph if self._is_kept else None, variants.sites)
 
     def _chosen(self, progress: Progress | None, dims: Mapping[str, int] | None) -> Variants:
         if not self._options.tune:
             return Variants()
         return fastest_variants(specialised(self._graph, dims), self._options, progress)
-
-
-def final_graph(prepared: Graph, variants: Variants, options: BuildOptions, dims: Mapping[str, int] | None) -> Graph:
-    """What TensorRT is given for any engine of a model: the dynamic one, one of `specialise`, or a hot shape's."""
-    return in_variants(prepared, variants, tf32=options.tf32, float32_sums=options.float32_sums, dims=dims)
-
-
-def variants_of(recipe: Recipe) -> Variants:
-    """A variant that is newer than the model was not used in it."""
-    return Variants(**{name: recipe.variants.get(name, False) for name in dataclasses.asdict(Variants())})
 
 
 def check_specialised_shapes(interface: Interface, options: BuildOptions) -> None:

@@ -6,15 +6,15 @@ import dataclasses
 import threading
 from collections.abc import Mapping
 
-from trtcore.compiler.building import plan_for
-from trtcore.compiler.preparation import final_graph, variants_of
+from trtcore.compiler.chains import built_for
+from trtcore.compiler.final_graphs import final_graph, variants_of
 from trtcore.ir import Graph
 from trtcore.options import BuildOptions
 from trtcore.passes.pipeline import retarget
 from trtcore.runtime.gpu import cuda
+from trtcore.storage.chain import Built
 from trtcore.storage.contents import Recipe
 from trtcore.storage.mapping import MappedFile
-from trtcore.storage.plan import Plan
 from trtcore.target import capabilities
 
 
@@ -24,20 +24,21 @@ class Rebuilder:
     def __init__(self, final: Graph, recipe: Recipe | None, options: BuildOptions, file: MappedFile | None) -> None:
         self._final, self._recipe, self._options, self._file = final, recipe, options, file
 
-    def __call__(self, dims: Mapping[str, int] | None) -> Plan:
+    def __call__(self, dims: Mapping[str, int] | None) -> Built:
         options = self._options
         if capabilities().timing_cache or f"sm{cuda.current_architecture()}" not in options.gpus:
             options = dataclasses.replace(options, gpus=())
         self._check_file()
-        plan = plan_for(self.final_graph(dims), options, _stop_at_exit)
+        plan = built_for(self.final_graph(dims, options), options, _stop_at_exit)
         self._check_file()  # a build takes long enough for the weights to change under it
         return plan
 
-    def final_graph(self, dims: Mapping[str, int] | None) -> Graph:
+    def final_graph(self, dims: Mapping[str, int] | None, options: BuildOptions | None = None) -> Graph:
         """A model of format 1 or 2 has no recipe, so its static engines miss the variants for static shapes."""
-        if dims is None or self._recipe is None or self._recipe.graph is None:
+        options = options or self._options
+        if (dims is None and not options.kernels) or self._recipe is None or self._recipe.graph is None:
             return retarget(self._final, dims)
-        return final_graph(self._recipe.graph, variants_of(self._recipe), self._options, dims)
+        return final_graph(self._recipe.graph, variants_of(self._recipe), options, dims)
 
     def _check_file(self) -> None:
         if self._file is not None:

@@ -16,6 +16,7 @@ from trtcore.ir.fields import check_fields
 from trtcore.ir.graph import Graph, Node, Region, Value
 from trtcore.ir.guards import Guard
 from trtcore.ir.interface import Interface
+from trtcore.ir.launches import Argument, Launch, LibraryCall
 from trtcore.ir.op import Op, unset_attributes
 from trtcore.ir.signature import Port, Signature
 from trtcore.ir.trees import Tree
@@ -23,9 +24,12 @@ from trtcore.ir.types import Location, TensorType
 
 # These names, and the field names of these classes and of every op, are part of the file format.
 _RECORDS: dict[str, type] = {
+    "argument": Argument,
     "dim": Dim,
     "guard": Guard,
     "interface": Interface,
+    "launch": Launch,
+    "library_call": LibraryCall,
     "location": Location,
     "port": Port,
     "signature": Signature,
@@ -53,6 +57,8 @@ class Encoder:
             case np.ndarray():
                 self.blobs.append(np.ascontiguousarray(item).reshape(-1).view(np.uint8))
                 return {"array": [len(self.blobs) - 1, item.dtype.name, list(item.shape)]}
+            case bytes():
+                return {"bytes": self.encode(np.frombuffer(item, np.uint8))}
             case Op():
                 return {"op": [item.name, self._fields(item)]}
             case Graph():
@@ -103,6 +109,8 @@ class Decoder:
             case "array":
                 index, dtype, shape = content
                 return self._blobs[index].view(DType(dtype).numpy).reshape(shape)
+            case "bytes":
+                return self.decode(content).tobytes()
             case "op":
                 name, attributes = content
                 if name not in Op.declared:

@@ -4,6 +4,7 @@ from trtcore.ops.activations import ACTIVATIONS, Activation
 from trtcore.ops.control import If, Loop, Segment
 from trtcore.ops.elementwise import DIVISIONS, Binary, Cast, Elementwise, Unary, Where
 from trtcore.ops.indexing import CacheUpdate, Gather, GatherElements, GatherND, NonZero, ScatterElements, ScatterND
+from trtcore.ops.kernels import EncodeFp8, Kernel
 from trtcore.ops.layout import Broadcast, Concat, Pad, Padding, Reshape, Slice, Transpose
 from trtcore.ops.normalisation import BatchNorm, GroupNorm, LayerNorm, Normalisation, RmsNorm, Softmax
 from trtcore.ops.products import Attention, Linear, MatMul
@@ -42,12 +43,14 @@ __all__ = [
     "ConvTranspose",
     "CumulativeSum",
     "Elementwise",
+    "EncodeFp8",
     "Gather",
     "GatherElements",
     "GatherND",
     "GroupNorm",
     "If",
     "Iota",
+    "Kernel",
     "LayerNorm",
     "Linear",
     "Loop",

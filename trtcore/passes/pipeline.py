@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 
 from trtcore import ops
@@ -9,6 +10,9 @@ from trtcore.ir import Graph
 from trtcore.passes.fuse.projections import move_attention_biases, split_projections
 from trtcore.passes.fuse.recognition import recognise_composites
 from trtcore.passes.fuse.weights import fold_into_weights
+from trtcore.passes.kernels.cutting import cut_at_kernels, has_kernels
+from trtcore.passes.kernels.placing import place_kernels
+from trtcore.passes.kernels.support import KernelSupport
 from trtcore.passes.legalise.caches import update_caches_in_place
 from trtcore.passes.legalise.legaliser import LegalBuilder, legalise_ops
 from trtcore.passes.legalise.nans import keep_nans
@@ -20,6 +24,8 @@ from trtcore.passes.precision.half import set_precision
 from trtcore.passes.precision.quantise import quantise, ranges_for
 from trtcore.passes.precision.ranges import Batches, Ranges
 from trtcore.passes.precision.retyping import narrow_float64, widen_bytes, widen_halves
+from trtcore.passes.rewrite.inlining import inline_kernels, inline_segments
+from trtcore.passes.rewrite.policy import Policy
 from trtcore.passes.rewrite.replaying import replayed
 from trtcore.passes.settings import Precision, Settings, Variants
 from trtcore.passes.simplify.composites import decompose_composites
@@ -27,7 +33,9 @@ from trtcore.passes.simplify.constants import own_constants
 from trtcore.passes.simplify.deduplication import deduplicate, deduplicate_and_fold
 from trtcore.passes.simplify.extensions import run_plugin_passes
 from trtcore.passes.simplify.specialise import fix_dims
+from trtcore.passes.variants import profit
 from trtcore.passes.variants.attention import spell_out_attention
+from trtcore.passes.variants.gelu import approximate_gelu
 from trtcore.passes.variants.gemv import sum_single_rows
 from trtcore.passes.variants.layers import vary_layers
 from trtcore.passes.variants.merged_projections import merge_projections
@@ -106,24 +114,45 @@ PIPELINE = Pipeline(
         Pass("fold", lambda g, s: deduplicate_and_fold(g), prunes=True, needs_change=True),
     ],
     variants=[
+        Pass("inline_nested_kernels", lambda g, s: inline_kernels(g, only_nested=True)),
         Pass("slice_pushdown", lambda g, s: drop_unused_positions(g), when=lambda s: s.variants.lone_positions),
-        Pass("space_to_depth_stems", lambda g, s: deepen_stems(g), when=lambda s: s.variants.deep_stems, prunes=True),
+        Pass(
+            "space_to_depth_stems",
+            lambda g, s: deepen_stems(g, s.policy),
+            when=lambda s: s.variants.deep_stems,
+            prunes=True,
+        ),
         Pass(
             "merge_shortcuts",
-            lambda g, s: merge_shortcuts(g),
+            lambda g, s: merge_shortcuts(g, s.policy),
             when=lambda s: s.variants.merged_shortcuts and s.picks_kernels_by_rule,
         ),
+        Pass("tanh_gelu", lambda g, s: approximate_gelu(g, s.policy), when=lambda s: s.variants.tanh_gelu),
+        # The later variants steer TensorRT, and so are for the layers that it keeps.
+        Pass("kernels", lambda g, s: place_kernels(g, s.kernels, s.policy) if s.kernels else inline_kernels(g)),
         # These two look for attention, and so come before it is decomposed.
-        Pass("merge_projections", lambda g, s: merge_projections(g), when=lambda s: s.variants.merged_projections),
+        Pass(
+            "merge_projections",
+            lambda g, s: merge_projections(g, s.policy),
+            when=lambda s: s.variants.merged_projections,
+        ),
         Pass(
             "pad_tokens",
-            lambda g, s: pad_tokens(g),
+            lambda g, s: pad_tokens(g, policy=s.policy),
             when=lambda s: s.variants.padded_tokens and s.picks_kernels_by_rule,
         ),
-        Pass("decompose_attention", lambda g, s: spell_out_attention(g), when=lambda s: s.variants.spelt_out_attention),
+        Pass(
+            "decompose_attention",
+            lambda g, s: spell_out_attention(g, s.policy),
+            when=lambda s: s.variants.spelt_out_attention,
+        ),
         Pass("convolutions_and_means", vary_layers),
         # Last, since slice pushdown and convolutions of one pixel leave layers of one row.
-        Pass("gemv", lambda g, s: sum_single_rows(g), when=lambda s: s.variants.row_sums and s.picks_kernels_by_rule),
+        Pass(
+            "gemv",
+            lambda g, s: sum_single_rows(g, lambda layer: s.policy.allows("gemv", profit.gemv(layer), g, layer)),
+            when=lambda s: s.variants.row_sums and s.picks_kernels_by_rule,
+        ),
     ],
     legalise=[
         Pass("place_quantisers", lambda g, s: place_quantisers(g)),
@@ -198,7 +227,7 @@ def finish(
     """The final graph of an extended one."""
     narrows = keeps_no_layer_wide(pins, calibration)
     settings = Settings(precision, pins, calibration, narrows, tf32=tf32, float32_sums=float32_sums, source=graph)
-    return PIPELINE.run(graph, settings, "fuse", "detach")
+    return PIPELINE.run(_legal(PIPELINE.run(graph, settings, "fuse", "variants"), settings), settings, "detach")
 
 
 def keeps_no_layer_wide(pins: Sequence[str], calibration: object) -> bool:
@@ -234,10 +263,25 @@ def in_variants(
     tf32: bool,
     float32_sums: bool | None = None,
     dims: Mapping[str, int] | None = None,
+    kernels: KernelSupport | None = None,
+    policy: Policy | None = None,
 ) -> Graph:
     """The legal graph of one that has its precision; with `dims`, for that one shape."""
-    settings = Settings(dims=dims, variants=forms, tf32=tf32, float32_sums=float32_sums)
-    return PIPELINE.run(graph, settings, "specialise", "finalise")
+    settings = Settings(
+        dims=dims,
+        variants=forms,
+        tf32=tf32,
+        float32_sums=float32_sums,
+        kernels=kernels,
+        policy=policy or Policy(forms.sites),
+    )
+    return _legal(PIPELINE.run(graph, settings, "specialise", "variants"), settings)
+
+
+def _legal(graph: Graph, settings: Settings) -> Graph:
+    """TensorRT's faults depend on where an engine starts, so each one between kernels is legalised by itself."""
+    finalise = functools.partial(PIPELINE.run, settings=settings, first="legalise", last="finalise")
+    return cut_at_kernels(graph, finalise) if has_kernels(graph) else finalise(graph)
 
 
 def retarget(final: Graph, dims: Mapping[str, int] | None = None) -> Graph:
@@ -246,8 +290,7 @@ def retarget(final: Graph, dims: Mapping[str, int] | None = None) -> Graph:
     Accumulation types depend on both, and on the options of the build, which therefore sets them.
     """
     settings = Settings(tf32=True)  # its matmuls are split already
-    legal = PIPELINE.run(specialised(clear_accumulation(final), dims), settings, "legalise", "finalise")
-    return clear_accumulation(legal)
+    return clear_accumulation(_legal(specialised(inline_segments(clear_accumulation(final)), dims), settings))
 
 
 def copy_constants(graph: Graph, source: Graph | None = None) -> Graph:

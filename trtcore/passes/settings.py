@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from trtcore.ir import DType, Graph
 from trtcore.ops.quantisation import LEVELS
+from trtcore.passes.kernels.support import KernelSupport
 from trtcore.passes.precision.ranges import Batches, Ranges
+from trtcore.passes.rewrite.policy import Policy
 from trtcore.target import capabilities
 
 Precision: TypeAlias = DType | str  # a float type, or a format of `ops.QuantizeDequantize`
@@ -16,7 +18,7 @@ Precision: TypeAlias = DType | str  # a float type, or a format of `ops.Quantize
 
 @dataclass(frozen=True)
 class Variants:
-    """The speed variants that are allowed. None is the faster everywhere, so tuning tries doing without each."""
+    """The speed variants that are allowed, and in `sites` the one that tuning found fastest at each site."""
 
     deep_stems: bool = True  # space-to-depth stems
     spelt_out_attention: bool = True  # decomposed attention
@@ -32,6 +34,12 @@ class Variants:
     transposed_convolutions: bool = True
     row_sums: bool = True  # GEMV
     pooled_strips: bool = True
+    tanh_gelu: bool = True
+    sites: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+    @property
+    def switches(self) -> dict[str, bool]:
+        return {name: is_allowed for name, is_allowed in vars(self).items() if name != "sites"}
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,8 @@ class Settings:
     tf32: bool = True
     float32_sums: bool | None = None
     source: Graph | None = None  # whose memory the final graph must not share
+    kernels: KernelSupport | None = None  # with None, all layers are TensorRT's
+    policy: Policy = field(default_factory=Policy)
 
     @property
     def quantises(self) -> bool:

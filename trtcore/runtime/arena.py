@@ -1,24 +1,29 @@
-"""Places the buffers between a chain's engines in one block of memory."""
+"""Places the buffers between a chain's steps in one block of memory."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
 
-from trtcore.runtime.chain import Chain
 from trtcore.runtime.layout import padded
+from trtcore.storage.chain import Chain
 
 
 def place_inner_buffers(chain: Chain, dims: Mapping[str, int]) -> tuple[list[int], int]:
-    """The offset of each, and the size of the block. Buffers share memory if no engine needs both."""
+    """The offset of each, and the size of the block. Buffers share memory if no step needs both."""
     first = len(chain.interface.inputs) + len(chain.interface.outputs)
-    placed: list[tuple[int, int, range]] = []  # the start, the end, and the engines during which it is live
-    for number, tensor in enumerate(chain.inner, first):
-        users = [place for place, link in enumerate(chain.links) if number in (*link.inputs, *link.outputs)]
-        life, size = range(users[0], users[-1] + 1), padded(math.prod(tensor.shape_at(dims)) * tensor.dtype.itemsize)
-        offset = 0
-        for start, end in sorted(each[:2] for each in placed if set(each[2]) & set(life)):
-            if offset + size > start:
-                offset = max(offset, end)
-        placed.append((offset, offset + size, life))
-    return [start for start, _, _ in placed], max((end for _, end, _ in placed), default=0)
+    used = [
+        [x - first for x in (*link.inputs, *link.outputs) if 0 <= x - first < len(chain.inner)] for link in chain.links
+    ]
+    last_uses = {number: place for place, numbers in enumerate(used) for number in numbers}
+    offsets, total = [0] * len(chain.inner), 0
+    live: dict[int, tuple[int, int]] = {}  # the start and the end of each
+    for place, numbers in enumerate(used):
+        for number in (each for each in numbers if each not in live):
+            tensor, offset = chain.inner[number], 0
+            size = padded(math.prod(tensor.shape_at(dims)) * tensor.dtype.itemsize)
+            for start, end in sorted(live.values()):
+                offset = end if offset + size > start else offset
+            live[number], offsets[number], total = (offset, offset + size), offset, max(total, offset + size)
+        live = {number: span for number, span in live.items() if last_uses[number] > place}
+    return offsets, total

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from trtcore._moved import renamed_keyword
 from trtcore.runtime.gpu import cuda
 from trtcore.runtime.launcher import Launcher
 from trtcore.runtime.layout import BufferLayout
@@ -20,6 +21,7 @@ _LEAST_STAGED = 256 << 10
 class Route:
     """A checked call on GPU tensors of one library that has streams, to be repeated on others of the same types."""
 
+    @renamed_keyword("binding", "layout")
     def __init__(self, engine: Launcher, layout: BufferLayout, adapter: TensorAdapter) -> None:
         self._engine, self._layout, self._adapter = engine, layout, adapter
         made = zip(layout.output_shapes, engine.interface.outputs, strict=True)

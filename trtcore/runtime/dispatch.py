@@ -7,25 +7,25 @@ import logging
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from trtcore.errors import InputError
 from trtcore.options import BuildOptions
 from trtcore.runtime.call import Route, call_engine
-from trtcore.runtime.chain import Chain
 from trtcore.runtime.gpu import cuda
 from trtcore.runtime.launcher import Launcher, Shapes
 from trtcore.runtime.tensors import CallTensors, find_adapter
-from trtcore.storage.plan import Plan
+from trtcore.storage.chain import Built, Chain
 from trtcore.target import tensorrt_release
 from trtcore.target.architectures import listed
+from trtcore.target.libraries import library_of, problem_with
 
 HOT_CALLS = 100
 _MOST_SHAPES_REMEMBERED = 4096
 _log = logging.getLogger("trtcore.runtime")
 
-Rebuild = Callable[[Mapping[str, int] | None], Plan]  # for the GPU at hand; static, if it is given dims
+Rebuild = Callable[[Mapping[str, int] | None], Built]  # for the GPU at hand; static, if it is given dims
 
 
 class Dispatcher:
@@ -116,7 +116,7 @@ class Dispatcher:
         architecture = cuda.architecture(cuda.current_gpu())
         if not self._rebuilds or any(architecture < plan.oldest_architecture for plan in chain.plans):
             return chain
-        if not (change := next(filter(None, (_misfit(plan, architecture) for plan in chain.plans)), None)):
+        if not (change := next(_misfits(chain, architecture), None)):
             return chain
         warnings.warn(f"the plan was built {change}; save the model again to keep the new one", stacklevel=2)
         if shapes is None:
@@ -127,7 +127,7 @@ class Dispatcher:
 
     def _rebuilt(self, shapes: Shapes | None) -> Chain:
         dims = None if shapes is None else self.chain.interface.bind_dims(shapes)
-        return self.chain.with_plans([rebuild(dims) for rebuild in self._rebuilds], dims)
+        return self.chain.with_parts([rebuild(dims) for rebuild in self._rebuilds], dims)
 
     def _count(self, shapes: Shapes, gpu: int) -> None:
         with self._loading:
@@ -156,12 +156,17 @@ class Dispatcher:
         self.statics, self._routes = self.statics | {shapes: chain}, {}
 
 
-def _misfit(plan: Plan, architecture: int) -> str | None:
-    if plan.tensorrt_release != tensorrt_release():
-        return f"by {plan.tensorrt_release}, so it is built again for {tensorrt_release()}"
-    if not plan.is_built_for(architecture):
-        return f"for {listed(plan.architectures)}, so it is built again for sm{architecture}"
-    return None
+def _misfits(chain: Chain, architecture: int) -> Iterator[str]:
+    for plan in chain.plans:
+        if plan.tensorrt_release != tensorrt_release():
+            yield f"by {plan.tensorrt_release}, so it is built again for {tensorrt_release()}"
+        if not plan.is_built_for(architecture):
+            yield f"for {listed(plan.architectures)}, so it is built again for sm{architecture}"
+    if architecture < chain.oldest_architecture:
+        yield f"with kernels for sm{chain.oldest_architecture} and later, so it is built again for sm{architecture}"
+    for library in filter(None, map(library_of, chain.calls)):
+        if problem := problem_with(library):
+            yield f"with kernels, but {problem}. It is built again without those"
 
 
 def check_device(index: object, count: int) -> None:

@@ -1,32 +1,39 @@
-"""An execution context for each engine of a chain, and the one block of memory that they run in."""
+"""A step for each link of a chain, and the one block of memory that they run in."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 from cuda.bindings import driver
 
+from trtcore._moved import renamed_keyword
 from trtcore.errors import ExecutionError
 from trtcore.runtime.arena import place_inner_buffers
-from trtcore.runtime.chain import Chain
 from trtcore.runtime.engine.loaded_plan import LoadedPlan
 from trtcore.runtime.gpu import cuda
 from trtcore.runtime.gpu.graphs import CapturedGraph
 from trtcore.runtime.layout import BufferLayout
-from trtcore.target import collect_errors
+from trtcore.runtime.loaded_chain import LoadedChain
+from trtcore.runtime.steps.engine import ContextStep
+from trtcore.runtime.steps.step import Step
+from trtcore.storage.chain import Chain
 
 _PER_THREAD_STREAM = 2  # the last of the handles that name a default stream
 
 
 class Executor:
-    """The addresses that TensorRT sees never change: they are its own, with copies in and out, or a bound call's.
+    """The addresses that the steps see never change: they are its own, with copies in and out, or a bound call's.
 
-    Its block holds its own inputs and outputs, then the buffers between engines, then the scratch that they share.
+    Its block holds its own inputs and outputs, then the buffers between steps, then the scratch that they share.
     """
 
-    def __init__(self, chain: Chain, loaded: Sequence[LoadedPlan], stream: cuda.Stream) -> None:
-        self._chain, self._loaded, self._gpu = chain, loaded, loaded[0].gpu
+    def __init__(self, loaded: LoadedChain | LoadedPlan, stream: cuda.Stream, branches_on_data: bool = False) -> None:
+        if isinstance(loaded, LoadedPlan):
+            loaded = LoadedChain(Chain.of(loaded.plan), loaded.gpu, False, [loaded])
+        self._chain, self._loaded, self._gpu = loaded.chain, loaded, loaded.gpu
+        self._branches_on_data = branches_on_data or loaded.chain.branches_on_data
         self._own_stream = stream
         self._last_use = cuda.Event(self._gpu)
         self._last_stream: int | None = None
@@ -41,45 +48,45 @@ class Executor:
         return 0 if self._held.memory is None else self._held.memory.size
 
     @property
-    def contexts(self) -> list[Any]:
-        return self._held.contexts
+    def steps(self) -> list[Step]:
+        return self._held.steps
 
+    @property
+    def contexts(self) -> list[Any]:
+        return [step.context for step in self.steps if isinstance(step, ContextStep)]
+
+    @property
+    def context(self) -> Any:
+        """That of its first engine."""
+        return self.contexts[0]
+
+    @renamed_keyword("plan", "layout")
     def prepare(self, layout: BufferLayout, addresses: Sequence[int] | None = None) -> None:
         """`addresses` are the caller's, of the inputs and then the outputs."""
         if layout is self._layout:
             return
         self._layout, chain = None, self._chain
         shapes = [*layout.input_shapes, *layout.output_shapes, *(each.shape_at(layout.dims) for each in chain.inner)]
+        shapes += [each.shape for each in chain.weights]
         inner_offsets, inner_size = place_inner_buffers(chain, layout.dims) if chain.inner else ([], 0)
         own_size = layout.size if addresses is None else 0
         block_size = own_size + inner_size
-        engines = list(zip(chain.links, self._loaded, self.contexts, strict=True))
-        with collect_errors() as errors, cuda.beside_captures():
-            self._last_use.wait()  # a context must not change while it runs
-            scratch_sizes = []
-            for link, loaded, context in engines:
-                for port, number in zip(loaded.signature.inputs, link.inputs, strict=True):
-                    context.set_input_shape(port.name, shapes[number])
-                fixed = loaded.fixed_scratch_size
-                scratch_sizes.append(context.update_device_memory_size_for_shapes() if fixed is None else fixed)
-            _raise_logged(errors, f"TensorRT refused the input shapes {[list(each) for each in layout.input_shapes]}")
-            if self._held.memory is None or self.memory_size < block_size + max(scratch_sizes):
+        steps = [(step, (*link.inputs, *link.outputs)) for step, link in zip(self.steps, chain.links, strict=True)]
+        with cuda.beside_captures():
+            self._last_use.wait()  # a step must not change while it runs
+            scratch_size = max(step.resize([shapes[each] for each in buffers], layout.dims) for step, buffers in steps)
+            if self._held.memory is None or self.memory_size < block_size + scratch_size:
                 self._held.memory = None
-                self._held.memory = cuda.Memory(self._gpu, block_size + max(scratch_sizes))
+                self._held.memory = cuda.Memory(self._gpu, block_size + scratch_size)
             base = self._held.memory.address
             if addresses is None:
                 addresses = self._own_addresses(layout, base)
-            addresses = [*addresses, *(base + own_size + offset for offset in inner_offsets)]
-            for (link, loaded, context), scratch_size in zip(engines, scratch_sizes, strict=True):
-                ports = *loaded.signature.inputs, *loaded.signature.outputs
-                for port, number in zip(ports, (*link.inputs, *link.outputs), strict=True):
-                    context.set_tensor_address(port.name, addresses[number] or base)  # an empty tensor may have none
-                context.set_device_memory(base + block_size, scratch_size)
-            _raise_logged(errors, "TensorRT refused the buffers")
-        for link, loaded, context in engines:
-            for port, number in zip(loaded.signature.outputs, link.outputs, strict=True):
-                if (shape := tuple(context.get_tensor_shape(port.name))) != shapes[number]:
-                    raise ExecutionError(f"the engine gives {port.name!r} shape {shape}, not {shapes[number]}")
+            inner = (base + own_size + offset for offset in inner_offsets)
+            addresses = [*addresses, *inner, *self._loaded.weight_addresses]
+            for step, buffers in steps:
+                step.bind(
+                    [addresses[each] or base for each in buffers], base + block_size
+                )  # an empty one may have none
         self._layout = layout
 
     def _own_addresses(self, layout: BufferLayout, base: int) -> list[int]:
@@ -138,42 +145,37 @@ class Executor:
         cuda.synchronise(stream)
 
     def can_be_captured(self) -> bool:
-        pairs, stream = zip(self._loaded, self.contexts, strict=True), self._own_stream.handle
-        return not self._chain.branches_on_data and all(each.allows_capture(context, stream) for each, context in pairs)
+        return not self._branches_on_data and all(step.can_be_captured(self._own_stream.handle) for step in self.steps)
 
     def capture(self) -> bool:
         """Replay a CUDA graph from now on. After False, this executor is of no further use."""
-        stream = self._own_stream.handle
+        stream, is_queued = self._own_stream.handle, False
         cuda.checked(
             driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
         )
         try:
-            with collect_errors() as errors:
-                queued = all(context.execute_async_v3(stream) for context in self.contexts)
+            with contextlib.suppress(ExecutionError):
+                self.enqueue(stream)
+                is_queued = True
         finally:
             status, graph = driver.cuStreamEndCapture(stream)
         if status != driver.CUresult.CUDA_SUCCESS:
             return False
         self._held.graph = CapturedGraph(graph, self._inputs, self._outputs)
-        if queued and not errors:
+        if is_queued:
             self._held.graph.instantiate()
-        return bool(queued and not errors)
+        return is_queued
 
     def enqueue(self, stream: int) -> None:
-        with collect_errors() as errors:
-            for context in self._held.contexts:
-                if not context.execute_async_v3(stream) and not errors:
-                    errors.append("TensorRT gave no reason")
-                if errors:
-                    break
-        _raise_logged(errors, "the engine failed to launch")
+        for step in self._held.steps:
+            step.enqueue(stream)
 
 
 class _Held:
     """What must outlive the executor's last launch."""
 
-    def __init__(self, loaded: Sequence[LoadedPlan], last_use: cuda.Event) -> None:
-        self.contexts = [each.create_context() for each in loaded]
+    def __init__(self, loaded: LoadedChain, last_use: cuda.Event) -> None:
+        self.steps = loaded.new_steps()
         self._loaded = loaded
         self.graph: CapturedGraph | None = None
         self.memory: cuda.Memory | None = None
@@ -183,10 +185,6 @@ class _Held:
         driver.cuEventSynchronize(self._last_use.handle)
         if self.graph is not None:
             self.graph.release()
-        self.contexts.clear()
+        for step in self.steps:
+            step.release()
         self.memory = None
-
-
-def _raise_logged(errors: list[str], summary: str) -> None:
-    if errors:
-        raise ExecutionError(f"{summary}:\n" + "\n".join(errors))

@@ -1,4 +1,4 @@
-"""A chain of engines loaded on one GPU: chooses between a CUDA graph and a plain enqueue for each call."""
+"""A chain loaded on one GPU: chooses between a CUDA graph and a plain enqueue for each call."""
 
 from __future__ import annotations
 
@@ -7,15 +7,15 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from trtcore._moved import renamed_keyword
 from trtcore.errors import ExecutionError
 from trtcore.options import BuildOptions
-from trtcore.runtime.chain import Chain
-from trtcore.runtime.engine.loaded_plan import LoadedPlan
 from trtcore.runtime.executor import Executor
 from trtcore.runtime.gpu import cuda
 from trtcore.runtime.layout import BufferLayout
+from trtcore.runtime.loaded_chain import LoadedChain
 from trtcore.runtime.staging import Stages
-from trtcore.storage.plan import Plan
+from trtcore.storage.chain import Built, Chain
 
 _MOST_SHAPES_REMEMBERED = 4096
 # An evicted shape needs this many times the calls to be captured again, so too many shapes do not thrash.
@@ -32,15 +32,15 @@ class _ShapeRecord:
 
 
 class Launcher:
-    def __init__(self, plan: Plan | Chain, options: BuildOptions, gpu: cuda.Gpu) -> None:
-        chain = self._chain = plan if isinstance(plan, Chain) else Chain.of(plan)
+    def __init__(self, plan: Built, options: BuildOptions, gpu: cuda.Gpu) -> None:
+        chain = self._chain = Chain.of(plan)
         self.gpu = gpu
         self.stream = cuda.Stream(gpu)
         self.stages = Stages(gpu)
         self.branches_on_data = chain.branches_on_data
         self.in_place = chain.in_place
         self.interface = chain.interface
-        self._loaded = [LoadedPlan(each, gpu, options.cache) for each in chain.plans]
+        self._loaded = LoadedChain(chain, gpu, options.cache)
         self._options = options
         self._lock = threading.Lock()
         self._records: OrderedDict[Shapes, _ShapeRecord] = OrderedDict()
@@ -61,6 +61,7 @@ class Launcher:
 
     binding = layout  # its released name, which callers of `CompiledModel.engine_for` may use
 
+    @renamed_keyword("binding", "layout")
     def launch(
         self,
         layout: BufferLayout,
@@ -81,6 +82,7 @@ class Launcher:
                 self._plain_for(layout).run(inputs, outputs, stream)
                 self._note_run(layout)
 
+    @renamed_keyword("binding", "layout")
     def bound_executor(self, layout: BufferLayout, addresses: Sequence[int], stream: int) -> Executor:
         """One for the caller's buffers, whose inputs are ready on `stream`. It has run once on them."""
         cuda.synchronise(stream)
@@ -89,6 +91,7 @@ class Launcher:
                 self._prime(layout, addresses, stream)
             return self._own_executor(layout, addresses, ())
 
+    @renamed_keyword("binding", "layout")
     def filled_executor(self, layout: BufferLayout, inputs: Sequence[int]) -> Executor:
         """One that holds copies of these host inputs, to be launched again and again."""
         with self._lock:
@@ -107,6 +110,7 @@ class Launcher:
         """Until the engine is dropped, since the caller may replay that graph at any time."""
         self._in_callers_graphs[id(resources)] = resources
 
+    @renamed_keyword("binding", "layout")
     def warm_up(self, layout: BufferLayout) -> None:
         """Compile the kernels of a static engine now, unless zeros as inputs might keep a loop from ending."""
         if not self.branches_on_data:
@@ -131,20 +135,19 @@ class Launcher:
 
         Such an engine is alone in its chain.
         """
-        for plan, loaded in zip(self._chain.plans, self._loaded, strict=True):
+        for plan, loaded in zip(self._chain.plans, self._loaded.engines, strict=True):
             if (dims := plan.primer(first.dims)) is not None:
                 has_samples = self.branches_on_data and not cuda.is_capturing(stream)
                 with cuda.beside_captures():
                     if has_samples:
                         cuda.synchronise(stream)
-                    executor = Executor(Chain.of(plan), [loaded], self.stream)
+                    executor = Executor(loaded, self.stream)
                     executor.prepare(BufferLayout(plan.interface, plan.interface.input_shapes(dims)))
                     executor.warm_up(_samples(first, inputs) if has_samples else ())
         self._is_primed = True
 
     def _note_run(self, layout: BufferLayout) -> None:
-        for each in self._loaded:
-            each.note_run(layout.input_shapes)
+        self._loaded.note_run(layout.input_shapes)
 
     def _record(self, shapes: Shapes) -> _ShapeRecord:
         if shapes in self._records:
@@ -169,6 +172,8 @@ class Launcher:
         record.plain_calls += 1
         if not self._captures or record.plain_calls < record.captures_at:
             return None
+        if len(self._records) == 1:
+            self._plain = None  # a model that is called at one shape holds its memory once
         with cuda.beside_captures():
             executor = self._warm_executor(layout)
             if not (executor and executor.memory_size <= self._options.max_cuda_graph_bytes and executor.capture()):
@@ -202,7 +207,7 @@ class Launcher:
 
     def _new_executor(self) -> Executor:
         with cuda.beside_captures():
-            return Executor(self._chain, self._loaded, self.stream)
+            return Executor(self._loaded, self.stream)
 
 
 def _samples(layout: BufferLayout, inputs: Sequence[int]) -> list[tuple[int, int]]:

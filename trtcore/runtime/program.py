@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from trtcore import ops
 from trtcore.ir import Graph, Interface, Node, Signature, TensorType, Tree, Value
-from trtcore.runtime.chain import Chain, Link
+from trtcore.storage.chain import Built, Chain, Link
 from trtcore.storage.plan import Plan
 from trtcore.storage.segments import may_be_empty, nodes_that_run, reads_on_host
 
@@ -60,17 +60,17 @@ class Program:
     outline: Graph | None = None
 
     @classmethod
-    def of_plan(cls, plan: Plan) -> Program:
+    def of_plan(cls, plan: Built) -> Program:
         return cls((EngineStep(Chain.of(plan), (0,)),))
 
     @classmethod
-    def of(cls, outline: Graph, plans: Sequence[Plan]) -> Program:
+    def of(cls, outline: Graph, plans: Sequence[Built]) -> Program:
         """From a graph in which each engine is a `segment` node."""
 
         def joins(node: Node) -> bool:
             """An engine that branches cannot be captured, and is primed on its own inputs."""
-            is_engine = isinstance(node.op, ops.Segment)
-            return is_engine and not plans[_number(node)].branches_on_data and not may_be_empty(node)
+            plan = plans[node.op.plan] if isinstance(node.op, ops.Segment) else None
+            return isinstance(plan, Plan) and not plan.branches_on_data and not may_be_empty(node)
 
         steps: list[Step] = []
         nodes = sorted(nodes_that_run(outline), key=lambda node: not isinstance(node.op, ops.Constant))
@@ -94,9 +94,13 @@ def _number(segment: Node) -> int:
     return segment.op.plan
 
 
-def _lone_step(node: Node, plans: Sequence[Plan]) -> Step:
+def _lone_step(node: Node, plans: Sequence[Built]) -> Step:
     if isinstance(node.op, ops.Segment):
         return EngineStep(Chain.of(plans[node.op.plan]), (node.op.plan,), (node,), node.operands, node.results)
+    return outside_step(node)
+
+
+def outside_step(node: Node) -> Step:
     return FrameworkStep(node) if isinstance(node.op, ops.Opaque) and node.op.call is not None else HostStep(node)
 
 
@@ -116,9 +120,9 @@ def _has_its_borders(outline: Graph, run: Sequence[Node]) -> bool:
 
 
 def _joined(
-    run: Sequence[Node], plans: Sequence[Plan], reads: list[Value], results: list[Value], whole: Graph | None = None
+    run: Sequence[Node], plans: Sequence[Built], reads: list[Value], results: list[Value], whole: Graph | None = None
 ) -> EngineStep:
-    own = [plans[_number(node)] for node in run]
+    own = [Chain.of(plans[_number(node)]).plans[0] for node in run]
     types: dict[Value, TensorType] = {}  # as the engines have them, with float64 narrowed
     for node, plan in zip(run, own, strict=True):
         types |= zip((*node.operands, *node.results), (*plan.interface.inputs, *plan.interface.outputs), strict=True)

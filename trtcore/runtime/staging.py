@@ -6,6 +6,7 @@ import ctypes
 import queue
 from collections.abc import Callable, Sequence
 
+from trtcore._moved import renamed_keyword
 from trtcore.runtime.gpu import cuda
 from trtcore.runtime.layout import BufferLayout
 
@@ -30,6 +31,7 @@ class Stages:
         for _ in range(_STAGES):
             self._idle.put(None)
 
+    @renamed_keyword("binding", "layout")
     def call(self, launch: Launch, layout: BufferLayout, inputs: Sequence[int], outputs: Sequence[int]) -> None:
         """It returns once the outputs are written."""
         stage = self._idle.get()

@@ -10,8 +10,8 @@ from trtcore import ops
 from trtcore.ir import DType, Graph, Interface
 from trtcore.options import BuildOptions
 from trtcore.passes.partition import PartitionReport
+from trtcore.storage.chain import Built
 from trtcore.storage.mapping import MappedFile
-from trtcore.storage.plan import Plan
 from trtcore.storage.scales import Scales
 from trtcore.storage.segments import without_engine_graphs
 
@@ -21,21 +21,23 @@ class Recipe:
     """What it takes to make an engine's final graph again."""
 
     variants: Mapping[str, bool]  # the speed variants that were chosen
-    graph: Graph | None = None  # as it was before them; kept only where a hot shape may need it
+    graph: Graph | None = None  # as it was before them; kept only for hot shapes, and where kernels have been put in
+    sites: Mapping[str, str] = field(default_factory=dict)  # what tuning found fastest at each
 
 
 @dataclass(frozen=True)
 class Contents:
-    """One engine: a whole model, or a step of a program."""
+    """One engine, or one chain of engines and kernels: a whole model, or a step of a program."""
 
-    plan: Plan
+    plan: Built
     graph: Graph | None
     options: BuildOptions
     precision: DType | str | None
-    statics: tuple[Plan, ...] = ()
+    statics: tuple[Built, ...] = ()
     scales: Scales | None = None
     recipe: Recipe | None = None
     file: MappedFile | None = field(default=None, compare=False, repr=False)  # that its plans and weights lie in
+    notes: tuple[str, ...] = ()  # on what tuning found, and on kernels that were left out
 
     @property
     def engines(self) -> tuple[Contents, ...]:

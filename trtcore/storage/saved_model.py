@@ -15,12 +15,14 @@ from trtcore.errors import GraphError
 from trtcore.ir import Array, DType, Graph, Guard, Interface, Signature
 from trtcore.ir.codec import Decoder, Encoder
 from trtcore.options import BuildOptions
+from trtcore.storage.chain import Built, Chain
 from trtcore.storage.container import Container
 from trtcore.storage.contents import Contents as Contents
 from trtcore.storage.contents import ProgramContents, Recipe
 from trtcore.storage.lazy_graph import lazy
 from trtcore.storage.mapping import file_of
 from trtcore.storage.plan import Plan
+from trtcore.storage.saved_chain import decoded_chain, described_chain
 from trtcore.storage.saved_program import check_segments, decoded_report, described_report
 from trtcore.storage.scales import Scales
 from trtcore.storage.weights import weight_entries
@@ -59,7 +61,8 @@ def packed(contents: Contents | ProgramContents) -> tuple[Any, dict[str, Array]]
             "is_lean": contents.is_lean,
         }
     manifest["weights"], weights = weight_entries(encoder.blobs, filter(None, graphs))
-    plans = (np.frombuffer(plan.data, np.uint8) for each in contents.engines for plan in (each.plan, *each.statics))
+    chains = (Chain.of(built) for each in contents.engines for built in (each.plan, *each.statics))
+    plans = (np.frombuffer(plan.data, np.uint8) for chain in chains for plan in chain.plans)
     return manifest, {f"plan.{index}": data for index, data in enumerate(plans)} | weights
 
 
@@ -105,7 +108,9 @@ def _described_engine(engine: Contents, encoder: Encoder) -> dict[str, Any]:
         **_described(engine.plan, encoder),
         "statics": [_described(plan, encoder) for plan in engine.statics],
         "graph": _encoded(engine.graph, encoder),
-        "recipe": recipe and {"variants": dict(recipe.variants), "graph": _encoded(recipe.graph, encoder)},
+        "recipe": recipe
+        and {"variants": dict(recipe.variants), "sites": dict(recipe.sites), "graph": _encoded(recipe.graph, encoder)},
+        "notes": engine.notes,
     }
 
 
@@ -114,19 +119,22 @@ def _engine(
 ) -> Contents:
     """It takes its own from `plans`."""
     decoder = Decoder(constants)
-    plan, *statics = [_plan(each, next(plans), decoder) for each in (described, *described.get("statics", ()))]
+    plan, *statics = [_built(each, plans, decoder) for each in (described, *described.get("statics", ()))]
     graph = _lazy_graph(described["graph"], constants, plan.interface)
     if graph is not None and str(graph.interface) != str(plan.interface):
         raise GraphError("its graph and its plan have outputs of different shapes")
-    if graph is not None and "roomy" not in described:
+    if graph is not None and isinstance(plan, Plan) and "roomy" not in described:
         plan = Plan.of(plan.data, graph, plan.tensorrt_release)
     for static in statics:
         plan.interface.bind_dims(static.interface.input_shapes({}))
     recipe = None if described.get("recipe") is None else _recipe(described["recipe"], constants, plan.interface)
-    return Contents(plan, graph, options, precision, tuple(statics), None, recipe)
+    notes = tuple(_checked(each, str) for each in described.get("notes", ()))
+    return Contents(plan, graph, options, precision, tuple(statics), None, recipe, notes=notes)
 
 
-def _described(plan: Plan, encoder: Encoder) -> dict[str, Any]:
+def _described(plan: Built, encoder: Encoder) -> dict[str, Any]:
+    if isinstance(plan, Chain):
+        return {"chain": described_chain(plan, encoder, lambda each: _described(each, encoder))}
     names = (
         "interface",
         "tensorrt_release",
@@ -139,10 +147,20 @@ def _described(plan: Plan, encoder: Encoder) -> dict[str, Any]:
     return {name: encoder.encode(getattr(plan, name)) for name in names}
 
 
-def _plan(described: Any, blob: Array, decoder: Decoder) -> Plan:
-    interface = _checked(decoder.decode(described["interface"]), Interface)
+def _built(described: Any, plans: Iterator[Array], decoder: Decoder) -> Built:
+    if (chain := described.get("chain")) is None:
+        return _plan(described, next(plans), decoder)
+    return decoded_chain(chain, _interface(chain, decoder), decoder, lambda each: _plan(each, next(plans), decoder))
+
+
+def _interface(described: Any, decoder: Decoder) -> Interface:
+    interface: Interface = _checked(decoder.decode(described["interface"]), Interface)
     interface.check()
-    interface = dataclasses.replace(interface, signature=_with_own_state(interface.signature))
+    return dataclasses.replace(interface, signature=_with_own_state(interface.signature))
+
+
+def _plan(described: Any, blob: Array, decoder: Decoder) -> Plan:
+    interface = _interface(described, decoder)
     roomy = tuple(_checked(guard, Guard) for guard in decoder.decode(described.get("roomy", [])))
     in_place = decoder.decode(described.get("in_place", []))
     if not set(in_place) <= set(zip(interface.signature.updates, count(len(interface.signature.result_ports)))):
@@ -162,7 +180,8 @@ def _with_own_state(signature: Signature) -> Signature:
 
 def _recipe(described: Any, constants: list[Array], interface: Interface) -> Recipe:
     variants = {name: _checked(is_used, bool) for name, is_used in described["variants"].items()}
-    return Recipe(variants, _lazy_graph(described["graph"], constants, interface))
+    sites = {site: _checked(choice, str) for site, choice in described.get("sites", {}).items()}
+    return Recipe(variants, _lazy_graph(described["graph"], constants, interface), sites)
 
 
 def _lazy_graph(encoded: Any, constants: list[Array], interface: Interface) -> Graph | None:

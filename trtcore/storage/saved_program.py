@@ -11,7 +11,7 @@ from trtcore.errors import GraphError, UnsupportedOp
 from trtcore.ir import Graph, Port, TensorType, Value
 from trtcore.ir.fields import check_fields
 from trtcore.passes.partition import Part, PartitionReport
-from trtcore.storage.plan import Plan
+from trtcore.storage.chain import Built
 
 
 def described_report(report: PartitionReport) -> Any:
@@ -22,7 +22,7 @@ def decoded_report(described: Any) -> PartitionReport:
     return PartitionReport(tuple(map(_part, described)))
 
 
-def check_segments(outline: Graph, plans: Sequence[Plan]) -> None:
+def check_segments(outline: Graph, plans: Sequence[Built]) -> None:
     """Raise unless each `segment` node has a plan of its own, with the same inputs and outputs."""
     unused = dict(enumerate(plans))
     for node in outline.nodes:

@@ -236,6 +236,8 @@ class _Checker:
 
     def _cost(self, dims: Mapping[str, int]) -> float:
         """Of one run on the evaluator, as a share of the limit."""
+        if any(isinstance(x.op, ops.Kernel) and not (x.regions or x.op.call) for x in self._imported.nodes):
+            return math.inf
         report = CostReport(self._imported, dims)
         return float(max(report.flops / MOST_FLOPS, report.bytes_moved / MOST_BYTES))
 

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
 from trtcore.ir import DType, Value
-from trtcore.passes.rewrite.masks import known_visibility
+from trtcore.passes.rewrite.masks import is_causal, known_visibility
 from trtcore.passes.rewrite.patterns import P
 from trtcore.passes.rewrite.rules import Rules
 from trtcore.target import LIMITS
@@ -26,8 +24,7 @@ def needless_mask(b: Builder, op: ops.Attention, query: Value, key: Value, value
         return None
     if visible.all():
         return b.emit(op, query, key, value)
-    is_square = query.shape[2] == key.shape[2] and visible.shape[-2:] == (query.shape[2],) * 2
-    if is_square and has_fused_kernel(query, key, value) and (visible == np.tri(visible.shape[-1], dtype=bool)).all():
+    if has_fused_kernel(query, key, value) and is_causal(visible, query, key):
         return b.emit(ops.Attention(op.scale, True), query, key, value)
     return None
 

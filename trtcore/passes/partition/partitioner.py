@@ -8,11 +8,11 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from trtcore import ops
-from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.errors import UnsupportedOp
 from trtcore.ir import Dim, Graph, Node, Region, Value, resolve
 from trtcore.passes.legalise import legalise
 from trtcore.passes.pipeline import SIZE_FROM_DATA, copy_constants
+from trtcore.passes.rewrite.assembly import Assembler
 from trtcore.passes.rewrite.extraction import Extract, dims_used, extract, is_source, with_sources
 from trtcore.passes.simplify.dead_code import remove_dead_code
 
@@ -75,16 +75,14 @@ class Partition:
 
     def assemble(self, prepare: Callable[[Graph], Graph]) -> tuple[Graph, list[Graph]]:
         """The whole graph with a `segment` node for each engine, and each engine's graph as `prepare` made it."""
-        assembler = _Assembler(
-            {stage[0]: self._extract(stage) for stage in self._stages if stage[0] not in self._reasons}, prepare
-        )
+        assembler = Assembler(prepare)
         sources = [node for node in self._graph.nodes if is_source(node) and not node.op.is_symbolic]
         nodes = list(sources)
         for stage in self._stages:
             if stage[0] in self._reasons:  # a source may need a size that a node of this stage finds
                 nodes += [each for node in stage for each in with_sources([node])]
             else:
-                nodes.append(assembler.stand_in(stage[0]))
+                nodes.append(assembler.stand_in(self._extract(stage), stage[0].location))
         nodes += [node for node in self._graph.nodes if is_source(node)]
         body = Region(self._graph.inputs, list(dict.fromkeys(nodes)), self._graph.outputs)
         whole = assembler.run(Graph(body, self._graph.signature, self._graph.guards))
@@ -120,7 +118,9 @@ class Partition:
         largest = {dim.name: int(dim.highest) for dim in interface.dim_sources}
         costs = list(_costs(stage, largest))
         elements = sum(resolve(value.type.element_count, largest) for node in stage for value in node.results)
-        is_cheap = not any(node.regions for node in stage) and not any(matrix for _, matrix in costs)
+        is_cheap = not any(x.regions or isinstance(x.op, ops.Kernel) for x in stage) and not any(
+            matrix for _, matrix in costs
+        )
         return (
             "there is too little work here to pay for an engine"
             if is_cheap and sum(flops for flops, _ in costs) + elements < _LEAST_WORK
@@ -166,32 +166,3 @@ def _obstacle(node: Node) -> str | None:
     if any(dim.max is None for dim in part.graph.interface.dim_sources):
         return "a size of it has no upper limit"
     return next((each.op.reason for each in legalise(part.graph).body.walk() if isinstance(each.op, ops.Opaque)), None)
-
-
-class _Assembler(Rewriter):
-    def __init__(self, extracts: dict[Node, Extract], prepare: Callable[[Graph], Graph]) -> None:
-        super().__init__()
-        self.engines: list[Graph] = []
-        self._extracts = extracts
-        self._prepare = prepare
-
-    def stand_in(self, first: Node) -> Node:
-        part = self._extracts[first]
-        node = Node(ops.Segment(-1), tuple(part.inputs), first.location, (), tuple(part.outputs))
-        self._extracts[node] = part
-        return node
-
-    def replace(self, node: Node, operands: list[Value]) -> Replacement:
-        if not isinstance(node.op, ops.Segment):
-            return None
-        b, part = self.b, self._extracts[node]
-        final = self._prepare(part.graph)
-        self.engines.append(final)
-        operands = [*operands, *(b.full((dim.size,), False) for dim in part.dims)]
-
-        def run(*arguments: Value) -> list[Value]:
-            narrowed = (b.cast(each, wanted.dtype) for each, wanted in zip(arguments, final.inputs, strict=True))
-            results = self.inline(final.body, *narrowed)
-            return [b.cast(each, port.dtype) for each, port in zip(results, final.signature.outputs, strict=True)]
-
-        return b.emit_all(ops.Segment(len(self.engines) - 1), operands, [b.region([x.type for x in operands], run)])

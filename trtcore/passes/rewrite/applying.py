@@ -8,26 +8,44 @@ from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import Graph, Node, Value
+from trtcore.passes.rewrite.policy import PLAIN, Policy, site_key
 from trtcore.passes.rewrite.rules import Match, Rule, Rules
 from trtcore.passes.rewrite.uses import Uses
 
 
 def apply_rules(
-    graph: Graph, rules: Iterable[Rule], builder: Builder | None = None, *, everywhere: bool = False
+    graph: Graph,
+    rules: Iterable[Rule],
+    builder: Builder | None = None,
+    *,
+    everywhere: bool = False,
+    policy: Policy | None = None,
+    topic: str = "",
 ) -> Graph:
     """The graph with each node replaced by the first rule that takes it. With no match, there is no replay.
 
-    With `everywhere`, a rule applies wherever it is valid, whether or not it pays.
+    With `everywhere`, a rule applies wherever it is valid, whether or not it pays. With a `policy`, each node where
+    one is valid is a site of that `topic`.
     """
     indexed, uses, matches = Rules(rules), Uses(graph), {}
     for node in graph.body.walk():
-        if found := [x for each in indexed.matching(node.op) for x in each.matches(node, uses, everywhere=everywhere)]:
+        valid = [x for each in indexed.matching(node.op) for x in each.matches(node, uses, everywhere=True)]
+        if found := valid if everywhere or not valid else _chosen(valid, policy, topic):
             matches[node] = found
     if not matches:
         return graph
     applier = _Applier(matches, builder)
     rewritten = applier.run(graph)
     return rewritten if applier.has_changed else graph
+
+
+def _chosen(valid: list[Match], policy: Policy | None, topic: str) -> list[Match]:
+    paying = [each for each in valid if each.rule.pays is None or each.rule.pays(each)]
+    if policy is None:
+        return paying
+    node, default = valid[0].node, paying[0].rule.name if paying else PLAIN
+    choice = policy.choose(site_key(topic, node), (x.rule.name for x in valid), default, valid[0].uses.graph, node)
+    return paying if choice == default else [each for each in valid if each.rule.name == choice]
 
 
 class _Applier(Rewriter):

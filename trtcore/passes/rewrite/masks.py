@@ -32,6 +32,12 @@ def known_visibility(b: Builder, mask: Value) -> Array | None:
     return np.asarray(contents == 0) if ((contents == 0) | (contents == -np.inf)).all() else None
 
 
+def is_causal(visible: Array, query: Value, key: Value) -> bool:
+    """Whether each query sees just the keys up to its own place."""
+    is_square = query.shape[2] == key.shape[2] and visible.shape[-2:] == (query.shape[2],) * 2
+    return is_square and bool((visible == np.tri(visible.shape[-1], dtype=bool)).all())
+
+
 def always_leaves_a_key(b: Builder, attention: Node) -> bool:
     assert isinstance(attention.op, ops.Attention)
     _, key, _, *mask = attention.operands

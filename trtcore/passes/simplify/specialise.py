@@ -34,3 +34,5 @@ class _Fixer(Rewriter):
     def copy_region(self, region: Region) -> Region:
         types = [x.type.with_shape(x.type.shape_at(self._dims)) for x in region.parameters]
         return self.b.region(types, lambda *arguments: self.inline(region, *arguments))
+
+    copy_meaning = copy_region

@@ -11,13 +11,14 @@ from trtcore.passes.legalise.attention import has_fused_kernel
 from trtcore.passes.rewrite.applying import apply_rules
 from trtcore.passes.rewrite.masks import always_leaves_a_key, known_visibility, narrowest
 from trtcore.passes.rewrite.patterns import P
+from trtcore.passes.rewrite.policy import Policy
 from trtcore.passes.rewrite.rules import Match, rule
 from trtcore.passes.variants import profit
 
 
-def spell_out_attention(graph: Graph) -> Graph:
+def spell_out_attention(graph: Graph, policy: Policy | None = None) -> Graph:
     has_attention = any(isinstance(node.op, ops.Attention) for node in graph.nodes)
-    return apply_rules(graph, [decomposed_attention]) if has_attention else graph
+    return apply_rules(graph, [decomposed_attention], policy=policy, topic="attention") if has_attention else graph
 
 
 def _is_fused_again(match: Match) -> bool:

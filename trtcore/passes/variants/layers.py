@@ -15,7 +15,7 @@ def vary_layers(graph: Graph, settings: Settings) -> Graph:
     if not any(isinstance(x.op, ops.Conv | ops.ConvTranspose) or x.op in means.IMAGE_MEANS for x in graph.nodes):
         return graph
     allowed = _allowed_rules(settings)
-    return remove_dead_code(apply_rules(graph, allowed)) if allowed else graph
+    return remove_dead_code(apply_rules(graph, allowed, policy=settings.policy, topic="layers")) if allowed else graph
 
 
 def _allowed_rules(settings: Settings) -> list[Rule]:

@@ -10,6 +10,7 @@ from trtcore.ir import Graph, Value, resolve
 from trtcore.passes.fuse.projections import heads_of, is_plain_split
 from trtcore.passes.rewrite.applying import apply_rules
 from trtcore.passes.rewrite.patterns import Const, OneOf, P
+from trtcore.passes.rewrite.policy import Policy
 from trtcore.passes.rewrite.rules import Match, rule
 from trtcore.passes.simplify.dead_code import remove_dead_code
 from trtcore.passes.variants import profit
@@ -21,9 +22,11 @@ _PROJECTIONS = [
 ]
 
 
-def merge_projections(graph: Graph) -> Graph:
+def merge_projections(graph: Graph, policy: Policy | None = None) -> Graph:
     has_attention = any(isinstance(node.op, ops.Attention) for node in graph.nodes)
-    return remove_dead_code(apply_rules(graph, [merged_projections])) if has_attention else graph
+    if not has_attention:
+        return graph
+    return remove_dead_code(apply_rules(graph, [merged_projections], policy=policy, topic="projections"))
 
 
 def _are_split_alike(match: Match) -> bool:

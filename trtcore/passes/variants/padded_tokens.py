@@ -12,20 +12,29 @@ from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Graph, Node, Value, product
 from trtcore.ops.rules import replace_axis
+from trtcore.passes.rewrite.policy import PLAIN, Policy, site_key
 from trtcore.passes.simplify.dead_code import remove_dead_code
 from trtcore.passes.variants import profit
 from trtcore.passes.variants.slice_pushdown import keeps_positions_apart, reads_rounded
 
-_ROUND_LENGTH = 256
+_TILES = 8, 64, 128
 
 
-def pad_tokens(graph: Graph, paying: Container[int] = profit.PADDED_LENGTHS) -> Graph:
+def pad_tokens(graph: Graph, paying: Container[int] | None = None, policy: Policy | None = None) -> Graph:
+    """`paying` has the lengths to pad, in place of the default policy."""
     queries = (node.operands[0] for node in graph.nodes if isinstance(node.op, ops.Attention))
     shapes = (query.type.shape_at({}) for query in queries if query.type.is_static and query.dtype.is_half)
-    lengths = {
-        length for batch, _, length, _ in shapes if batch == 1 and 1 < length < _ROUND_LENGTH and length in paying
-    }
-    return remove_dead_code(_Padder(*lengths).run(graph)) if len(lengths) == 1 else graph
+    lengths = {length for batch, _, length, _ in shapes if batch == 1 and length > 1}
+    for length in sorted(lengths):
+        rounded = {f"{each} tokens": each for tile in _TILES if (each := -(-length // tile) * tile) > length}
+        usual = (
+            profit.padded_length(length) if paying is None else max(rounded.values(), default=0) * (length in paying)
+        )
+        default = f"{usual} tokens" if usual > length else PLAIN
+        key = site_key(f"padding of {length} tokens", graph)
+        if rounded and (choice := (policy or Policy()).choose(key, rounded, default, graph, None)) != PLAIN:
+            graph = remove_dead_code(_Padder(length, rounded[choice]).run(graph))
+    return graph
 
 
 class _Padded(NamedTuple):
@@ -36,9 +45,9 @@ class _Padded(NamedTuple):
 class _Padder(Rewriter):
     """Each value that it pads is replaced by a slice of the padded one, which the next layer then does without."""
 
-    def __init__(self, length: int) -> None:
+    def __init__(self, length: int, round_length: int) -> None:
         super().__init__()
-        self._length = length
+        self._length, self._round_length = length, round_length
         self._padded: dict[Value, _Padded] = {}
 
     def replace(self, node: Node, operands: list[Value]) -> Replacement:
@@ -84,4 +93,4 @@ class _Padder(Rewriter):
             return x
         if x in self._padded and self._padded[x].axis == axis:
             return self._padded[x].value
-        return self.b.pad(x, [(0, _ROUND_LENGTH - self._length)] + [(0, 0)] * (x.rank - 1 - axis))
+        return self.b.pad(x, [(0, self._round_length - self._length)] + [(0, 0)] * (x.rank - 1 - axis))

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from trtcore import ops
-from trtcore.ir import DType, Node, Value, resolve
+from trtcore.ir import DType, Graph, Node, Value, product, resolve
 from trtcore.passes.legalise.attention import has_fused_kernel
 from trtcore.passes.rewrite.patterns import op_of
 from trtcore.passes.rewrite.rules import Match
@@ -16,7 +16,6 @@ from trtcore.target import capabilities
 
 CHANNEL_TILE = 8  # tensor cores take channels in multiples of this
 SPLIT_K_PARTS = 4
-PADDED_LENGTHS = range(193, 256)  # among them, the 197 tokens of most vision transformers
 FEWEST_TRANSPOSED_OUTPUTS = 16  # of a group; with fewer, the transposed kernels are slow
 
 _FEWEST_TRANSPOSED_INPUTS = 32
@@ -117,6 +116,30 @@ def decomposed_attention(match: Match) -> bool:
 def gemv(layer: Node) -> bool:
     weight = layer.operands[1]
     return min(weight.type.shape_at({})) > 1 and _count(weight) <= _MOST_GEMV_WEIGHTS
+
+
+def padded_length(length: int) -> int:
+    return 256 if 193 <= length < 256 else length
+
+
+def tanh_gelu(match: Match) -> bool:
+    return True
+
+
+def depthwise_kernel(layer: Node) -> bool:
+    return True
+
+
+def group_norm_kernel(layer: Node) -> bool:
+    return True
+
+
+def cudnn_attention(layer: Node) -> bool:
+    return True
+
+
+def library_matmuls(x: Value, is_fp8: bool, graph: Graph) -> bool:
+    return resolve(product(x.shape[:-1]), graph.interface.optimum) >= 100
 
 
 def _has_half_kernel(match: Match) -> bool:

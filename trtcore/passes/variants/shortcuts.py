@@ -9,6 +9,7 @@ from trtcore.builder import Builder
 from trtcore.ir import DType, Graph, Node, Op, Value
 from trtcore.passes.rewrite.applying import apply_rules
 from trtcore.passes.rewrite.patterns import P, Pattern, Sole
+from trtcore.passes.rewrite.policy import Policy
 from trtcore.passes.rewrite.rules import rule
 from trtcore.passes.simplify.dead_code import remove_dead_code
 from trtcore.passes.simplify.folding import FoldingBuilder, fold_constants
@@ -16,11 +17,11 @@ from trtcore.passes.variants import profit
 from trtcore.passes.variants.convolutions import UNPADDED, is_plain, strided
 
 
-def merge_shortcuts(graph: Graph) -> Graph:
+def merge_shortcuts(graph: Graph, policy: Policy | None = None) -> Graph:
     """It also folds the weights that the stems' pass has rearranged: later variants need constants."""
     if not any(isinstance(node.op, ops.Conv) for node in graph.nodes):
         return graph
-    merged = apply_rules(graph, [merged_shortcut], FoldingBuilder())
+    merged = apply_rules(graph, [merged_shortcut], FoldingBuilder(), policy=policy, topic="shortcuts")
     return remove_dead_code(fold_constants(graph) if merged is graph else merged)
 
 

@@ -7,6 +7,7 @@ from trtcore.builder import Builder
 from trtcore.ir import Graph, Value, provably_equal
 from trtcore.passes.rewrite.applying import apply_rules
 from trtcore.passes.rewrite.patterns import P, op_of
+from trtcore.passes.rewrite.policy import Policy
 from trtcore.passes.rewrite.rules import Match, rule
 from trtcore.passes.variants import profit
 from trtcore.passes.variants.convolutions import UNPADDED
@@ -14,8 +15,8 @@ from trtcore.passes.variants.convolutions import UNPADDED
 _CHANNELS = 16
 
 
-def deepen_stems(graph: Graph) -> Graph:
-    return apply_rules(graph, [patch_embedding, space_to_depth_stem])
+def deepen_stems(graph: Graph, policy: Policy | None = None) -> Graph:
+    return apply_rules(graph, [patch_embedding, space_to_depth_stem], policy=policy, topic="stems")
 
 
 def _cuts_patches(match: Match) -> bool:

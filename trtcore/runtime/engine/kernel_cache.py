@@ -46,6 +46,9 @@ class KernelCache:
             else None
         )
         self._kernels = _take_idle(key, gpu) or _read(key, gpu, config)
+        self.attach(config, plan)
+
+    def attach(self, config: Any, plan: Plan) -> None:
         config.set_runtime_cache(self._kernels.compiled)
         # The kernels that it would compile for each shape of a dynamic engine are sometimes wrong.
         strategies = load_tensorrt().DynamicShapesKernelSpecializationStrategy
@@ -83,7 +86,7 @@ def forget_idle_kernels() -> None:
 
 
 def _take_idle(key: str | None, gpu: cuda.Gpu) -> _Kernels | None:
-    """Two engines never share them, as TensorRT does not promise that they can."""
+    """Two models never share them, as TensorRT does not promise that two threads can."""
     for kernels in _idle.copy():
         if kernels.key == key and kernels.gpu is gpu:
             with contextlib.suppress(ValueError, IndexError):  # another thread was first

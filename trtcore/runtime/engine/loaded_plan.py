@@ -23,7 +23,8 @@ _WITH_ITS_GRAPH = "A model that is saved with its graph is rebuilt by itself"
 class LoadedPlan:
     """Makes execution contexts, which share their compiled kernels. It must outlive them."""
 
-    def __init__(self, plan: Plan, gpu: cuda.Gpu, keeps_kernels: bool = False) -> None:
+    def __init__(self, plan: Plan, gpu: cuda.Gpu, keeps_kernels: bool = False, host: LoadedPlan | None = None) -> None:
+        """With a `host`, its compiled kernels join that engine's. The two must never compile at the same time."""
         if plan.tensorrt_release != tensorrt_release():
             raise ExecutionError(
                 f"the plan was built by {plan.tensorrt_release} and cannot run on {tensorrt_release()}; "
@@ -32,13 +33,13 @@ class LoadedPlan:
         if (architecture := cuda.architecture(gpu.index)) < plan.oldest_architecture:
             raise ExecutionError(f"{misfit(architecture, plan.oldest_architecture)}; convert it in another precision")
         plan.check_readable()
-        self.gpu = gpu
+        self.plan, self.gpu = plan, gpu
         self.signature = plan.interface.signature
-        self._objects: dict[str, Any] = {}
+        self._objects: dict[str, Any] = {"host": host}
         gpu.release_with(self, _release_newest_first, self._objects)
         with gpu, cuda.beside_captures():
             self._deserialise(plan)
-            self._configure(plan, keeps_kernels)
+            self._configure(plan, keeps_kernels, host)
         # For an engine that branches, TensorRT's figure for one shape can be absurd.
         self.fixed_scratch_size: int | None = self.engine.device_memory_size_v2 if plan.branches_on_data else None
 
@@ -54,7 +55,7 @@ class LoadedPlan:
         return context
 
     def allows_capture(self, context: Any, stream: int) -> bool:
-        return "kernels" not in self._objects or KernelCache.allows_capture(context, stream)
+        return not capabilities().runtime_cache or KernelCache.allows_capture(context, stream)
 
     def note_run(self, shapes: Hashable) -> None:
         if "kernels" in self._objects:
@@ -73,9 +74,11 @@ class LoadedPlan:
                 )
             raise ExecutionError(f"{tensorrt_release()} cannot load the plan on {self.gpu}:\n" + "\n".join(errors))
 
-    def _configure(self, plan: Plan, keeps_kernels: bool) -> None:
+    def _configure(self, plan: Plan, keeps_kernels: bool, host: LoadedPlan | None) -> None:
         trt, config = load_tensorrt(), self.engine.create_runtime_config()
-        if capabilities().runtime_cache:
+        if capabilities().runtime_cache and host is not None:
+            host._objects["kernels"].attach(config, plan)
+        elif capabilities().runtime_cache:
             self._objects["kernels"] = KernelCache(config, plan, self.gpu, keeps_kernels)
         self._objects["config"] = config
         config.set_execution_context_allocation_strategy(trt.ExecutionContextAllocationStrategy.USER_MANAGED)

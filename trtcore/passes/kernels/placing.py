@@ -1,0 +1,78 @@
+"""Puts kernels in the place of the layers that they are chosen for."""
+
+from __future__ import annotations
+
+from trtcore import ops
+from trtcore.builder.rewriter import Replacement
+from trtcore.ir import DType, Graph, Node, Value
+from trtcore.kernels import attention, depthwise, group_norm
+from trtcore.passes.kernels.choosing import Chooser
+from trtcore.passes.kernels.cutting import branches_on_data
+from trtcore.passes.kernels.dense import DensePlacer
+from trtcore.passes.kernels.idioms import activation_after
+from trtcore.passes.kernels.support import KernelSupport
+from trtcore.passes.rewrite.masks import is_causal, known_visibility, narrowest
+from trtcore.passes.rewrite.policy import Policy
+from trtcore.passes.simplify.dead_code import remove_dead_code
+from trtcore.passes.simplify.deduplication import deduplicate_and_fold
+from trtcore.passes.variants import profit
+from trtcore.target.libraries import CUDNN, NVRTC
+
+
+def place_kernels(graph: Graph, support: KernelSupport, policy: Policy) -> Graph:
+    if graph.signature.updates or branches_on_data(graph):
+        what = "changes its inputs or its state" if graph.signature.updates else "branches on its data"
+        policy.notes[f"TensorRT keeps all layers: a model that {what} runs best as one engine"] = None
+        return graph
+    placer = _Placer(graph, Chooser(graph, support, policy))
+    return remove_dead_code(deduplicate_and_fold(remove_dead_code(placer.run(graph)))) if placer.has_work else graph
+
+
+class _Placer(DensePlacer):
+    def __init__(self, graph: Graph, chooser: Chooser) -> None:
+        super().__init__(graph, chooser)
+        self._reasons = {node: reason for node in graph.nodes if (reason := self._reason(node, chooser))}
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._reasons or self.layers)
+
+    def replace(self, node: Node, operands: list[Value]) -> Replacement:
+        if (reason := self._reasons.get(node)) is None:
+            return super().replace(node, operands)
+        if isinstance(node.op, ops.Attention):
+            return self._attention(node.op, reason, *operands)
+        activation, result = activation_after(node.results[0], self.uses)
+        if isinstance(node.op, ops.Conv):
+            self.made[result] = depthwise.depthwise(self.b, node.op, *operands, activation=activation, reason=reason)
+        elif isinstance(node.op, ops.GroupNorm):
+            self.made[result] = group_norm.group_norm(self.b, node.op, *operands, activation=activation, reason=reason)
+        return super().replace(node, operands)
+
+    def _reason(self, node: Node, chooser: Chooser) -> str | None:
+        if isinstance(node.op, ops.Conv) and depthwise.is_supported(node):
+            return chooser.for_layer(node, profit.depthwise_kernel(node), NVRTC)
+        if isinstance(node.op, ops.GroupNorm) and group_norm.is_supported(node):
+            return chooser.for_layer(node, profit.group_norm_kernel(node), NVRTC)
+        if attention.is_supported(node) and (len(node.operands) == 3 or self._takes_its_mask(node)):
+            return chooser.for_layer(node, self.feeds_a_matmul(node) or profit.cudnn_attention(node), CUDNN)
+        return None
+
+    def _takes_its_mask(self, node: Node) -> bool:
+        query, key, _, mask = node.operands
+        visible = known_visibility(self.b, mask)
+        is_needless = visible is not None and (bool(visible.all()) or is_causal(visible, query, key))
+        return is_needless or attention.takes_a_mask(key)
+
+    def _attention(
+        self, op: ops.Attention, reason: str, query: Value, key: Value, value: Value, mask: Value | None = None
+    ) -> Value:
+        b = self.b
+        visible = None if mask is None else known_visibility(b, mask)
+        if visible is not None and (visible.all() or is_causal(visible, query, key)):
+            op, mask = ops.Attention(op.scale, op.causal or not visible.all()), None
+        if mask is not None:
+            mask = b.with_rank(narrowest(b, mask), 4)
+            mask = b.where(mask, b.constant(0, query.dtype), float("-inf")) if mask.dtype is DType.BOOL else mask
+            mask = b.broadcast_to(mask, (*mask.shape[:3], key.shape[2]))
+        return attention.attention(b, op, query, key, value, mask, reason)
