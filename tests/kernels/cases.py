@@ -135,6 +135,12 @@ def block(mix, feed, norm, is_pre_norm):
     return build
 
 
+def float32_stream(b, draws, x):
+    for _ in range(3):
+        x = b.add(x, feed_forward("relu")(b, draws, layer_norm(b, draws, x)))
+    return x
+
+
 def many_outputs(b, draws, x):
     y = linear(b, draws, x, 32)
     return [y, b.flatten(y), x, b.constant(draws.normal(3)), b.unary("sin", y)]
@@ -174,6 +180,7 @@ LIBRARY_CALLS = {
     "decoder in bf16": Case(DECODER, (2, 100, 1024), ("cuDNN", "silu + gate", "residual + rms norm"), "bf16"),
     "matmuls dynamic": Case(MLP, (BATCH, LENGTH, 272), ("matmul + relu", "residual + layer norm")),
     "short rows": Case(MLP, (3, 37, 48), ("residual + layer norm",)),
+    "float32 stream": Case(float32_stream, (2, 100, 384), ("residual + layer norm",)),
     "outputs": Case(many_outputs, (4, 48, 64), ("cuBLASLt", "copy")),
     "encoder in fp8": Case(ENCODER, (4, 128, 768), ("fp8 matmul + gelu_tanh + quantise", "norm + quantise"), "fp8"),
     "decoder in fp8": Case(DECODER, (1, 512, 1024), ("silu + gate + quantise", "rms norm + quantise"), "fp8"),

@@ -46,8 +46,8 @@ template <int N> struct alignas(2 * N) Halves {
   }
 };
 
-template <int N> __device__ void load(const Halves<N>* from, float (&x)[N]) {
-  Halves<N> loaded = *from;
+template <typename Vector, int N> __device__ void load(const Vector* from, float (&x)[N]) {
+  const Vector loaded = *from;
   loaded.widen(x);
 }
 

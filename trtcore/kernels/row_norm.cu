@@ -2,6 +2,17 @@
 
 constexpr int VECTORS = WIDTH / 8, WARPS = THREADS / 32;
 
+// What `Halves<8>` is to halves. The sum of a float32 residual stream stays float32.
+struct alignas(16) Floats {
+  float values[8];
+
+  __device__ void widen(float (&x)[8]) const {
+#pragma unroll
+    for (int c = 0; c < 8; ++c) x[c] = values[c];
+  }
+  static __device__ Floats of(const float (&x)[8]) { return {{x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7]}}; }
+};
+
 __device__ float row_mean(float x, float* parts) {
   x = warp_sum<(LANES < 32 ? LANES : 32)>(x);
   if (LANES > 32) {
@@ -15,8 +26,8 @@ __device__ float row_mean(float x, float* parts) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) row_norm(
-    const Halves<8>* __restrict__ x, const Halves<8>* __restrict__ residual, const Halves<8>* __restrict__ scale,
-    const Halves<8>* __restrict__ bias, Halves<8>* __restrict__ sum, Halves<8>* __restrict__ y,
+    const X_TYPE* __restrict__ x, const RESIDUAL_TYPE* __restrict__ residual, const SUM_TYPE* __restrict__ scale,
+    const SUM_TYPE* __restrict__ bias, SUM_TYPE* __restrict__ sum, Halves<8>* __restrict__ y,
     uint2* __restrict__ codes, int rows, float epsilon, float code_factor) {
   __shared__ float parts[2][WARPS];
   const unsigned vector = threadIdx.x % LANES, row = blockIdx.x * (THREADS / LANES) + threadIdx.x / LANES;
@@ -31,7 +42,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) row_norm(
       load(residual + place, others);
 #pragma unroll
       for (int c = 0; c < 8; ++c) values[c] += others[c];
-      const Halves<8> rounded = Halves<8>::of(values);
+      const SUM_TYPE rounded = SUM_TYPE::of(values);
       rounded.widen(values);
       if (sum) sum[place] = rounded;
     }

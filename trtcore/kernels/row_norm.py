@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from trtcore import ops
 from trtcore.builder import Builder
-from trtcore.ir import Node, Value, bounds, ceil_divide, product, resolve
+from trtcore.ir import DType, Node, Value, bounds, ceil_divide, product, resolve
 from trtcore.ir.launches import Argument, Launch
 from trtcore.kernels.source import MOST_INDEXED, VECTOR, buffer, cuda_source, emit_kernel
 
@@ -16,7 +16,7 @@ _WARP, _THREADS_FOR_SHORT_ROWS, _MOST_THREADS = 32, 128, 1024
 
 def is_supported(node: Node) -> bool:
     op, x = node.op, node.operands[0]
-    if not isinstance(op, ops.LayerNorm | ops.RmsNorm) or op.first_axis != x.rank - 1 or not x.dtype.is_half:
+    if not isinstance(op, ops.LayerNorm | ops.RmsNorm) or op.first_axis != x.rank - 1:
         return False
     width, (low, high) = x.shape[-1], bounds(product(x.shape[:-1]))
     return (
@@ -31,11 +31,15 @@ def row_norm(
     op: ops.LayerNorm | ops.RmsNorm,
     terms: Sequence[Value],
     parameters: Sequence[Value],
+    half: DType,
     wanted: Sequence[str],
     code_scale: float = 1,
     reason: str = "",
 ) -> dict[str, Value]:
-    """The norm of one term, or of the sum of two. `wanted` names the results to write."""
+    """The norm of one term, or of the sum of two. `wanted` names the results to write.
+
+    The sum has the type of the parameters, which may be float32, and the norm is rounded to `half`.
+    """
     x, operands = terms[0], [*terms, *parameters]
     width = resolve(x.shape[-1], {})
     vectors, rows = width // VECTOR, product(x.shape[:-1])
@@ -44,7 +48,10 @@ def row_norm(
     centres, has_residual = isinstance(op, ops.LayerNorm), len(terms) == 2
     source = cuda_source(
         "row_norm.cu",
-        x.dtype,
+        half,
+        x_type=_vector_type(x),
+        residual_type=_vector_type(terms[-1]),
+        sum_type=_vector_type(parameters[0]),
         threads=threads,
         lanes=lanes,
         width=width,
@@ -63,11 +70,16 @@ def row_norm(
     launch = Launch("cuda", source, "row_norm", (ceil_divide(rows, threads // lanes),), (threads,), arguments)
 
     def meaning(*values: Value) -> list[Value]:
-        results = {SUM: b.add(*values[:2]) if has_residual else values[0]}
-        results[NORMED] = b.emit(op, results[SUM], *values[len(terms) :])
+        first, *others = (b.cast(each, values[-1].dtype) for each in values[: len(terms)])
+        results = {SUM: b.add(first, *others) if others else first}
+        results[NORMED] = b.cast(b.emit(op, results[SUM], *values[len(terms) :]), half)
         if CODES in wanted:
             results[CODES] = b.emit(ops.EncodeFp8(code_scale), results[NORMED])
         return [results[name] for name in wanted]
 
     title = " + ".join(["residual"] * has_residual + [op.name.replace("_", " ")] + ["quantise"] * (CODES in wanted))
     return dict(zip(wanted, emit_kernel(b, title, [launch], operands, meaning, reason), strict=True))
+
+
+def _vector_type(x: Value) -> str:
+    return "Halves<8>" if x.dtype.is_half else "Floats"

@@ -7,6 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from trtcore import ops
+from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Graph, Node, Value
 from trtcore.kernels import matmul, row_norm
@@ -24,8 +25,8 @@ _MOVES = ops.Reshape | ops.Transpose | ops.QuantizeDequantize
 class DensePlacer(Rewriter):
     """A kernel is made at the first node that it stands for. The others are copied, and are then dead."""
 
-    def __init__(self, graph: Graph, chooser: Chooser) -> None:
-        super().__init__()
+    def __init__(self, graph: Graph, chooser: Chooser, builder: Builder) -> None:
+        super().__init__(builder)
         self.uses = Uses(graph)
         self.made: dict[Value, Value] = {}  # a kernel's result for each old value, in any shape
         found = filter(None, (Dense.of(node, self.uses) for node in graph.nodes))
@@ -47,10 +48,7 @@ class DensePlacer(Rewriter):
             self._matmul(self._siblings[node.operands[0]])
         elif node in self._outer and isinstance(node.op, ops.LayerNorm | ops.RmsNorm | ops.Binary):
             self._norm(idioms.as_norm(node, self.uses))
-        if result in self.made:
-            return self.b.reshape(self.made[result], result.shape)
-        # The builder's method cancels it against a kernel's own.
-        return self.b.transpose(*operands, node.op.permutation) if isinstance(node.op, ops.Transpose) else None
+        return self.b.reshape(self.made[result], result.shape) if result in self.made else None
 
     def _matmul(self, layers: list[Dense]) -> None:
         """Layers with one input are one matmul."""
@@ -117,16 +115,21 @@ class DensePlacer(Rewriter):
         op, (x, *parameters), result = node.op, node.operands, node.results[0]
         if not isinstance(op, ops.LayerNorm | ops.RmsNorm) or not row_norm.is_supported(node):
             return
+        if not x.dtype.is_half and (cast := self.uses.sole_reader(result)) and isinstance(cast.op, ops.Cast):
+            result = cast.results[0]
         adding = x.producer if x.producer is not None and x.producer.op.label == "add" else None
         terms = adding.operands if adding and all(each.type == x.type for each in adding.operands) else (x,)
-        if not (any(map(self._is_computed, terms))):
+        terms = tuple(idioms.unwidened(each, result.dtype) for each in terms)
+        if not result.dtype.is_half or not any(map(self._is_computed, terms)):
             return
         rounding, has_other_uses = self._rounding_of(result)
         keeps_the_sum = len(terms) == 2 and not self.uses.is_sole(x)
         wanted = [row_norm.SUM] * keeps_the_sum + [row_norm.NORMED] * has_other_uses + [row_norm.CODES] * bool(rounding)
         vectors = [self.b.flatten(self._new[each]) for each in parameters]
         scale = (rounding and rounding.scale) or 1
-        made = row_norm.row_norm(self.b, op, [self._new[each] for each in terms], vectors, wanted, scale, _BESIDE)
+        made = row_norm.row_norm(
+            self.b, op, [self._new[each] for each in terms], vectors, result.dtype, wanted, scale, _BESIDE
+        )
         if keeps_the_sum:
             self._new[x] = made[row_norm.SUM]
         if has_other_uses:

@@ -68,6 +68,12 @@ def row_readers(x: Value, uses: Uses) -> Iterator[Node | None]:
         yield from row_readers(reader.results[0], uses) if reader and keeps_rows(reader) else [reader]
 
 
+def unwidened(x: Value, half: DType) -> Value:
+    """The value of that type which this one is a cast of, or else this one."""
+    is_cast = x.producer is not None and isinstance(x.producer.op, ops.Cast)
+    return source if x.producer and is_cast and (source := x.producer.operands[0]).dtype is half else x
+
+
 def as_norm(node: Node, uses: Uses) -> Node:
     """An RMS norm for one that is written in primitives, as in Llama; else the node."""
     found = _RMS_NORM.match(node.results[0], uses) if node.op.label == "multiply" else None
