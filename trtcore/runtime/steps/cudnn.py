@@ -31,7 +31,7 @@ class AttentionStep(Step):
             try:
                 self._graph = _graph(gpu, tuple(each[:2] for each in views), **settings)
             except Exception as error:  # its kinds of error have no common base
-                raise ExecutionError(f"cuDNN has no attention kernel for this layer on {gpu}: {error}") from None
+                raise ExecutionError(f"cuDNN has no attention kernel for this layer on {gpu}: {error!s:.300}") from None
 
     def resize(self, shapes: Shapes, dims: Mapping[str, int]) -> int:
         return int(self._graph.get_workspace_size())
@@ -83,5 +83,6 @@ def _graph(
     batch, heads, length, size = layouts[0][0]
     result.set_output(True).set_uid(5)
     result.set_dim([batch, heads, length, size]).set_stride([length * heads * size, size, heads * size, 1])
+    graph.deselect_engines(["sdpa_fwd_"])  # those written in Python, so that only cuDNN's own kernels run
     graph.build([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
     return graph
