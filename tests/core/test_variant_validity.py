@@ -111,6 +111,7 @@ RULES = {
     convolutions.split_k: convolution,
     convolutions.im2col: convolution,
     convolutions.paired_columns: convolution,
+    convolutions.shifted_taps: convolution,
     convolutions.shuffled_upsampling: upsampling,
     transposing.transposed_convolution: convolution,
     stems.patch_embedding: convolution,

@@ -7,6 +7,7 @@ import numpy as np
 
 import trtcore
 from tests.differential.networks import MODES
+from tests.kernels.cases import kernels_everywhere
 from trtcore.compiler.calibration import CALIBRATED
 from trtcore.passes.pipeline import extend, fuse
 from trtcore.passes.precision.quantise import quantised_values
@@ -68,9 +69,11 @@ def _built(network):
     precision, settings = MODES[network.mode]
     dims = network.graph.interface.bind_dims([x.shape for x in network.calls[0]])
     hot = [dims] if network.is_hot and dims else []  # a shrunk network may have none left
-    options = trtcore.BuildOptions(check=False, cache=False, hot_shape_bytes=0, specialise=hot, **settings)
+    options = trtcore.BuildOptions(
+        check=False, cache=False, hot_shape_bytes=0, specialise=hot, kernels=network.has_kernels, **settings
+    )
     scales = _scales(network) if precision in CALIBRATED else None
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), kernels_everywhere():
         return trtcore.compile(network.graph, precision=precision, calibration=scales, options=options)
 
 

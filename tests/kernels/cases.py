@@ -1,11 +1,16 @@
 """Graphs that take each kernel, at the widths of real models and at awkward ones."""
 
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 
+import trtcore
 from tests.differential.draws import Draws
 from trtcore import Dim
+from trtcore.passes.pipeline import extend, fuse
+from trtcore.passes.precision.quantise import quantised_values
+from trtcore.passes.variants import profit
 from trtcore.sdk import Builder
 
 BATCH, SIDE, LENGTH = Dim("batch", 1, 2, 5), Dim("side", 3, 14, 40), Dim("length", 1, 64, 300)
@@ -20,6 +25,12 @@ ACTIVATIONS = {
 }
 
 
+def kernels_everywhere():
+    """Inside it, `kernels=True` chooses them wherever they are valid."""
+    names = "depthwise_kernel", "group_norm_kernel", "cudnn_attention", "library_matmuls"
+    return mock.patch.multiple(profit, **dict.fromkeys(names, lambda *arguments: True))
+
+
 @dataclass
 class Case:
     """Each of `titles` is part of the title of one of its steps."""
@@ -32,6 +43,10 @@ class Case:
     def graph(self):
         b = Builder()
         return b.finish(self.build(b, Draws(0), b.input("x", self.shape)))
+
+    def scales(self, graph):
+        fused = fuse(extend(graph), "fp8")
+        return trtcore.Scales.of(fused, [[x] for x in self.inputs(graph)], quantised_values(fused))
 
     def inputs(self, graph):
         """At the optimum, the smallest and the largest sizes."""

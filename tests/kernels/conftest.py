@@ -1,15 +1,14 @@
 import pytest
 
+from tests.kernels.cases import kernels_everywhere
 from trtcore.compiler import final_graphs
 from trtcore.passes.kernels.support import KernelSupport
-from trtcore.passes.variants import profit
 
 
 @pytest.fixture
-def everywhere(monkeypatch):
-    """Kernels are chosen wherever they are valid."""
-    for name in ("depthwise_kernel", "group_norm_kernel", "cudnn_attention", "library_matmuls"):
-        monkeypatch.setattr(profit, name, lambda *arguments: True)
+def everywhere():
+    with kernels_everywhere():
+        yield
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ TOLERANCES = {"fp16": (3e-3, 1.5e-3), "bf16": (2e-2, 1e-2), "fp8": (1e-1, 4e-2)}
 
 
 def compiled(case, graph, path):
-    calibration = [[x] for x in case.inputs(graph)] if case.precision == "fp8" else None
-    options = trtcore.BuildOptions(kernels=True, check=False, spare_sensitive=False, calibration_method="minmax")
+    calibration = case.scales(graph) if case.precision == "fp8" else None
+    options = trtcore.BuildOptions(kernels=True, check=False)
     trtcore.compile(graph, precision=case.precision, calibration=calibration, options=options).save(path)
     model = trtcore.load(path)
     assert all(any(title in step.title for step in model.steps.steps) for title in case.titles), model.steps

@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 
 from trtcore import ops
+from trtcore.compiler.borders import with_images_in_place
 from trtcore.compiler.building import plan_for
 from trtcore.errors import ConversionError
 from trtcore.ir import Array, DType, Graph, Node, TensorType, Value
@@ -35,7 +36,8 @@ def built_for(final: Graph, options: BuildOptions, progress: Progress | None = N
             reads, writes = (tuple(map(buffers.number, side)) for side in (node.operands, node.results))
             layer = node.location.layer
             if isinstance(node.op, ops.Segment):
-                links.append(Link(plan_for(engine_graph(node), options, progress), reads, writes, _title(node), layer))
+                graph, images = with_images_in_place(engine_graph(node))
+                links.append(Link(plan_for(graph, options, progress, images), reads, writes, _title(node), layer))
             else:
                 writes += tuple(buffers.new(TensorType(DType.UINT8, (size,))) for size in node.op.temporaries)
                 links += (Link(call, reads, writes, node.op.title, layer, node.op.reason) for call in node.op.calls)

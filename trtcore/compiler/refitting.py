@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
+
+from trtcore.compiler.building import without_group_norms
 from trtcore.errors import BuildError
 from trtcore.ir import Array, Graph
 from trtcore.lowering.build import define_network
@@ -15,6 +18,8 @@ from trtcore.target import collect_errors, load_tensorrt, tensorrt_logger
 
 def refitted(plan: Plan, old: Graph, new: Graph, float32_sums: bool | None = False) -> Plan:
     """`old` is the plan's own graph, which names its weights. `new` has the same nodes with other constants."""
+    if plan.has_decomposed_norms:
+        old, new = without_group_norms(old), without_group_norms(new)
     gpu = cuda.gpu(cuda.current_gpu())
     loaded = LoadedPlan(plan, gpu)
     with gpu, collect_errors() as errors:
@@ -35,7 +40,7 @@ def refitted(plan: Plan, old: Graph, new: Graph, float32_sums: bool | None = Fal
         del refitter  # before its engine
     if data is None or errors:
         raise BuildError("TensorRT could not refit the engine; compile the source again:\n" + "\n".join(errors))
-    return Plan.of(bytes(data), new, plan.tensorrt_release, plan.architectures)
+    return dataclasses.replace(plan, data=bytes(data), interface=new.interface)
 
 
 def _described(memory: Array, graph: Graph) -> str:

@@ -22,6 +22,7 @@ from trtcore.runtime.timing import launch_seconds
 
 # Two variants round each in its own way, and a faulty kernel is off by far more.
 _TOLERANCE, _QUANTISED_TOLERANCE = 2e-2, 0.2
+_ROUND_SECONDS = 0.002
 
 Choices = Mapping[str, str]
 
@@ -44,7 +45,9 @@ class Contest:
         entered = [(choices, engine) for choices in rivals if (engine := self._checked(choices)) is not None]
         if not entered:
             return False
-        to_beat, *times = launch_seconds([self._leader, *(engine for _, engine in entered)], self._inputs)
+        to_beat, *times = launch_seconds(
+            [self._leader, *(engine for _, engine in entered)], self._inputs, _ROUND_SECONDS
+        )
         self.has_timed = True
         if gains := min(times) < to_beat * self._clear_gain:
             self.best, self._leader = entered[times.index(min(times))]

@@ -24,16 +24,25 @@ def build_plan(
     progress: Progress | None = None,
     timings: bytearray | None = None,
     architectures: Sequence[int] = (),
+    channels_last: Sequence[str] = (),
 ) -> bytes:
-    """`timings` is standard TensorRT's timing cache, which the build reads and updates."""
+    """`timings` is standard TensorRT's timing cache, which the build reads and updates.
+
+    `channels_last` names the inputs and outputs whose second axis is innermost in memory.
+    """
     check_profile(graph.interface)
     refuse_older_gpus(graph, architectures)
-    build = functools.partial(_build, graph, options, timings, architectures)
+    build = functools.partial(_build, graph, options, timings, architectures, channels_last)
     return interruptibly(build, progress or (lambda step, done: None))
 
 
 def _build(
-    graph: Graph, options: BuildOptions, timings: bytearray | None, architectures: Sequence[int], progress: Progress
+    graph: Graph,
+    options: BuildOptions,
+    timings: bytearray | None,
+    architectures: Sequence[int],
+    channels_last: Sequence[str],
+    progress: Progress,
 ) -> bytes:
     """Until the build starts, any logged error is fatal: after a refused setting, TensorRT would build another network.
 
@@ -41,6 +50,7 @@ def _build(
     """
     with collect_errors() as errors:
         builder, network = define_network(graph, errors, options.float32_sums)
+        _set_formats(network.definition, channels_last)
         config = _configure(builder, graph.interface, options, architectures)
         for name, (_, weights) in network.all_weights.items() if options.refittable else ():
             network.definition.set_weights_name(weights, name)
@@ -60,6 +70,13 @@ def _build(
     if timings is not None and timing_cache is not None:
         timings[:] = bytes(timing_cache.serialize())
     return bytes(plan)
+
+
+def _set_formats(definition: Any, channels_last: Sequence[str]) -> None:
+    inputs = map(definition.get_input, range(definition.num_inputs))
+    for tensor in (*inputs, *map(definition.get_output, range(definition.num_outputs))) if channels_last else ():
+        if tensor.name in channels_last:
+            tensor.allowed_formats = 1 << int(load_tensorrt().TensorFormat.HWC8)
 
 
 def _attach_timing_cache(config: Any, stored: bytes) -> Any:

@@ -37,6 +37,7 @@ from trtcore.passes.variants import profit
 from trtcore.passes.variants.attention import spell_out_attention
 from trtcore.passes.variants.gelu import approximate_gelu
 from trtcore.passes.variants.gemv import sum_single_rows
+from trtcore.passes.variants.group_norms import join_group_norms
 from trtcore.passes.variants.layers import vary_layers
 from trtcore.passes.variants.merged_projections import merge_projections
 from trtcore.passes.variants.padded_tokens import pad_tokens
@@ -47,6 +48,7 @@ from trtcore.passes.workarounds.branches import flatten_branches
 from trtcore.passes.workarounds.chained_reductions import ReductionMerger
 from trtcore.passes.workarounds.epilogues import EpilogueFencer
 from trtcore.passes.workarounds.fences import PRODUCTS
+from trtcore.passes.workarounds.group_norms import decompose_group_norms
 from trtcore.passes.workarounds.misread import fence_misread_values
 from trtcore.passes.workarounds.tf32 import ProductSplitter
 from trtcore.target import Workaround
@@ -127,6 +129,12 @@ PIPELINE = Pipeline(
             lambda g, s: merge_shortcuts(g, s.policy),
             when=lambda s: s.variants.merged_shortcuts and s.picks_kernels_by_rule,
         ),
+        Pass(
+            "join_group_norms",
+            lambda g, s: join_group_norms(g),
+            when=lambda s: s.variants.native_group_norms,
+            prunes=True,
+        ),
         Pass("tanh_gelu", lambda g, s: approximate_gelu(g, s.policy), when=lambda s: s.variants.tanh_gelu),
         # The later variants steer TensorRT, and so are for the layers that it keeps.
         Pass("kernels", lambda g, s: place_kernels(g, s.kernels, s.policy) if s.kernels else inline_kernels(g)),
@@ -159,6 +167,7 @@ PIPELINE = Pipeline(
         Pass("flatten_branches", lambda g, s: flatten_branches(g)),
         Pass("widen_bytes", lambda g, s: widen_bytes(g)),
         Pass("keep_nans", lambda g, s: keep_nans(g)),
+        Pass("decompose_group_norms", lambda g, s: decompose_group_norms(g, s.variants.native_group_norms)),
         Pass("ops", lambda g, s: legalise_ops(g)),
         # The workarounds from here on look at the layers that TensorRT will get.
         Pass(
@@ -176,7 +185,9 @@ PIPELINE = Pipeline(
         ),
         Pass(
             "fence_epilogues",
-            lambda g, s: replayed(g, EpilogueFencer(), if_any=lambda x: isinstance(x.op, PRODUCTS)),
+            lambda g, s: replayed(
+                g, EpilogueFencer(s.variants.fewer_fences), if_any=lambda x: isinstance(x.op, PRODUCTS)
+            ),
             when=lambda s: Workaround.EARLY_READS.is_needed,
         ),
         # Last, so that it sees every matmul, and no rule has to carry the attribute over.

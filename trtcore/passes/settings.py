@@ -35,6 +35,9 @@ class Variants:
     row_sums: bool = True  # GEMV
     pooled_strips: bool = True
     tanh_gelu: bool = True
+    shifted_taps: bool = True
+    native_group_norms: bool = True
+    fewer_fences: bool = True
     sites: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     @property

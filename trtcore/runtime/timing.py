@@ -17,7 +17,9 @@ from trtcore.target import load_tensorrt
 _ROUNDS, _ROUND_SECONDS, _UNTIMED_CALLS, _PROFILED_RUNS = 7, 0.01, 2, 10
 
 
-def seconds_per_call(calls: Sequence[Callable[[], object]], finish: Callable[[], object]) -> list[float]:
+def seconds_per_call(
+    calls: Sequence[Callable[[], object]], finish: Callable[[], object], round_seconds: float = _ROUND_SECONDS
+) -> list[float]:
     """The median for each. They take turns, so that a change in clock speed meets them all.
 
     The first calls after another's turn are slower, by an amount that depends on that other, so they are not timed.
@@ -33,7 +35,7 @@ def seconds_per_call(calls: Sequence[Callable[[], object]], finish: Callable[[],
         finish()
         return (time.perf_counter() - started) / count
 
-    counts = [int(_ROUND_SECONDS / min(timed(call, 2), timed(call, 2))) + 2 for call in calls]
+    counts = [int(round_seconds / min(timed(call, 2), timed(call, 2))) + 2 for call in calls]
     rounds: list[list[float]] = [[] for _ in calls]
     shuffler = random.Random(0)
     for _ in range(_ROUNDS):
@@ -42,13 +44,15 @@ def seconds_per_call(calls: Sequence[Callable[[], object]], finish: Callable[[],
     return list(map(statistics.median, rounds))
 
 
-def launch_seconds(engines: Sequence[Launcher], inputs: Sequence[Array]) -> list[float]:
+def launch_seconds(
+    engines: Sequence[Launcher], inputs: Sequence[Array], round_seconds: float = _ROUND_SECONDS
+) -> list[float]:
     """For engines on one GPU that take these same inputs."""
     stream = engines[0].stream.handle
     with engines[0].gpu:
         executors = [_loaded_with(engine, inputs) for engine in engines]
         calls = [lambda executor=executor: executor.launch(stream) for executor in executors]
-        return seconds_per_call(calls, lambda: cuda.synchronise(stream))
+        return seconds_per_call(calls, lambda: cuda.synchronise(stream), round_seconds)
 
 
 def layer_seconds(engine: Launcher, inputs: Sequence[Array]) -> dict[str, float]:

@@ -28,6 +28,7 @@ class Plan:
     in_place: tuple[tuple[int, int], ...] = ()  # the numbers of each input and output that must share their memory
     architectures: tuple[int, ...] = ()  # those that it was built for; see `architectures_for`
     oldest_architecture: int = TURING  # that has its number formats
+    has_decomposed_norms: bool = False  # its graph's group norms were built from primitives
 
     @classmethod
     def of(

@@ -52,9 +52,13 @@ def _check_buffers(link: Link, types: list[TensorType]) -> None:
     if isinstance(link.work, Plan):
         wanted = *link.work.interface.inputs, *link.work.interface.outputs
         fits = len(wanted) == len(numbers) and all(
-            types[x].provably_equals(y) for x, y in zip(numbers, wanted, strict=True)
+            _flat(types[x]).provably_equals(_flat(y)) for x, y in zip(numbers, wanted, strict=True)
         )
     else:
         fits = len(numbers) == 2 if link.work is None else {*link.work.buffers} <= {*range(len(numbers)), None}
     if not fits:
         raise GraphError("a step of its chain does not fit its buffers")
+
+
+def _flat(tensor: TensorType) -> TensorType:
+    return tensor.with_shape([tensor.element_count])

@@ -143,6 +143,7 @@ def _described(plan: Built, encoder: Encoder) -> dict[str, Any]:
         "in_place",
         "architectures",
         "oldest_architecture",
+        "has_decomposed_norms",
     )
     return {name: encoder.encode(getattr(plan, name)) for name in names}
 
@@ -170,7 +171,8 @@ def _plan(described: Any, blob: Array, decoder: Decoder) -> Plan:
     if (oldest := described.get("oldest_architecture", TURING)) not in (TURING, AMPERE, ADA):
         raise GraphError(f"its plan needs an architecture that is not known, {oldest!r}")
     data = blob.tobytes() if file_of(blob) is None else blob.data
-    return Plan(data, interface, release, bool(described["branches_on_data"]), roomy, in_place, architectures, oldest)
+    branches, is_decomposed = bool(described["branches_on_data"]), bool(described.get("has_decomposed_norms"))
+    return Plan(data, interface, release, branches, roomy, in_place, architectures, oldest, is_decomposed)
 
 
 def _with_own_state(signature: Signature) -> Signature:

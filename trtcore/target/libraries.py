@@ -10,6 +10,7 @@ from typing import Any
 
 from trtcore.errors import MissingDependencyError
 from trtcore.ir.launches import GpuCall, LibraryCall
+from trtcore.target.devices import gpu_count
 
 NVRTC, CUDNN, CUBLASLT = "NVRTC", "cuDNN", "cuBLASLt"
 # The module of each, and a call that loads the library behind it.
@@ -38,7 +39,9 @@ def problem_with(name: str) -> str | None:
     """Why the library cannot be used here, or None if it can."""
     module, load = _MODULES[name]
     try:
-        load(importlib.import_module(module))
+        imported = importlib.import_module(module)
+        if name == NVRTC or gpu_count():  # the others load only with a driver, and a build does not call them
+            load(imported)
     except Exception as error:  # each has its own kind for a shared library that it does not find
         cause = str(error).partition("\n")[0][:200]
         return f"{name} cannot be loaded ({cause}); `pip install trtcore[kernels]` brings it"

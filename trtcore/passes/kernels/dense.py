@@ -7,7 +7,6 @@ from collections import defaultdict
 import numpy as np
 
 from trtcore import ops
-from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Graph, Node, Value
 from trtcore.kernels import matmul, row_norm
@@ -16,6 +15,7 @@ from trtcore.kernels.pointwise import pointwise
 from trtcore.passes.kernels import idioms
 from trtcore.passes.kernels.choosing import Chooser
 from trtcore.passes.kernels.idioms import Dense
+from trtcore.passes.rewrite.transposes import TransposeMerger
 from trtcore.passes.rewrite.uses import Uses
 
 _BESIDE = "it lies beside cuBLASLt's matmuls"
@@ -25,8 +25,8 @@ _MOVES = ops.Reshape | ops.Transpose | ops.QuantizeDequantize
 class DensePlacer(Rewriter):
     """A kernel is made at the first node that it stands for. The others are copied, and are then dead."""
 
-    def __init__(self, graph: Graph, chooser: Chooser, builder: Builder) -> None:
-        super().__init__(builder)
+    def __init__(self, graph: Graph, chooser: Chooser) -> None:
+        super().__init__(TransposeMerger())  # a kernel's own layout often undoes the model's
         self.uses = Uses(graph)
         self.made: dict[Value, Value] = {}  # a kernel's result for each old value, in any shape
         found = filter(None, (Dense.of(node, self.uses) for node in graph.nodes))

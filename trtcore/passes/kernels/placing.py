@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from trtcore import ops
-from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
-from trtcore.ir import DType, Graph, Node, Op, Region, Value
+from trtcore.ir import DType, Graph, Node, Value
 from trtcore.kernels import attention, depthwise, group_norm
 from trtcore.passes.kernels.choosing import Chooser
 from trtcore.passes.kernels.cutting import branches_on_data
@@ -31,18 +28,9 @@ def place_kernels(graph: Graph, support: KernelSupport, policy: Policy) -> Graph
     return remove_dead_code(deduplicate_and_fold(remove_dead_code(placer.run(graph)))) if placer.has_work else graph
 
 
-class _TransposeMerger(Builder):
-    """A kernel's own layout often undoes the model's, and then no engine need lie between two kernels."""
-
-    def emit_all(self, op: Op, operands: Sequence[Value], regions: Sequence[Region] = ()) -> list[Value]:
-        if isinstance(op, ops.Transpose) and (last := operands[0].producer) and isinstance(last.op, ops.Transpose):
-            return [self.transpose(last.operands[0], (last.op.permutation[axis] for axis in op.permutation))]
-        return super().emit_all(op, operands, regions)
-
-
 class _Placer(DensePlacer):
     def __init__(self, graph: Graph, chooser: Chooser) -> None:
-        super().__init__(graph, chooser, _TransposeMerger())
+        super().__init__(graph, chooser)
         self._reasons = {node: reason for node in graph.nodes if (reason := self._reason(node, chooser))}
 
     @property

@@ -83,6 +83,23 @@ def im2col(b: Builder, op: ops.Conv, x: Value, weight: Value, *bias: Value, matc
 
 
 @rule(
+    P(ops.Conv, "x", "weight", ..., strides=(1, 1), where=_is_plain_and_static),
+    check=lambda match: op_of(match.result, ops.Conv).dilations != (1, 1),
+    pays=profit.shifted_taps,
+)
+def shifted_taps(b: Builder, op: ops.Conv, x: Value, weight: Value, *bias: Value, match: Match) -> Value:
+    """A widely dilated convolution as one GEMM for all taps, and the sum of its parts, each shifted by its tap."""
+    (_, outputs, rows, columns), (_, inputs, height, width) = match.result.shape, weight.type.shape_at({})
+    matrix = np.ascontiguousarray(np.moveaxis(np.asarray(b.known_contents(weight)), (2, 3), (0, 1))).reshape(-1, inputs)
+    parts = b.split(b.linear(b.move_axis(x, 1, 3), matrix), [outputs] * (height * width), 3)
+    terms = [b.cast(each, DType.FLOAT32) for each in bias]
+    for part, (row, column) in zip(parts, np.ndindex(height, width), strict=True):
+        strip = b.narrow(b.pad(part, [*op.padding, (0, 0)]), 1, row * op.dilations[0], rows)
+        terms.append(b.cast(b.narrow(strip, 2, column * op.dilations[1], columns), DType.FLOAT32))
+    return b.move_axis(b.cast(functools.reduce(b.add, terms), x.dtype), 3, 1)
+
+
+@rule(
     P(ops.Conv, "x", "weight", ..., strides=(1, 1), dilations=(1, 1), where=_is_plain_and_static),
     check=lambda match: match["weight"].shape[3] % 2 == 0,
     pays=profit.paired_columns,

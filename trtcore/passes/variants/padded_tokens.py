@@ -17,18 +17,20 @@ from trtcore.passes.simplify.dead_code import remove_dead_code
 from trtcore.passes.variants import profit
 from trtcore.passes.variants.slice_pushdown import keeps_positions_apart, reads_rounded
 
-_TILES = 8, 64, 128
+_TILES = 64, 128
 
 
 def pad_tokens(graph: Graph, paying: Container[int] | None = None, policy: Policy | None = None) -> Graph:
     """`paying` has the lengths to pad, in place of the default policy."""
     queries = (node.operands[0] for node in graph.nodes if isinstance(node.op, ops.Attention))
     shapes = (query.type.shape_at({}) for query in queries if query.type.is_static and query.dtype.is_half)
-    lengths = {length for batch, _, length, _ in shapes if batch == 1 and length > 1}
-    for length in sorted(lengths):
+    widths = {length: heads * size for batch, heads, length, size in shapes if batch == 1 and length > 1}
+    for length, width in sorted(widths.items()):
         rounded = {f"{each} tokens": each for tile in _TILES if (each := -(-length // tile) * tile) > length}
         usual = (
-            profit.padded_length(length) if paying is None else max(rounded.values(), default=0) * (length in paying)
+            profit.padded_length(length, width)
+            if paying is None
+            else max(rounded.values(), default=0) * (length in paying)
         )
         default = f"{usual} tokens" if usual > length else PLAIN
         key = site_key(f"padding of {length} tokens", graph)

@@ -29,6 +29,11 @@ _SMALLEST_STEM_WINDOW, _SMALLEST_PATCH = 5, 4
 _FEWEST_ELEMENTS_POOLED = 1 << 20
 _MOST_TOKENS_MERGED = 1024  # with more, the three kernels overlap, and are the faster
 _MOST_KEYS_DECOMPOSED = 256  # with more, the layer gains by skipping what a mask hides
+_LEAST_SPAN_SHIFTED = 32  # beyond it, the kernels that load with the copy engine do not apply
+# For these counts of rows TensorRT picks an older GPU's kernels, unless they fill whole tiles.
+_SLOW_ROWS, _ROW_TILE, _LEAST_WIDTH_PADDED = range(129, 384), 128, 512
+_FEWEST_SCORES_FOR_CUDNN = 10_000_000  # with fewer, the cut between engines costs what it gains
+_FEWEST_ROWS_FOR_CUBLASLT = 128
 _MOST_GEMV_WEIGHTS = 1 << 23  # for a vocabulary's worth, the library's kernel is the faster
 
 
@@ -118,8 +123,15 @@ def gemv(layer: Node) -> bool:
     return min(weight.type.shape_at({})) > 1 and _count(weight) <= _MOST_GEMV_WEIGHTS
 
 
-def padded_length(length: int) -> int:
-    return 256 if 193 <= length < 256 else length
+def shifted_taps(match: Match) -> bool:
+    outputs, inputs, *window = match["weight"].type.shape_at({})
+    span = max(gap * (taps - 1) for gap, taps in zip(op_of(match.result, ops.Conv).dilations, window, strict=True))
+    return span >= _LEAST_SPAN_SHIFTED and outputs <= inputs and outputs % CHANNEL_TILE == 0
+
+
+def padded_length(length: int, width: int) -> int:
+    """Of one sequence."""
+    return -(-length // _ROW_TILE) * _ROW_TILE if length in _SLOW_ROWS and width >= _LEAST_WIDTH_PADDED else length
 
 
 def tanh_gelu(match: Match) -> bool:
@@ -135,11 +147,12 @@ def group_norm_kernel(layer: Node) -> bool:
 
 
 def cudnn_attention(layer: Node) -> bool:
-    return True
+    query, key = layer.operands[:2]
+    return _count(query, 3) * resolve(key.shape[2], {}) >= _FEWEST_SCORES_FOR_CUDNN
 
 
 def library_matmuls(x: Value, is_fp8: bool, graph: Graph) -> bool:
-    return resolve(product(x.shape[:-1]), graph.interface.optimum) >= 100
+    return resolve(product(x.shape[:-1]), graph.interface.optimum) >= _FEWEST_ROWS_FOR_CUBLASLT
 
 
 def _has_half_kernel(match: Match) -> bool:

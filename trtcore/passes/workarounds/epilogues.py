@@ -18,8 +18,9 @@ _LONGEST_PATH_FOLLOWED = 32
 
 
 class EpilogueFencer(Rewriter):
-    def __init__(self) -> None:
+    def __init__(self, is_sparing: bool = False) -> None:
         super().__init__()
+        self._is_sparing = is_sparing
         self._kernels: dict[Value, Node | None] = {}  # the layer whose kernel could compute each value
 
     def replace(self, node: Node, operands: list[Value]) -> Replacement:
@@ -37,14 +38,27 @@ class EpilogueFencer(Rewriter):
                 (result,) = self.copy(node, operands)
                 self._kernels[result] = kernel
                 return result
-        return self.copy(node, [self._fenced(value) for value in operands])
+        # No kernel can take in an op whose other operand is computed from that kernel's result by a later one.
+        others = varying if self._is_sparing else []
+        exposed = [x for x in varying if x in self._kernels and not any(_is_behind_a_layer(x, y) for y in others)]
+        return self.copy(node, [self._fenced(value) if value in exposed else value for value in operands])
 
     def _fenced(self, x: Value) -> Value:
-        return fenced(self.b, x) if x in self._kernels and x.dtype.is_float else x
+        return fenced(self.b, x) if x.dtype.is_float else x
 
 
 def _varying(values: list[Value] | tuple[Value, ...]) -> list[Value]:
     return [value for value in values if ops.constant_of(value) is None]
+
+
+def _is_behind_a_layer(source: Value, value: Value) -> bool:
+    """Whether the value is computed from the source, by way of a convolution or a matmul."""
+    has_layer = False
+    for _ in range(_LONGEST_PATH_FOLLOWED):
+        if value is source or value.producer is None or not (sources := _varying(value.producer.operands)):
+            break
+        has_layer, value = has_layer or isinstance(value.producer.op, PRODUCTS), sources[0]
+    return has_layer and value is source
 
 
 def _is_settled(value: Value, product: Node) -> bool:
@@ -57,6 +71,6 @@ def _is_settled(value: Value, product: Node) -> bool:
             return distance >= _SAFE_DISTANCE
         if upstream.producer is None or not (sources := _varying(upstream.producer.operands)):
             break
-        distance += isinstance(upstream.producer.op, PRODUCTS | ops.Attention | ops.LayerNorm)
+        distance += isinstance(upstream.producer.op, PRODUCTS | ops.Attention | ops.LayerNorm | ops.GroupNorm)
         upstream = sources[0]
     return False

@@ -18,6 +18,8 @@ class ContextStep(Step):
         self._scratch_size = 0
 
     def resize(self, shapes: Shapes, dims: Mapping[str, int]) -> int:
+        interface = self._loaded.plan.interface  # which has an image's axes in another order than its buffer
+        shapes = [each.shape_at(dims) for each in (*interface.inputs, *interface.outputs)]
         with collect_errors() as errors:
             for port, shape in zip(self._signature.inputs, shapes, strict=False):
                 self.context.set_input_shape(port.name, shape)

@@ -1,0 +1,52 @@
+"""Keeps TensorRT's group norm to where it holds the image channels last, which is between convolutions.
+
+Its kernel for the other layout does not load on every GPU, and it misreads an instance norm between reshapes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from trtcore import ops
+from trtcore.builder import Builder
+from trtcore.ir import DType, Graph, Node, Value, product
+from trtcore.passes.legalise.reductions import standardised
+from trtcore.passes.rewrite.applying import apply_rules
+from trtcore.passes.rewrite.idioms import per_channel
+from trtcore.passes.rewrite.rules import Match, rule
+
+FAILING_KERNEL = b'#include "tiled_norm_linear.h"'  # a plan holds its kernels' source
+_CONVOLUTIONS = ops.Conv | ops.ConvTranspose
+_KEEP_THE_LAYOUT = ops.Elementwise | ops.Cast | ops.Concat | ops.Pad | ops.Pool | ops.Resize | ops.GroupNorm
+_FARTHEST_CONVOLUTION = 8
+
+
+def decompose_group_norms(graph: Graph, keeps_some: bool) -> Graph:
+    return apply_rules(graph, [decomposed_group_norm], everywhere=not keeps_some)
+
+
+def _is_channels_last(match: Match) -> bool:
+    x = match.node.operands[0]
+    if x.rank < 4 or not isinstance(x.shape[1], int) or 0 in x.shape:
+        return False
+    has_one_before = _reaches_a_convolution(match.node, lambda node: (each.producer for each in node.operands))
+    return has_one_before and _reaches_a_convolution(match.node, lambda node: match.uses.readers(node.results[0]))
+
+
+def _reaches_a_convolution(start: Node, neighbours: Callable[[Node], Iterable[Node | None]]) -> bool:
+    nodes = {start}
+    for _ in range(_FARTHEST_CONVOLUTION):
+        found = {each for node in nodes for each in neighbours(node) if each is not None}
+        if any(isinstance(each.op, _CONVOLUTIONS) for each in found):
+            return True
+        nodes = {each for each in found if isinstance(each.op, _KEEP_THE_LAYOUT)}
+    return False
+
+
+@rule(ops.GroupNorm, pays=lambda match: not _is_channels_last(match))
+def decomposed_group_norm(b: Builder, op: ops.GroupNorm, *operands: Value) -> Value:
+    x, scale, bias = (b.cast(each, DType.FLOAT32) for each in operands)
+    grouped = b.reshape(x, (x.shape[0], op.groups, product(x.shape[1:]) // op.groups))
+    standard = b.reshape(standardised(b, grouped, 2, op.epsilon), x.shape)
+    result = b.add(b.multiply(standard, per_channel(b, scale, x.rank)), per_channel(b, bias, x.rank))
+    return b.cast(result, operands[0].dtype)
