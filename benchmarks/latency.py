@@ -1,6 +1,6 @@
 """trtcore against the other ways of running a model in fp16, in one run on one GPU.
 
-Needs a CUDA build of torch, transformers, timm, torchvision, diffusers, onnx and onnxscript.
+Needs a CUDA build of torch, transformers, timm, torchvision, diffusers, onnx, onnxscript and trtcore[kernels].
 docs/performance.md gives the method.
 """
 
@@ -22,11 +22,10 @@ import catalogue
 import tables
 
 NAMES = tuple(catalogue.ENTRIES)
-PEERS = ("onnx", "reduce-overhead", "max-autotune", "torch-tensorrt", "eager")
 _GRACE_SECONDS = 60  # for a route that was begun in time
 
 
-def run_row(name: str, batch: int, arguments: Any, folder: Path, ready: Any) -> None:
+def run_row(name: str, batch: int, routes: tuple[str, ...], arguments: Any, folder: Path, ready: Any) -> None:
     """Rows are made side by side, each in its own process with its own caches, and timed one at a time."""
     for variable in ("TRTCORE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
         os.environ[variable] = str(folder / f"{variable}-{os.getpid()}")
@@ -34,7 +33,7 @@ def run_row(name: str, batch: int, arguments: Any, folder: Path, ready: Any) -> 
     import rows
 
     settings = rows.Settings(
-        folder, arguments.device, tuple(arguments.peers), arguments.ocr, arguments.tune, arguments.seconds
+        folder, arguments.device, routes, arguments.ocr, arguments.tune, arguments.seconds, arguments.starts
     )
     row = rows.Row(name, batch, settings)
     try:
@@ -50,6 +49,9 @@ def run_row(name: str, batch: int, arguments: Any, folder: Path, ready: Any) -> 
         line = json.dumps(dataclasses.asdict(row.measure()))
         with (arguments.results or folder / "results").open("a") as file:
             print(line, file=file)
+    with contextlib.suppress(threading.BrokenBarrierError):  # an exit frees memory, which another row would count
+        ready.wait(_GRACE_SECONDS)
+    os._exit(0)
 
 
 def stand_in(sentinel: int, ready: Any) -> None:
@@ -61,13 +63,15 @@ def stand_in(sentinel: int, ready: Any) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=4, help="rows to make at once")
+    parser.add_argument("--jobs", type=int, default=4, help="processes at once")
     parser.add_argument("--models", nargs="*", choices=NAMES, default=NAMES)
     parser.add_argument("--split", choices=catalogue.SPLITS, help="only the rows of this split")
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    parser.add_argument("--peers", nargs="*", choices=catalogue.PEERS, default=catalogue.PEERS)
     parser.add_argument("--ocr", type=Path, help="a folder from benchmarks/export_ocr.py")
     parser.add_argument("--device", default="H100", help="the GPU's name in the cost model")
-    parser.add_argument("--tune", action="store_true", help="build trtcore's engines with tune=True")
+    parser.add_argument("--tune", action="store_true", help="build the route with kernels with tune=True")
+    parser.add_argument("--fp8", action="store_true", help="add fp8 routes to the transformers of 4,096 rows or more")
+    parser.add_argument("--starts", action="store_true", help="also time cold and cached starts, in new processes")
     parser.add_argument("--seconds", type=float, default=1800, help="begin none of torch's compilers after this long")
     parser.add_argument("--results", type=Path, help="also keep every figure in this new file, as lines of JSON")
     arguments = parser.parse_args()
@@ -83,10 +87,12 @@ def main() -> int:
 
     if not trtcore.gpu_count():
         sys.exit("error: the benchmark needs a CUDA GPU and a CUDA build of torch")
+    routes = "trtcore", "kernels", *arguments.peers, *["fp8"] * arguments.fp8
+    jobs = [(*row, share) for row in wanted for share in catalogue.shares_of(*row, routes)]
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder:
-        for start in range(0, len(wanted), arguments.jobs):
-            group = wanted[start : start + arguments.jobs]
+        for start in range(0, len(jobs), arguments.jobs):
+            group = jobs[start : start + arguments.jobs]
             ready = context.Barrier(len(group))
             processes = [context.Process(target=run_row, args=(*row, arguments, Path(folder), ready)) for row in group]
             for process in processes:
@@ -94,11 +100,12 @@ def main() -> int:
                 threading.Thread(target=stand_in, args=(process.sentinel, ready), daemon=True).start()
             for process in processes:
                 process.join()
-        results = [json.loads(line) for line in (arguments.results or Path(folder, "results")).read_text().splitlines()]
+        shares = [json.loads(line) for line in (arguments.results or Path(folder, "results")).read_text().splitlines()]
+    results = tables.merged(shares)
     results.sort(key=lambda each: wanted.index((each["name"], each["batch"])))
     print(f"{cuda.describe(0)}, {tensorrt_release()}; latencies in ms", *tables.lines(results), sep="\n")
-    has_failed = any("problem" in each["routes"].get("trtcore", {}) for each in results)
-    return int(has_failed or len(results) < len(wanted))
+    has_failed = any("problem" in row["routes"].get(each, {}) for row in results for each in catalogue.OURS)
+    return int(has_failed or len(shares) < len(jobs))
 
 
 if __name__ == "__main__":

@@ -12,30 +12,33 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import fp8
 import routes
 import starts
 import torch
-from catalogue import DYNAMIC, ENTRIES, OCR
+from catalogue import DYNAMIC, ENTRIES, FP8_ROUTES, OCR, OURS
 from torch import Tensor
 
 import trtcore
 from trtcore.cost import DEVICES, predict_latency
+from trtcore.ir import Graph
 from trtcore.runtime.engine.kernel_cache import forget_idle_kernels
 from trtcore.runtime.timing import seconds_per_call
 
 DYNAMIC_BATCHES = 1, 8, 32
-TOLERANCE = 2e-2
-_SLOW_TO_MAKE = ("reduce-overhead", "max-autotune", "torch-tensorrt")
+TOLERANCE, FP8_TOLERANCE = 2e-2, 0.15
+_SLOW_TO_MAKE = ("reduce-overhead", "max-autotune", "torch-tensorrt", "fp8-compile")
 
 
 @dataclass(frozen=True)
 class Settings:
     folder: Path
     device: str
-    peers: tuple[str, ...]
+    routes: tuple[str, ...]
     ocr: Path | None
     tune: bool
     seconds_to_prepare: float
+    times_starts: bool
 
 
 @dataclass
@@ -71,7 +74,9 @@ class Row:
         if self.result.batch == 1 and "trtcore" in self._calls and "onnx 20" in self._calls:
             self.result.figures["host_call"] = _host_seconds(self._calls["trtcore"]["default"])
             self.result.figures["host_launch"] = _host_seconds(self._calls["onnx 20"]["replay"])
-        for route in [each for each in self._calls if each.split()[0] in ("trtcore", "onnx")]:
+        for route in [each for each in self._calls if each.split()[0] in ("trtcore", "kernels", "onnx")]:
+            if route in OURS:
+                del self._calls[route]["replay"]  # `bind` has memory of its own
             before = _free_gpu_bytes()
             del self._calls[route]
             self.result.routes[route]["gpu_bytes"] = _free_gpu_bytes() - before
@@ -86,9 +91,15 @@ class Row:
     def _prepare_module(self) -> None:
         name = self.result.name
         module, inputs, expected = _in_half(name, self.result.batch)
-        self._add("trtcore", expected, lambda: self._ours(inputs))
-        self._add("onnx 20", expected, lambda: self._parsed(inputs))
-        self._predict(module, inputs)
+        graph = functools.cache(lambda: trtcore.convert(module, inputs))
+        self._add_ours(graph, inputs, expected)
+        self._add(
+            "onnx 20", expected, lambda: self._parsed(inputs, lambda path: routes.export_onnx(module, inputs, path, 20))
+        )
+        self._add("fp8", expected, lambda: self._compiled(graph(), inputs, "fp8", kernels=True, spare_sensitive=False))
+        self._add(
+            "fp8-compile", expected, lambda: routes.inductor(fp8.quantised(module, inputs), inputs, "reduce-overhead")
+        )
         self._add("eager", expected, lambda: routes.eager(module, inputs))
 
         def with_attention_op() -> routes.Calls:
@@ -109,9 +120,11 @@ class Row:
         x = starts.ocr_images(self.result.batch)
         image = x[:1].float().cpu()
         expected = torch.tensor(trtcore.evaluate(trtcore.convert(folder, [image]), image)[0]).cuda()
-        self._add("trtcore", expected, lambda: self._ours([x.float()], folder))
-        self._add("onnx 20", expected, lambda: self._parsed([x], folder))
-        self._predict(folder, [trtcore.Input(x.shape)])
+        self._add_ours(
+            functools.cache(lambda: trtcore.convert(folder, [trtcore.Input(x.shape)])), [x.float()], expected, folder
+        )
+        export = functools.partial(routes.with_input_shape, folder / "model.onnx", x.shape)
+        self._add("onnx 20", expected, lambda: self._parsed([x], export, folder))
 
     def _prepare_dynamic(self) -> None:
         module, (x,), expected = _in_half("ResNet-50", max(DYNAMIC_BATCHES))
@@ -134,13 +147,35 @@ class Row:
             for name, ours in (("static", model), ("dynamic", plain)):
                 self._add(f"{name} {batch}", expected[:batch], functools.partial(routes.calls_of, ours, [x[:batch]]))
 
-    def _ours(self, inputs: Sequence[Tensor], ocr: Path | None = None) -> routes.Calls:
-        self._start("trtcore", starts.of_trtcore, ocr, self._settings.tune)
-        path = self._stem.with_suffix(".trtc")
-        self._reloads["trtcore"] = lambda: trtcore.load(path)(*inputs)
-        return routes.calls_of(trtcore.load(path), inputs)
+    def _add_ours(
+        self, graph: Callable[[], Graph], inputs: Sequence[Tensor], expected: Tensor, ocr: Path | None = None
+    ) -> None:
+        def plain() -> routes.Calls:
+            self._predict(graph())
+            if not self._settings.times_starts:
+                return self._compiled(graph(), inputs)
+            self._start("trtcore", starts.of_trtcore, ocr)
+            path = self._stem.with_suffix(".trtc")
+            self._reloads["trtcore"] = lambda: trtcore.load(path)(*inputs)
+            return routes.calls_of(trtcore.load(path), inputs)
 
-    def _parsed(self, inputs: Sequence[Tensor], ocr: Path | None = None) -> routes.Calls:
+        self._add("trtcore", expected, plain)
+        self._add("kernels", expected, lambda: self._compiled(graph(), inputs, kernels=True, tune=self._settings.tune))
+
+    @staticmethod
+    def _compiled(graph: Graph, inputs: Sequence[Tensor], precision: str = "fp16", **options: Any) -> routes.Calls:
+        calibration = [inputs] if precision == "fp8" else None
+        settings = trtcore.BuildOptions(check=False, **options)  # each route is checked here
+        return routes.calls_of(
+            trtcore.compile(graph, precision=precision, calibration=calibration, options=settings), inputs
+        )
+
+    def _parsed(
+        self, inputs: Sequence[Tensor], export: Callable[[Path], Path], ocr: Path | None = None
+    ) -> routes.Calls:
+        if not self._settings.times_starts:
+            return routes.ParserEngine(routes.parsed_plan(export(self._stem.with_suffix(".onnx"))), inputs).calls()
+
         def loaded() -> routes.Calls:
             plan, kernels = (self._stem.with_suffix(suffix).read_bytes() for suffix in (".plan", ".kernels"))
             return routes.ParserEngine(plan, inputs, kernels).calls()
@@ -149,12 +184,12 @@ class Row:
         self._reloads["onnx 20"] = lambda: loaded()["default"]()
         return loaded()
 
-    def _start(self, route: str, start: Callable[..., starts.Notes], ocr: Path | None, *settings: Any) -> None:
+    def _start(self, route: str, start: Callable[..., starts.Notes], ocr: Path | None) -> None:
         result = self.result
-        result.routes[route] |= starts.in_new_process(start, result.name, result.batch, ocr, self._stem, *settings)
+        result.routes[route] |= starts.in_new_process(start, result.name, result.batch, ocr, self._stem)
 
-    def _predict(self, source: Any, examples: Sequence[Any]) -> None:
-        report, device = trtcore.estimate(source, examples), DEVICES[self._settings.device]
+    def _predict(self, graph: Graph) -> None:
+        report, device = trtcore.estimate(graph), DEVICES[self._settings.device]
         latency = predict_latency(report, device, "fp16")
         limits = (
             max(each.flops / latency.peak_flops_per_second, each.bytes_moved / device.terabytes_per_second / 1e12)
@@ -164,7 +199,7 @@ class Row:
 
     def _add(self, route: str, expected: Tensor, make: Callable[[], routes.Calls]) -> None:
         """A route that fails, or whose result is wrong, is reported and not timed."""
-        if route.split()[0] not in ("trtcore", "static", "dynamic", *self._settings.peers):
+        if route.split()[0] not in ("static", "dynamic", *self._settings.routes):
             return
         notes = self.result.routes[route] = {}
         started = time.perf_counter()
@@ -174,13 +209,13 @@ class Row:
         try:
             calls = make()
             calls["default"]()
-            notes.setdefault("cold", time.perf_counter() - started)
+            notes["seconds"] = time.perf_counter() - started
             notes["error"] = (
                 torch.stack([_error(call(), expected) for call in calls.values() for _ in range(4)]).max().item()
             )
         except Exception as error:
             notes["problem"] = f"{type(error).__name__}: {str(error)[:200]}"
-        if "problem" not in notes and not notes["error"] < TOLERANCE:
+        if "problem" not in notes and not notes["error"] < (FP8_TOLERANCE if route in FP8_ROUTES else TOLERANCE):
             notes["problem"] = f"wrong, by {notes['error']:.2g}"
         outcome = notes.get("problem") or f"off by {notes['error']:.2e}"
         print(f"{self.result.name} at batch {self.result.batch}, {route}: {outcome}", file=sys.stderr, flush=True)

@@ -25,7 +25,7 @@ def in_new_process(start: Callable[..., Notes], *arguments: Any) -> Notes:
         return pool.submit(start, *arguments).result()
 
 
-def of_trtcore(name: str, batch: int, ocr: Path | None, stem: Path, tune: bool) -> Notes:
+def of_trtcore(name: str, batch: int, ocr: Path | None, stem: Path) -> Notes:
     """It leaves the saved model at `stem`, and its kernels in the cache."""
     source, inputs = _source(name, batch, ocr, stem)
     tiny, ones = _tiny()
@@ -33,7 +33,7 @@ def of_trtcore(name: str, batch: int, ocr: Path | None, stem: Path, tune: bool) 
     examples = [trtcore.Input(x.shape) for x in inputs] if ocr else inputs
     inputs = [x.float() for x in inputs] if ocr else inputs
     with _measured() as notes:
-        model = trtcore.compile(source, examples, precision="fp16", options=trtcore.BuildOptions(tune=tune))
+        model = trtcore.compile(source, examples, precision="fp16")
         model(*inputs)
     model.save(stem.with_suffix(".trtc"), lean=True)
     return notes

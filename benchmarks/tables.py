@@ -1,10 +1,10 @@
 """The benchmark's results as Markdown."""
 
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from catalogue import SPLITS, split_of
+from catalogue import FP8_ROUTES, OURS, SPLITS, split_of
 
 Results = Sequence[dict[str, Any]]
 
@@ -17,11 +17,21 @@ _PEERS = {
 }
 
 
+def merged(shares: Results) -> list[dict[str, Any]]:
+    """One result for each row, from those of its processes."""
+    rows: dict[tuple[str, int], dict[str, Any]] = {}
+    for share in shares:
+        row = rows.setdefault((share["name"], share["batch"]), share)
+        row["routes"], row["figures"] = row["routes"] | share["routes"], row["figures"] | share["figures"]
+    return list(rows.values())
+
+
 def lines(results: Results) -> Iterator[str]:
     rows = [each for each in results if "replay" in each["routes"].get("trtcore", {})]
     for split in SPLITS:
         if own := [row for row in rows if split_of(row["name"]) == split]:
             yield from ("", f"The {split} rows:", *_latencies(own))
+    yield from _fp8(rows)
     yield from _errors(rows)
     yield from _costs(rows)
     for each in (each for each in results if "static 1" in each["routes"]):
@@ -38,7 +48,7 @@ def _best(row: dict[str, Any], way: str, peer: str | None = None) -> float | Non
     figures = [
         notes.get(way, notes["default"] if way in ("replay", "tensors") else None)
         for route, notes in row["routes"].items()
-        if route != "trtcore" and "default" in notes and peer in (None, route.split()[0])
+        if route not in (*OURS, *FP8_ROUTES) and "default" in notes and peer in (None, route.split()[0])
     ]
     return min(filter(None, figures), default=None)
 
@@ -52,71 +62,97 @@ def _table(heads: Sequence[str], rows: Sequence[Sequence[Any]]) -> Iterator[str]
     yield from (f"| {' | '.join(map(str, row))} |" for row in rows)
 
 
+def _own(row: dict[str, Any], route: str, figure: str = "replay") -> float | None:
+    return row["routes"].get(route, {}).get(figure)
+
+
+def _ratio(theirs: float | None, ours: float | None) -> float | None:
+    return theirs / ours if theirs and ours else None
+
+
+def _gain(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{ratio:.2f}x"
+
+
+def _fastest(row: dict[str, Any], way: str = "replay") -> float | None:
+    """A row where only eager is right would flatter the mean."""
+    return _best(row, way) if any(_best(row, "default", peer) for peer in _PEERS if peer != "eager") else None
+
+
+_GAINS: dict[str, Callable[[dict[str, Any]], float | None]] = {
+    "with kernels, against the fastest peer": lambda row: _ratio(_fastest(row), _own(row, "kernels")),
+    "one engine, against ONNX": lambda row: _ratio(_best(row, "replay", "onnx"), _own(row, "trtcore")),
+    "one engine, against the fastest peer": lambda row: _ratio(_fastest(row), _own(row, "trtcore")),
+    "a call with kernels, against the fastest peer's": lambda row: _ratio(
+        _fastest(row, "tensors"), _own(row, "kernels", "default")
+    ),
+    "a call of one engine, against eager": lambda row: _ratio(
+        _best(row, "default", "eager"), _own(row, "trtcore", "default")
+    ),
+    "the cold start, against ONNX's": lambda row: _ratio(_own(row, "onnx 20", "cold"), _own(row, "trtcore", "cold")),
+}
+
+
 def _latencies(rows: Results) -> Iterator[str]:
     peers = [peer for peer in _PEERS if any(_best(row, "default", peer) for row in rows)]
-    ratios: dict[str, list[float]] = {
-        "bind, against the fastest replay": [],
-        "the call, against the fastest that gives tensors": [],
-    }
     cells = []
     for row in rows:
-        ours, shown = row["routes"]["trtcore"], []
-        # A row where only eager is right would flatter the mean.
-        has_rival = any(_best(row, "default", peer) for peer in peers if peer != "eager")
-        for found, (way, own) in zip(ratios.values(), (("replay", "replay"), ("tensors", "default")), strict=True):
-            if theirs := has_rival and _best(row, way):
-                found.append(theirs / ours[own])
-            shown.append(f"{found[-1]:.2f}x" if theirs else "-")
-        others = (_cell(_best(row, "replay", peer)) for peer in peers)
-        cells.append([row["name"], row["batch"], _cell(ours["replay"]), _cell(ours["default"]), *others, *shown])
-    yield from _table(
-        ["Model", "Batch", "`bind`", "Call", *map(_PEERS.__getitem__, peers), "`bind` gains", "Call gains"], cells
-    )
-    pairs = ((_best(row, "replay", "onnx"), row["routes"]["trtcore"]["replay"]) for row in rows)
-    ratios["bind, against ONNX's CUDA graph"] = [theirs / own for theirs, own in pairs if theirs]
-    for peer in peers:
-        pairs = ((_best(row, "default", peer), row["routes"]["trtcore"]["default"]) for row in rows)
-        ratios[f"the call, against {_PEERS[peer]}'s default"] = [theirs / own for theirs, own in pairs if theirs]
-    pairs = ((row["routes"].get("onnx 20", {}).get("cold"), row["routes"]["trtcore"]["cold"]) for row in rows)
-    ratios["the cold start, against ONNX's"] = [theirs / own for theirs, own in pairs if theirs]
-    means = [
-        [name, len(found), f"{statistics.geometric_mean(found):.2f}x", f"{min(found):.2f}x"]
-        for name, found in ratios.items()
-        if found
-    ]
-    yield from _table(["Speed-up of", "Rows", "Geometric mean", "Least"], means)
+        times = _own(row, "kernels"), _own(row, "trtcore"), *(_best(row, "replay", peer) for peer in peers)
+        gains = (_gain(gain(row)) for gain in list(_GAINS.values())[:2])
+        cells.append([row["name"], row["batch"], *map(_cell, times), *gains])
+    heads = "Kernels", "One engine", *map(_PEERS.__getitem__, peers), "Kernels over the fastest", "Engine over ONNX"
+    yield from _table(["Model", "Batch", *heads], cells)
+    ratios = {name: list(filter(None, map(gain, rows))) for name, gain in _GAINS.items()}
+    means = [[name, len(x), _gain(statistics.geometric_mean(x)), _gain(min(x))] for name, x in ratios.items() if x]
+    yield from _table(["Speed-up", "Rows", "Geometric mean", "Least"], means)
+
+
+def _fp8(rows: Results) -> Iterator[str]:
+    cells = []
+    for row in (each for each in rows if "fp8" in each["routes"]):
+        ours, *theirs = _own(row, "fp8"), _own(row, "fp8-compile", "default"), _fastest(row)
+        errors = " / ".join(_error(_own(row, each, "error")) for each in FP8_ROUTES)
+        cells.append([row["name"], row["batch"], _cell(ours), *(_gain(_ratio(each, ours)) for each in theirs), errors])
+    heads = "fp8 with kernels", "Over torch.compile in fp8", "Over the fastest fp16 peer", "Error, ours / torch's"
+    yield from _table(["Model", "Batch", *heads], cells) if cells else ()
 
 
 def _costs(rows: Results) -> Iterator[str]:
+    scales = {"cold": (1, 0), "cached": (1, 2), "host_bytes": (1e-6, 0), "gpu_bytes": (1e-6, 0)}
     cells = []
     for row in rows:
-        ours, theirs, figures = row["routes"]["trtcore"], row["routes"].get("onnx 20", {}), row["figures"]
-        scales = {"cold": (1, 0), "cached": (1, 2), "host_bytes": (1e-6, 0), "gpu_bytes": (1e-6, 0)}
-        pairs = (" / ".join(_cell(each.get(key), *scale) for each in (ours, theirs)) for key, scale in scales.items())
+        figures, sides = row["figures"], ("trtcore", "onnx 20")
+        pairs = (" / ".join(_cell(_own(row, x, key), *scale) for x in sides) for key, scale in scales.items())
         added = figures["host_call"] - figures["host_launch"] if "host_call" in figures else None
+        share = f"{figures['roofline'] / row['routes']['trtcore']['replay']:.0%}"
+        with_kernels = _cell(_own(row, "kernels", "gpu_bytes"), 1e-6, 0)
         cells.append(
-            [
-                row["name"],
-                row["batch"],
-                *pairs,
-                _cell(added, 1e6, 0),
-                f"{figures['roofline'] / ours['replay']:.0%}",
-                _cell(figures["predicted"]),
-            ]
+            [row["name"], row["batch"], *pairs, with_kernels, _cell(added, 1e6, 0), share, _cell(figures["predicted"])]
         )
-    heads = ["Cold, s", "Cached, s", "Host, MB", "GPU, MB", "Call's host time, µs", "Of roofline", "Predicted"]
+    heads = (
+        "Cold, s",
+        "Cached, s",
+        "Host, MB",
+        "GPU, MB",
+        "With kernels, MB",
+        "Call's host time, µs",
+        "Of roofline",
+        "Predicted",
+    )
     yield from _table(["Model", "Batch", *heads], cells)
+
+
+def _error(error: float | None) -> str:
+    return "-" if error is None else f"{error:.1e}"
 
 
 def _errors(rows: Results) -> Iterator[str]:
     cells = []
     for row in rows:
-        ours, theirs, parsed = (
-            row["routes"].get(each, {}).get("error") for each in ("trtcore", "reduce-overhead", "onnx 20")
-        )
-        figures = ("-" if each is None else f"{each:.1e}" for each in (ours, theirs, parsed))
-        cells.append([row["name"], row["batch"], *figures, f"{ours / theirs:.2f}" if theirs else "-"])
-    yield from _table(["Error of", "Batch", "trtcore", "torch.compile", "ONNX", "trtcore over torch.compile"], cells)
+        errors = [_own(row, each, "error") for each in ("kernels", "trtcore", "reduce-overhead", "onnx 20")]
+        cells.append([row["name"], row["batch"], *map(_error, errors), _gain(_ratio(errors[1], errors[2]))])
+    heads = "Kernels", "One engine", "torch.compile", "ONNX", "One engine over torch.compile"
+    yield from _table(["Error of", "Batch", *heads], cells)
 
 
 def _dynamic(routes: dict[str, Any]) -> Iterator[str]:

@@ -32,9 +32,19 @@ def test_each_split_has_its_own_mean(imported):
         return {"name": name, "batch": 1, "routes": routes, "figures": {"roofline": 0.5, "predicted": 1.0}}
 
     lines = list(imported("tables").lines([row("ResNet-50", 2.0), row("DETR", 0.5), row("BERT-base", 8.0)]))
-    assert [each for each in lines if each.startswith(("The ", "| bind, against the fastest"))] == [
+    assert [each for each in lines if each.startswith(("The ", "| one engine, against the fastest"))] == [
         "The tuned rows:",
-        "| bind, against the fastest replay | 2 | 4.00x | 2.00x |",
+        "| one engine, against the fastest peer | 2 | 4.00x | 2.00x |",
         "The held-out rows:",
-        "| bind, against the fastest replay | 1 | 0.50x | 0.50x |",
+        "| one engine, against the fastest peer | 1 | 0.50x | 0.50x |",
     ]
+
+
+def test_a_large_row_is_shared_out_and_put_together_again(imported):
+    routes = "trtcore", "kernels", "onnx", "eager", "fp8"
+    shares = imported("catalogue").shares_of("DiT-L/2", 16, routes)
+    assert shares == [("trtcore", "kernels", "eager"), ("onnx",), ("fp8", "fp8-compile")]
+    assert imported("catalogue").shares_of("ResNet-50", 1, routes) == [routes[:-1]]
+    results = [{"name": "DiT-L/2", "batch": 16, "routes": {each: {} for each in x}, "figures": {}} for x in shares]
+    (row,) = imported("tables").merged(results)
+    assert set(row["routes"]) == {*routes, "fp8-compile"}

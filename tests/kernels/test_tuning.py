@@ -59,7 +59,7 @@ def test_findings_hold_for_their_site_alone_and_are_saved(monkeypatch, tmp_path)
         return Variants(sites={key: "kernel" for key in policy.sites if key.startswith("kernels") and "3, 3]" in key})
 
     monkeypatch.setattr(preparation, "fastest_variants", fastest)
-    monkeypatch.setattr(profit, "depthwise_kernel", lambda layer: False)
+    monkeypatch.setattr(profit, "depthwise_kernel", lambda *arguments: False)
     trtcore.compile(graph, precision="fp16", options=options).save(tmp_path / "model.trtc")
     model = trtcore.load(tmp_path / "model.trtc")
     (step,) = (step for step in model.steps.steps if step.reason)
@@ -87,7 +87,7 @@ def test_a_budget_must_be_a_time(seconds):
 
 @pytest.mark.gpu
 def test_tuning_finds_a_kernel_that_the_default_misses_and_remembers_it(monkeypatch, cache):
-    monkeypatch.setattr(profit, "depthwise_kernel", lambda layer: False)
+    monkeypatch.setattr(profit, "depthwise_kernel", lambda *arguments: False)
     graph, x, steps = Case(stack, (32, 96, 56, 56), ()).graph(), Draws(1).normal(32, 96, 56, 56), []
     options = trtcore.BuildOptions(kernels=True, tune=True, check=False)
     model = trtcore.compile(graph, precision="fp16", options=options, progress=lambda step, done: steps.append(step))

@@ -1,6 +1,13 @@
 // A thread takes V channels and a tile of outputs, with the taps in registers, so it reads each input of the tile once.
 
-extern "C" __global__ void __launch_bounds__(THREADS) depthwise(
+// A small tile means few threads. Left alone, the compiler would spare registers and so wait for each load in turn.
+#if TILE_H * TILE_W <= 8
+#define BOUNDS __launch_bounds__(THREADS, 1)
+#else
+#define BOUNDS __launch_bounds__(THREADS)
+#endif
+
+extern "C" __global__ void BOUNDS depthwise(
     const Halves<V>* __restrict__ x, const Halves<V>* __restrict__ weight, const Halves<V>* __restrict__ bias,
     Halves<V>* __restrict__ y, int batch, int height, int width, int rows, int columns) {
   constexpr int VECTORS = CHANNELS / V;

@@ -74,7 +74,8 @@ def _tile(window: tuple[int, ...], stride: int, channels: int, *sizes: Size) -> 
     batch, rows, columns = (resolve(size, optimum) for size in sizes)
     vector = 4 if math.prod(window) <= 9 and channels % 4 == 0 else 2
     tile_w = min(7 if columns % 7 == 0 and (stride == 1 or vector == 2) else 4, columns)
-    tile_h = min(_MOST_SUMS // (vector * tile_w), 4, rows)
+    is_square = math.prod(window) == _MOST_TAPS and stride == 1 and tile_w == 7 and rows % 7 == 0
+    tile_h = 7 if is_square else min(_MOST_SUMS // (vector * tile_w), 4, rows)
     while batch * rows * columns * channels < _ENOUGH_THREADS * vector * tile_h * tile_w and tile_h * tile_w > 2:
         tile_h, tile_w = (tile_h // 2, tile_w) if tile_h > 1 else (1, (tile_w + 1) // 2)
     return vector, tile_h, tile_w

@@ -51,9 +51,9 @@ class _Placer(DensePlacer):
 
     def _reason(self, node: Node, chooser: Chooser) -> str | None:
         if isinstance(node.op, ops.Conv) and depthwise.is_supported(node):
-            return chooser.for_layer(node, profit.depthwise_kernel(node), NVRTC)
+            return chooser.for_layer(node, profit.depthwise_kernel(node, self.uses.graph), NVRTC)
         if isinstance(node.op, ops.GroupNorm) and group_norm.is_supported(node):
-            return chooser.for_layer(node, profit.group_norm_kernel(node), NVRTC)
+            return chooser.for_layer(node, profit.group_norm_kernel(node, self.uses.graph), NVRTC)
         if attention.is_supported(node) and (len(node.operands) == 3 or self._takes_its_mask(node)):
             return chooser.for_layer(node, self.feeds_a_matmul(node) or profit.cudnn_attention(node), CUDNN)
         return None

@@ -31,9 +31,10 @@ _MOST_TOKENS_MERGED = 1024  # with more, the three kernels overlap, and are the 
 _MOST_KEYS_DECOMPOSED = 256  # with more, the layer gains by skipping what a mask hides
 _LEAST_SPAN_SHIFTED = 32  # beyond it, the kernels that load with the copy engine do not apply
 # For these counts of rows TensorRT picks an older GPU's kernels, unless they fill whole tiles.
-_SLOW_ROWS, _ROW_TILE, _LEAST_WIDTH_PADDED = range(129, 384), 128, 512
+_SLOW_ROWS, _SLOW_ROWS_IF_NARROW, _ROW_TILE, _LEAST_WIDTH_PADDED = range(129, 384), range(193, 256), 128, 512
 _FEWEST_SCORES_FOR_CUDNN = 10_000_000  # with fewer, the cut between engines costs what it gains
 _FEWEST_ROWS_FOR_CUBLASLT = 128
+_FEWEST_ELEMENTS_FOR_DEPTHWISE, _FEWEST_ELEMENTS_FOR_GROUP_NORM = 100_000, 500_000
 _MOST_GEMV_WEIGHTS = 1 << 23  # for a vocabulary's worth, the library's kernel is the faster
 
 
@@ -131,19 +132,19 @@ def shifted_taps(match: Match) -> bool:
 
 def padded_length(length: int, width: int) -> int:
     """Of one sequence."""
-    return -(-length // _ROW_TILE) * _ROW_TILE if length in _SLOW_ROWS and width >= _LEAST_WIDTH_PADDED else length
+    is_slow = length in (_SLOW_ROWS if width >= _LEAST_WIDTH_PADDED else _SLOW_ROWS_IF_NARROW)
+    return -(-length // _ROW_TILE) * _ROW_TILE if is_slow else length
 
 
-def tanh_gelu(match: Match) -> bool:
-    return True
+def depthwise_kernel(layer: Node, graph: Graph) -> bool:
+    return resolve(layer.operands[0].type.element_count, graph.interface.optimum) >= _FEWEST_ELEMENTS_FOR_DEPTHWISE
 
 
-def depthwise_kernel(layer: Node) -> bool:
-    return True
-
-
-def group_norm_kernel(layer: Node) -> bool:
-    return True
+def group_norm_kernel(layer: Node, graph: Graph) -> bool:
+    """A warp merges one group at a time, so TensorRT's instance norm is the faster."""
+    x = layer.operands[0]
+    is_large = resolve(x.type.element_count, graph.interface.optimum) >= _FEWEST_ELEMENTS_FOR_GROUP_NORM
+    return is_large and op_of(layer.results[0], ops.GroupNorm).groups != x.shape[1]
 
 
 def cudnn_attention(layer: Node) -> bool:
@@ -151,7 +152,7 @@ def cudnn_attention(layer: Node) -> bool:
     return _count(query, 3) * resolve(key.shape[2], {}) >= _FEWEST_SCORES_FOR_CUDNN
 
 
-def library_matmuls(x: Value, is_fp8: bool, graph: Graph) -> bool:
+def library_matmuls(x: Value, graph: Graph) -> bool:
     return resolve(product(x.shape[:-1]), graph.interface.optimum) >= _FEWEST_ROWS_FOR_CUBLASLT
 
 

@@ -13,6 +13,7 @@ from trtcore.ir import DType, Graph, Node, Value, product
 from trtcore.passes.legalise.reductions import standardised
 from trtcore.passes.rewrite.applying import apply_rules
 from trtcore.passes.rewrite.idioms import per_channel
+from trtcore.passes.rewrite.patterns import op_of
 from trtcore.passes.rewrite.rules import Match, rule
 
 FAILING_KERNEL = b'#include "tiled_norm_linear.h"'  # a plan holds its kernels' source
@@ -25,8 +26,10 @@ def decompose_group_norms(graph: Graph, keeps_some: bool) -> Graph:
     return apply_rules(graph, [decomposed_group_norm], everywhere=not keeps_some)
 
 
-def _is_channels_last(match: Match) -> bool:
+def _has_a_sound_kernel(match: Match) -> bool:
     x = match.node.operands[0]
+    if op_of(match.result, ops.GroupNorm).groups == 1:  # which TensorRT takes for an instance norm
+        return False
     if x.rank < 4 or not isinstance(x.shape[1], int) or 0 in x.shape:
         return False
     has_one_before = _reaches_a_convolution(match.node, lambda node: (each.producer for each in node.operands))
@@ -43,7 +46,7 @@ def _reaches_a_convolution(start: Node, neighbours: Callable[[Node], Iterable[No
     return False
 
 
-@rule(ops.GroupNorm, pays=lambda match: not _is_channels_last(match))
+@rule(ops.GroupNorm, pays=lambda match: not _has_a_sound_kernel(match))
 def decomposed_group_norm(b: Builder, op: ops.GroupNorm, *operands: Value) -> Value:
     x, scale, bias = (b.cast(each, DType.FLOAT32) for each in operands)
     grouped = b.reshape(x, (x.shape[0], op.groups, product(x.shape[1:]) // op.groups))

@@ -27,8 +27,9 @@ class AttentionStep(Step):
         self._cudnn, self._buffers = load_library(CUDNN), call.buffers
         self._offsets = [*(offset * _HALF_BYTES for _, _, offset in views), 0, 0]
         with _using_a_handle:
-            self._handle = _handle(gpu)
+            self._handle, idle = _handle(gpu)
             try:
+                self._cudnn.set_stream(self._handle, idle.handle)  # a build reads it, and the last one may be gone
                 self._graph = _graph(gpu, tuple(each[:2] for each in views), **settings)
             except Exception as error:  # its kinds of error have no common base
                 raise ExecutionError(f"cuDNN has no attention kernel for this layer on {gpu}: {error!s:.300}") from None
@@ -48,8 +49,9 @@ class AttentionStep(Step):
 
 
 @functools.cache
-def _handle(gpu: cuda.Gpu) -> Any:
-    return load_library(CUDNN).create_handle()
+def _handle(gpu: cuda.Gpu) -> tuple[Any, cuda.Stream]:
+    """With a stream that lives as long."""
+    return load_library(CUDNN).create_handle(), cuda.Stream(gpu)
 
 
 @functools.lru_cache(_MOST_GRAPHS_KEPT)
@@ -63,7 +65,7 @@ def _graph(
         io_data_type=kinds.HALF if half is DType.FLOAT16 else kinds.BFLOAT16,
         intermediate_data_type=kinds.FLOAT,
         compute_data_type=kinds.FLOAT,
-        handle=_handle(gpu),
+        handle=_handle(gpu)[0],
     )
     if bias_shape is not None:
         layouts = (*layouts, (bias_shape, [math.prod(bias_shape[axis + 1 :]) for axis in range(4)]))
