@@ -1,4 +1,4 @@
-"""torch's way to fp8: each wide linear layer by cuBLASLt, with one static scale for its input and one for its weight."""
+"""torch's way to fp8: each wide linear layer by cuBLASLt, with a static scale for its input and its weight."""
 
 import copy
 from collections.abc import Sequence

@@ -50,15 +50,15 @@ def run_row(name: str, batch: int, routes: tuple[str, ...], arguments: Any, fold
         with (arguments.results or folder / "results").open("a") as file:
             print(line, file=file)
     with contextlib.suppress(threading.BrokenBarrierError):  # an exit frees memory, which another row would count
-        ready.wait(_GRACE_SECONDS)
-    os._exit(0)
+        ready.wait(_GRACE_SECONDS * ready.parties)
 
 
 def stand_in(sentinel: int, ready: Any) -> None:
     """So that no row waits for one whose process has crashed."""
     multiprocessing.connection.wait([sentinel])
     with contextlib.suppress(threading.BrokenBarrierError):
-        ready.wait()
+        ready.wait()  # until all are made
+        ready.wait(_GRACE_SECONDS * ready.parties)  # and until all are timed
 
 
 def main() -> int:

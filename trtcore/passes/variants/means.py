@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+
 from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.ir import DType, Op, Value
@@ -11,8 +14,7 @@ from trtcore.passes.variants import profit
 
 IMAGE_MEANS = ops.Reduce("mean", (2, 3)), ops.AdaptivePool((1, 1), "adaptive_average")
 _BLOCK = 4
-# For the last stages of a network that takes 224 pixels.
-_STRIPS: dict[tuple[int, ...], tuple[int, int]] = {(7, 7): (1, 7), (14, 14): (2, 7)}
+_STRIP_AREAS, _LONGEST_STRIP = range(_BLOCK, _BLOCK**2 + 1), 8
 
 _MEAN = P(IMAGE_MEANS, OneOf(P(ops.Cast(DType.FLOAT32), "images"), "images"), name="mean")
 _MEANS = _MEAN, P(ops.Cast, _MEAN)
@@ -34,7 +36,17 @@ def pooled_mean(b: Builder, op: Op, x: Value, *, images: Value, match: Match) ->
     return b.emit(match.producer("mean").op, b.average_pool(images, (_BLOCK, _BLOCK), strides=_BLOCK))
 
 
-@rule(*_MEANS, check=lambda match: _image_size(match) in _STRIPS, pays=profit.pooled_mean)
+def _strip(match: Match) -> tuple[int, int] | None:
+    """The largest window that tiles the image and is no larger than a block; of those, the widest."""
+    sides = [
+        [side for side in range(1, _LONGEST_STRIP + 1) if size and size % side == 0] for size in _image_size(match)
+    ]
+    windows = (window for window in itertools.product(*sides) if sides and math.prod(window) in _STRIP_AREAS)
+    return max(((rows, columns) for rows, columns in windows), key=lambda x: (math.prod(x), x[1]), default=None)
+
+
+@rule(*_MEANS, check=lambda match: _strip(match) is not None and not _has_whole_blocks(match), pays=profit.pooled_mean)
 def pooled_strips(b: Builder, op: Op, x: Value, *, images: Value, match: Match) -> Value:
-    strip = _STRIPS[_image_size(match)]
+    strip = _strip(match)
+    assert strip is not None
     return b.emit(match.producer("mean").op, b.average_pool(images, strip, strides=strip))
