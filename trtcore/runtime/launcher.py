@@ -33,7 +33,7 @@ class _ShapeRecord:
 
 class Launcher:
     def __init__(self, plan: Built, options: BuildOptions, gpu: cuda.Gpu) -> None:
-        chain = self._chain = Chain.of(plan)
+        chain = self.chain = Chain.of(plan)
         self.gpu = gpu
         self.stream = cuda.Stream(gpu)
         self.stages = Stages(gpu)
@@ -135,7 +135,7 @@ class Launcher:
 
         Such an engine is alone in its chain.
         """
-        for plan, loaded in zip(self._chain.plans, self._loaded.engines, strict=True):
+        for plan, loaded in zip(self.chain.plans, self._loaded.engines, strict=True):
             if (dims := plan.primer(first.dims)) is not None:
                 has_samples = self.branches_on_data and not cuda.is_capturing(stream)
                 with cuda.beside_captures():

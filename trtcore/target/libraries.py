@@ -21,9 +21,9 @@ _MODULES: dict[str, tuple[str, Callable[[Any], object]]] = {
 
 
 def library_of(call: GpuCall) -> str | None:
-    """PTX and cubins need only the driver."""
+    """PTX, cubins and fills need only the driver."""
     if isinstance(call, LibraryCall):
-        return {"cudnn.attention": CUDNN, "cublaslt.matmul": CUBLASLT}[call.routine]
+        return {"cudnn.attention": CUDNN, "cublaslt.matmul": CUBLASLT}.get(call.routine)
     return NVRTC if call.language == "cuda" else None
 
 

@@ -17,6 +17,15 @@ def nvrtc_release() -> str:
 @functools.lru_cache(_MOST_CUBINS_KEPT)
 def compile_cuda(source: str, architecture: int) -> bytes:
     """A cubin. PTX would be refused by any driver that is older than NVRTC."""
+    return _compiled(source, architecture, "CUBIN")
+
+
+def ptx_of(source: str, architecture: int) -> str:
+    """To read, not to load."""
+    return _compiled(source, architecture, "PTX").decode().rstrip("\0")
+
+
+def _compiled(source: str, architecture: int, form: str) -> bytes:
     nvrtc = load_library(NVRTC)
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     try:
@@ -26,8 +35,8 @@ def compile_cuda(source: str, architecture: int) -> bytes:
             nvrtc.nvrtcGetProgramLog(program, log)
             message = log.decode(errors="replace").rstrip("\0\n")
             raise BuildError(f"NVRTC could not compile a kernel for sm{architecture}:\n{message}")
-        cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
-        nvrtc.nvrtcGetCUBIN(program, cubin)
-        return bytes(cubin)
+        code = bytearray(getattr(nvrtc, f"nvrtcGet{form}Size")(program)[1])
+        getattr(nvrtc, f"nvrtcGet{form}")(program, code)
+        return bytes(code)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
