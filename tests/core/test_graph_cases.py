@@ -1,6 +1,7 @@
 import inspect
 
 import pytest
+import torch
 
 import trtcore
 from tests.graph_cases import CASES, VARIANTS
@@ -33,8 +34,16 @@ def test_the_cases_reach_every_op_and_every_lowering():
         imported |= {type(node.op) for node in graph.body.walk()}
         prepared = prepare_for_lowering(graph, PRECISIONS.get(CASES[name].precision))
         final |= {type(node.op) for node in prepared.body.walk()}
-    assert imported == set(Op.declared.values()) - {ops.Opaque, ops.NonZero, ops.Segment, ops.MissingWeight}
+    never_built = {ops.Opaque, ops.NonZero, ops.Segment, ops.MissingWeight, ops.EncodeFp8}
+    assert imported == set(Op.declared.values()) - never_built
     assert final == set(LOWERINGS)
+
+
+def test_fp8_is_encoded_as_torch_does():
+    x, b = torch.linspace(-300, 300, 4001), Builder()
+    graph = b.finish(b.emit(ops.EncodeFp8(0.5), b.input("x", x.shape)))
+    expected = (x / 0.5).clamp(-448, 448).to(torch.float8_e4m3fn).view(torch.uint8)
+    assert trtcore.evaluate(graph, x)[0].tolist() == expected.tolist()
 
 
 def test_the_cases_call_every_builder_method():

@@ -39,6 +39,7 @@ Operand: TypeAlias = Value | Scalar | Array
 DTypeLike: TypeAlias = DType | str
 
 _FOUND = "found#"
+_NEVER_KNOWN = ops.Opaque | ops.NonZero | ops.Kernel
 
 
 class Core:
@@ -129,7 +130,7 @@ class Core:
         pending = [x]
         while pending:
             node = pending[-1].producer
-            if node is None or node.regions or node.op.is_symbolic or isinstance(node.op, ops.Opaque | ops.NonZero):
+            if node is None or node.regions or node.op.is_symbolic or isinstance(node.op, _NEVER_KNOWN):
                 return None
             if missing := [operand for operand in node.operands if operand not in arrays]:
                 pending += missing

@@ -1,6 +1,7 @@
 """The builder, with every family of methods."""
 
 from trtcore.builder.contraction import Contraction
+from trtcore.builder.kernels import Kernels
 from trtcore.builder.plain_integers import takes_numpy_integers
 from trtcore.builder.quantisation import Quantisation
 from trtcore.builder.recurrent import Recurrent
@@ -10,5 +11,5 @@ from trtcore.builder.windows import Windows
 
 
 @takes_numpy_integers
-class Builder(Contraction, Quantisation, Recurrent, Sampling, Scattering, Windows):
+class Builder(Kernels, Contraction, Quantisation, Recurrent, Sampling, Scattering, Windows):
     """Makes a Graph. docs/builder.md lists what it offers."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from trtcore.compiler.building import plan_for
+from trtcore.compiler.chains import built_for
 from trtcore.errors import ConversionError, InputError
 from trtcore.ir import Array, Graph, Interface, Value
 from trtcore.options import BuildOptions
@@ -84,7 +84,7 @@ def _measured(
 
 def _on_the_gpu(probe: Graph) -> Runner:
     options = BuildOptions(cuda_graphs=False, cache=False)
-    dispatcher = Dispatcher(Chain.of(plan_for(prepare_for_lowering(probe), options)), options)
+    dispatcher = Dispatcher(Chain.of(built_for(prepare_for_lowering(probe), options)), options)
     return lambda *arrays: dispatcher.on_tensors(None, arrays)
 
 

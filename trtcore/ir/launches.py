@@ -18,15 +18,19 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Argument:
-    """One parameter of a kernel. A `buffer` is passed as its address, and `null` as a null pointer."""
+    """One parameter of a kernel. A `buffer` is its address plus `offset` bytes, and `null` a null pointer."""
 
-    kind: Literal["buffer", "null", "int32", "int64", "float32", "float64"]
+    kind: Literal["buffer", "null", "int8", "int16", "int32", "int64", "float32", "float64"]
     value: Size | float = 0
+    offset: Size = 0
 
 
 @dataclass(frozen=True)
 class Launch:
-    """One launch of a CUDA kernel. `code` is text in CUDA C++ or PTX, or the bytes of a cubin."""
+    """One launch of a CUDA kernel. `code` is text in CUDA C++ or PTX, or the bytes of a cubin.
+
+    `natives` has a launch to take its place on each of some architectures.
+    """
 
     language: Literal["cuda", "ptx", "cubin"]
     code: str | bytes = dataclasses.field(repr=False)
@@ -35,10 +39,15 @@ class Launch:
     block: tuple[int, ...]
     arguments: tuple[Argument, ...]
     shared_bytes: Size = 0
+    natives: tuple[tuple[int, Launch], ...] = ()
 
     @property
     def buffers(self) -> list[Any]:
-        return [each.value for each in self.arguments if each.kind == "buffer"]
+        own = [each.value for each in self.arguments if each.kind == "buffer"]
+        return [*own, *(number for _, native in self.natives for number in native.buffers)]
+
+    def on(self, architecture: int) -> Launch:
+        return dict(self.natives).get(architecture, self)
 
     def __str__(self) -> str:
         return self.function
@@ -48,7 +57,7 @@ class Launch:
 class LibraryCall:
     """One routine of a library. Its module in `runtime/steps` says what the buffers and the settings are."""
 
-    routine: Literal["cudnn.attention", "cublaslt.matmul"]
+    routine: Literal["cudnn.attention", "cublaslt.matmul", "cuda.fill"]
     buffers: tuple[int | None, ...]
     settings: tuple[tuple[str, Any], ...]
 

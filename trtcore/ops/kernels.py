@@ -23,7 +23,7 @@ class Kernel(Op):
     """Calls on the GPU, on contiguous operands. Its region, if it has one, is their meaning. Passes leave it whole.
 
     `temporaries` has the bytes of each buffer that only the calls use, and `reason` says why it was chosen.
-    With no region, the evaluator uses `call`, as it does an opaque op's.
+    With no region, the evaluator uses `call`, as it does an opaque op's. A `call` that has `at` is told the dims.
     """
 
     name = "kernel"
@@ -61,7 +61,8 @@ class Kernel(Op):
             return list(arguments[0][0](*arguments[1:]))
         if self.call is None:
             raise UnsupportedFormError(
-                f"the kernel {self.title} has no meaning in the IR, so only a GPU can run it; see docs/custom-ops.md"
+                f"the kernel {self.title} has no meaning in the IR, so "
+                "the evaluator cannot run it; call the model on a GPU, or give the kernel a meaning"
             )
         return list(self.call(*arguments))
 
@@ -78,7 +79,10 @@ class Kernel(Op):
 
     def at(self, dims: Mapping[str, int]) -> Self:
         names = ("calls", "takes", "gives", "temporaries") if self.is_symbolic else ()
-        return dataclasses.replace(self, **{name: at_dims(getattr(self, name), dims) for name in names})
+        fields = {name: at_dims(getattr(self, name), dims) for name in names}
+        if (bind := getattr(self.call, "at", None)) is not None:
+            fields["call"] = bind(dims)
+        return dataclasses.replace(self, **fields)
 
 
 @dataclass(frozen=True)

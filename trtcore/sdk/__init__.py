@@ -12,6 +12,7 @@ from trtcore.builder import (
     promote_types,
     result_type,
 )
+from trtcore.builder.kernels import KernelLaunch, Output, Temporary
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.errors import (
     ConversionError,
@@ -55,14 +56,18 @@ from trtcore.sdk.cases import Case, CaseInput, CaseWriter, NotExpressibleError
 from trtcore.sdk.composite import CompositeOp
 from trtcore.sdk.converters import MATH_FUNCTIONS, with_kind
 from trtcore.sdk.declared import bind_declared_inputs
+from trtcore.sdk.examples import dims_to_trace, dims_with_ones, example_at, small_dims
 from trtcore.sdk.fallback import Absent
 from trtcore.sdk.frontend import Frontend, Input, Request
 from trtcore.sdk.hooks import SDK_VERSION, hookimpl
 from trtcore.sdk.importer import Importer
+from trtcore.sdk.kernel_code import KernelCode
+from trtcore.sdk.memory import Memory
 from trtcore.sdk.registry import ConverterRegistry
 from trtcore.sdk.sizes import SizeCondition, fixed_sizes, scaled_size, size_power
 from trtcore.sdk.symbols import SizeSymbols
 from trtcore.sdk.tensors import TensorAdapter, TensorInfo
+from trtcore.sdk.triton_kernels import triton_kernel
 
 __all__ = [
     "MATH_FUNCTIONS",
@@ -89,11 +94,15 @@ __all__ = [
     "Input",
     "InputError",
     "Iterate",
+    "KernelCode",
+    "KernelLaunch",
     "Location",
+    "Memory",
     "MissingDependencyError",
     "Node",
     "NotExpressibleError",
     "Operand",
+    "Output",
     "Replacement",
     "Request",
     "Rewriter",
@@ -105,6 +114,7 @@ __all__ = [
     "SizeCondition",
     "SizeSymbols",
     "SymbolicSize",
+    "Temporary",
     "TensorAdapter",
     "TensorArgument",
     "TensorInfo",
@@ -118,7 +128,10 @@ __all__ = [
     "ceil_divide",
     "constant_of",
     "dims_in",
+    "dims_to_trace",
+    "dims_with_ones",
     "evaluate_graph",
+    "example_at",
     "fixed_sizes",
     "flatten_tensors",
     "hookimpl",
@@ -137,5 +150,7 @@ __all__ = [
     "size_max",
     "size_min",
     "size_power",
+    "small_dims",
+    "triton_kernel",
     "with_kind",
 ]

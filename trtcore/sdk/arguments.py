@@ -44,6 +44,19 @@ class Arguments:
         kwargs = self.tree.build(iter(tensors))
         return [kwargs.pop(name) for name in self.positional[: self.by_position]], kwargs
 
+    def require_frozen_as_in(self, exported: Tree) -> None:
+        """Raise a ConversionError if what is no tensor differs from the arguments that a source was exported with."""
+        _check_frozen_values(self.tree, exported)
+
+
+def _check_frozen_values(given: Tree, own: Tree) -> None:
+    exported = dict(zip(own.keys, own.children, strict=True))
+    for key, child in zip(given.keys, given.children, strict=True):
+        if key in exported:
+            if "frozen" in (child.kind, exported[key].kind) and child != exported[key]:
+                raise ConversionError(f"the argument {key!r} is not what it was at export; export again to change it")
+            _check_frozen_values(child, exported[key])
+
 
 def _has_shape_and_dtype(item: object) -> bool:
     return hasattr(item, "shape") and hasattr(item, "dtype")

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from trtcore.sdk.tensors import TensorAdapter
 
 # The minor number grows with each addition; the major number only if a plugin would have to change.
-SDK_VERSION = "1.3"
+SDK_VERSION = "1.4"
 
 hookimpl = pluggy.HookimplMarker("trtcore")
 _hookspec = pluggy.HookspecMarker("trtcore")

@@ -11,6 +11,7 @@ from trtcore.errors import GraphError, UnsupportedFormError
 from trtcore.ir import Array, DType, Graph, Location, Signature, Size, SymbolicSize, TensorType, Tree, Value, bounds
 from trtcore.sdk.arguments import Arguments, flatten_tensors
 from trtcore.sdk.fallback import PLACEHOLDER, Absent, Deferred, FrameworkCall, NumberOperand, Run, leaves_of, map_leaves
+from trtcore.sdk.kernel_calls import SourceCall
 from trtcore.sdk.registry import ConverterRegistry
 from trtcore.sdk.sizes import SizeCondition
 from trtcore.sdk.tensors import TensorAdapter
@@ -103,6 +104,8 @@ class Importer:
             if types is not None and not (len(results) == len(types) and all(map(_fits, results, types))):
                 given = ", ".join(str(getattr(each, "type", each)) for each in results)
                 raise UnsupportedFormError(f"it gives {given}, but in {self._framework} {', '.join(map(str, types))}")
+            if run is not None:
+                self.evaluate_by(run, operands, results)
             return results
 
         def refused(reason: str) -> list[Any]:
@@ -135,6 +138,12 @@ class Importer:
             return refuse(f"it is malformed ({type(error).__name__}: {error}){suffix}")
         results = fall_back(reason) if reason and fall_back else None
         return refuse(reason) if results is None else results
+
+    def evaluate_by(self, run: Run, operands: Sequence[Any], results: Sequence[Any]) -> None:
+        """If the op was converted to one kernel with no meaning, let the evaluator call `run`, as fallback would."""
+        if (call := SourceCall.of(run, operands, results, self._framework, self._adapter)) is not None:
+            op: Any = call.node.op
+            call.node.op = dataclasses.replace(op, call=call)
 
     def require_present(self, operands: Any) -> None:
         """Refuse the op, by raising, if an operand is absent. Lists, tuples and dicts are searched."""

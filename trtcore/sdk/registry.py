@@ -120,6 +120,16 @@ class ConverterRegistry:
             modules.setdefault(entry.module, []).append(name)
         return modules
 
+    @staticmethod
+    def markdown_table(families: Mapping[str, Sequence[str]], prefix: str) -> str:
+        """A row for each family that has ops. One that is a module of `by_module` goes by the module's own name.
+
+        The ops are listed without `prefix`.
+        """
+        named = sorted((family.rpartition(".")[2].capitalize(), names) for family, names in families.items() if names)
+        rows = (f"| {family} | {', '.join(f'`{x.removeprefix(prefix)}`' for x in names)} |" for family, names in named)
+        return "\n".join(["| Family | Ops |", "|---|---|", *rows])
+
     def __getitem__(self, op_name: str) -> Converter:
         if op_name not in self:
             raise KeyError(op_name)

@@ -7,11 +7,11 @@ import contextlib
 import functools
 import numbers
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from trtcore.errors import UnsupportedFormError
-from trtcore.ir import Dim, Size, SymbolicSize, linear_form, size_max, size_min
+from trtcore.ir import Dim, Guards, Size, SymbolicSize, bounds, dims_in, linear_form, resolve, size_max, size_min
 from trtcore.sdk.sizes import SizeCondition, scaled_size, size_power
 
 
@@ -35,6 +35,21 @@ class SizeSymbols(dict[str, Size]):
         if not isinstance(condition, SizeCondition):
             raise UnsupportedFormError(f"{expression} is no condition on sizes")
         return condition
+
+    def require_known(self, assumptions: Iterable[str], guards: Guards) -> None:
+        """Refuse the op unless each condition holds over the whole range of the dims, or is a guard already."""
+        known = {each.right - each.left for each in guards.unproved if each.relation == "<="}
+        for text in assumptions:
+            if (margin := self.condition_of(text).margin) not in known and bounds(margin)[0] < 0:
+                meanings = ", ".join(f"{name} is {self[name]}" for name in sorted({*_symbols_in(_term_of(text))}))
+                raise UnsupportedFormError(
+                    f"its trace assumes {text}, where {meanings}, and that does not hold over the whole range"
+                )
+
+    @staticmethod
+    def example_of(size: Size) -> int:
+        """A value to trace a dynamic size at. It is 2 or more, since frameworks treat 0 and 1 apart."""
+        return max(resolve(size, {dim.name: max(dim.optimum, 2) for dim in dims_in(size)}), 2)
 
     def unknown_in(self, expression: Any) -> list[str]:
         """The names of an expression's symbols that stand for nothing yet, sorted."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 import warnings
@@ -19,7 +20,7 @@ from trtcore.api.verify.near_ties import distance, reach_of_near_ties
 from trtcore.api.verify.observation import from_graph, from_model, from_source, observed_names
 from trtcore.compiler.samples import random_arguments, resized, takes_any_values
 from trtcore.cost import CostReport
-from trtcore.errors import AccuracyWarning, ExecutionError, InputError, TrtcoreError
+from trtcore.errors import AccuracyWarning, ExecutionError, InputError, TrtcoreError, UnsupportedFormError
 from trtcore.ir import Array, DType, Graph, Signature
 from trtcore.passes import extend
 from trtcore.runtime.gpu import cuda
@@ -92,11 +93,15 @@ class _Checker:
         # The source may round to TF32 even where the engine does not.
         self._tolerance = default_tolerance(model.interface, model.precision, tf32=self._on_gpu)
         self._names = observed_names(model.interface.signature)
+        # Those that stop the evaluator.
+        self._kernels = [x.op for x in imported.nodes if isinstance(x.op, ops.Kernel) and not x.regions]
 
     def run(self, source: Any, example: Sequence[Any] | None) -> None:
         if example is None and is_worth_running(self._model):
             example = carried_example(source, self._interface.signature)
         dims = None if example is None else self._dims_of(example)
+        if example is not None and dims is not None and is_worth_running(self._model):
+            self._try_source_calls(example, dims)
         may_evaluate = dims is not None and causes.is_lower(self._model.precision) and self._cost(dims) <= 1
         if example is not None and dims is not None and (self._on_gpu or may_evaluate):
             self._against_source(source, example, dims)
@@ -104,6 +109,13 @@ class _Checker:
             self._against_evaluator(example, [each for each in self._telling_dims() if each != dims])
         if not self.check.notes:
             self.check.notes.append(f"Not checked: {self._obstacle(dims)}")
+
+    def _try_source_calls(self, example: Sequence[Any], dims: dict[str, int]) -> None:
+        """A kernel with no meaning is evaluated by its framework, which may be unable to."""
+        if self._kernels and all(each.call for each in self._kernels) and self._share_of_limit(dims) <= 1:
+            with contextlib.suppress(UnsupportedFormError, InputError):
+                from_graph(self._imported, example)
+                self._kernels = []
 
     def _against_source(self, source: Any, example: Sequence[Any], dims: dict[str, int]) -> None:
         is_affordable = self._cost(dims) <= 1
@@ -236,8 +248,9 @@ class _Checker:
 
     def _cost(self, dims: Mapping[str, int]) -> float:
         """Of one run on the evaluator, as a share of the limit."""
-        if any(isinstance(x.op, ops.Kernel) and not (x.regions or x.op.call) for x in self._imported.nodes):
-            return math.inf
+        return math.inf if self._kernels else self._share_of_limit(dims)
+
+    def _share_of_limit(self, dims: Mapping[str, int]) -> float:
         report = CostReport(self._imported, dims)
         return float(max(report.flops / MOST_FLOPS, report.bytes_moved / MOST_BYTES))
 
@@ -248,6 +261,8 @@ class _Checker:
     def _obstacle(self, dims: Mapping[str, int] | None) -> str:
         if not is_worth_running(self._model):
             return "there is no GPU here that the engine is for"
+        if self._kernels:
+            return f"the evaluator cannot run the kernel {self._kernels[0].title}, which has no meaning"
         if self._cost(dims or self._interface.optimum) > 1:
             return (
                 f"the model is beyond the evaluator's limit of {MOST_FLOPS:.0e} FLOPs and {MOST_BYTES:.0e} bytes moved"

@@ -134,9 +134,10 @@ class Stream:
 
 
 class Event:
-    def __init__(self, device: Gpu) -> None:
+    def __init__(self, device: Gpu, is_timed: bool = False) -> None:
+        flags = driver.CUevent_flags.CU_EVENT_DEFAULT if is_timed else driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
         with device:
-            self.handle = checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+            self.handle = checked(driver.cuEventCreate(flags))
         device.release_with(self, driver.cuEventDestroy, self.handle)
 
     def record(self, stream: int) -> None:
@@ -144,6 +145,10 @@ class Event:
 
     def wait(self) -> None:
         checked(driver.cuEventSynchronize(self.handle))
+
+    def seconds_since(self, earlier: Event) -> float:
+        """Both must be timed, and done."""
+        return float(checked(driver.cuEventElapsedTime(earlier.handle, self.handle))) / 1e3
 
     def hold_up(self, stream: int) -> None:
         """The released name of `wait_event`."""
@@ -159,6 +164,11 @@ def copy(destination: int, source: int, size: int, stream: int) -> None:
     """Queue a copy between any two of host and device."""
     if size:
         checked(driver.cuMemcpyAsync(destination, source, size, stream))
+
+
+def zero(address: int, size: int, stream: int) -> None:
+    if size:
+        checked(driver.cuMemsetD8Async(address, 0, size, stream))
 
 
 def synchronise(stream: int) -> None:

@@ -19,6 +19,8 @@ from trtcore.target.nvrtc import compile_cuda, nvrtc_release
 _C_TYPES: dict[str, Any] = {
     "buffer": ctypes.c_void_p,
     "null": ctypes.c_void_p,
+    "int8": ctypes.c_int8,
+    "int16": ctypes.c_int16,
     "int32": ctypes.c_int32,
     "int64": ctypes.c_int64,
     "float32": ctypes.c_float,
@@ -34,20 +36,22 @@ class Module:
     _loaded: ClassVar[weakref.WeakValueDictionary[tuple[int, str | bytes], Module]] = weakref.WeakValueDictionary()
 
     def __init__(self, launch: Launch, gpu: cuda.Gpu, uses_cache: bool) -> None:
-        status, self.handle = driver.cuModuleLoadData(_image(launch, cuda.architecture(gpu.index), uses_cache))
+        self.architecture = cuda.architecture(gpu.index)
+        launch = launch.on(self.architecture)
+        status, self.handle = driver.cuModuleLoadData(_image(launch, self.architecture, uses_cache))
         if status != _SUCCESS:
             raise ExecutionError(f"the {launch.language} code of {launch} does not load on {gpu}: {status.name}")
         gpu.release_with(self, driver.cuModuleUnload, self.handle)
 
     @classmethod
     def of(cls, launch: Launch, gpu: cuda.Gpu, uses_cache: bool) -> Module:
-        key = gpu.index, launch.code
+        key = gpu.index, launch.on(cuda.architecture(gpu.index)).code
         return cls._loaded.get(key) or cls._loaded.setdefault(key, cls(launch, gpu, uses_cache))
 
 
 class LaunchStep(Step):
     def __init__(self, launch: Launch, module: Module) -> None:
-        self._general = self._launch = launch
+        self._general = self._launch = launch = launch.on(module.architecture)
         self._module = module
         status, self._function = driver.cuModuleGetFunction(module.handle, launch.function.encode())
         if status != _SUCCESS:
@@ -57,18 +61,23 @@ class LaunchStep(Step):
     def resize(self, shapes: Shapes, dims: Mapping[str, int]) -> int:
         launch: Any = at_dims(self._general, dims)
         for each in launch.arguments:
-            if each.kind == "int32" and ctypes.c_int32(each.value).value != each.value:
-                raise ExecutionError(f"the kernel {launch} takes an int32, which cannot hold {each.value}")
+            if each.kind.startswith("int") and _C_TYPES[each.kind](each.value).value != each.value:
+                raise ExecutionError(f"the kernel {launch} takes an {each.kind}, which cannot hold {each.value}")
         if launch.shared_bytes > _DEFAULT_SHARED_BYTES:
             limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            if cuda.checked(driver.cuFuncGetAttribute(limit, self._function)) < launch.shared_bytes:
-                cuda.checked(driver.cuFuncSetAttribute(self._function, limit, launch.shared_bytes))
+            is_allowed = cuda.checked(driver.cuFuncGetAttribute(limit, self._function)) >= launch.shared_bytes
+            if not is_allowed and driver.cuFuncSetAttribute(self._function, limit, launch.shared_bytes)[0] != _SUCCESS:
+                raise ExecutionError(
+                    f"the kernel {launch} needs {launch.shared_bytes} bytes of shared memory, more than this GPU has"
+                )
         self._launch = launch
         return 0
 
     def bind(self, addresses: Sequence[int], scratch: int) -> None:
         arguments: Any = self._launch.arguments
-        self._values = [_C_TYPES[x.kind](addresses[x.value] if x.kind == "buffer" else x.value) for x in arguments]
+        self._values = [
+            _C_TYPES[x.kind](addresses[x.value] + x.offset if x.kind == "buffer" else x.value) for x in arguments
+        ]
         self._pointers = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, self._values))
 
     def enqueue(self, stream: int) -> None:

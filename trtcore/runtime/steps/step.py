@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import abc
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 
+from trtcore.ir.launches import LibraryCall
 from trtcore.runtime.gpu import cuda
+from trtcore.storage.chain import Chain, Link
 
 Shapes = Sequence[tuple[int, ...]]
+
+
+def links_by_step(chain: Chain) -> list[list[Link]]:
+    """The links of each step that a user sees: a kernel may take several launches."""
+    return [list(links) for _, links in itertools.groupby(chain.links, lambda link: (link.inputs, link.outputs))]
 
 
 class Step(abc.ABC):
@@ -45,3 +53,22 @@ class CopyStep(Step):
 
     def enqueue(self, stream: int) -> None:
         cuda.copy(self.addresses[1], self.addresses[0], self._size, stream)
+
+
+class FillStep(Step):
+    """Gives a kernel's output its first contents. The buffers are a source, or None for zeros, and the output."""
+
+    def __init__(self, call: LibraryCall, gpu: cuda.Gpu) -> None:
+        self._source, target = call.buffers
+        assert target is not None
+        self._target, self._item_bytes, self._size = target, dict(call.settings)["item_bytes"], 0
+
+    def resize(self, shapes: Shapes, dims: Mapping[str, int]) -> int:
+        self._size = math.prod(shapes[self._target]) * self._item_bytes
+        return 0
+
+    def enqueue(self, stream: int) -> None:
+        if self._source is None:
+            cuda.zero(self.addresses[self._target], self._size, stream)
+        else:
+            cuda.copy(self.addresses[self._target], self.addresses[self._source], self._size, stream)
