@@ -26,6 +26,7 @@ from trtcore.passes.precision.half import is_pinned
 from trtcore.passes.rewrite.inlining import inline_kernels, inline_segments
 from trtcore.runtime.tensors import find_adapter, on_host
 from trtcore.sdk import Input, Request
+from trtcore.sdk.kernel_targets import importing_for
 from trtcore.sdk.plugins import frontend_for
 from trtcore.storage.scales import Scales
 from trtcore.target import load_tensorrt
@@ -77,7 +78,8 @@ def compile(
 
     report("Importing the model", None)
     source = as_source(source)
-    graph = convert(source, args, kwargs=kwargs, dynamic=dynamic)
+    with importing_for(options.gpus):
+        graph = convert(source, args, kwargs=kwargs, dynamic=dynamic)
     model = model_from(graph, inside, calibration, fallback, options, report)
     if options.check:
         report("Checking the result", None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from trtcore.errors import ExecutionError
 from trtcore.ir.launches import Launch, LibraryCall
@@ -14,11 +14,15 @@ from trtcore.runtime.steps.cublaslt import MatmulStep
 from trtcore.runtime.steps.cudnn import AttentionStep
 from trtcore.runtime.steps.engine import ContextStep
 from trtcore.runtime.steps.launch import LaunchStep, Module
-from trtcore.runtime.steps.step import CopyStep, Step
+from trtcore.runtime.steps.step import CopyStep, FillStep, Step
 from trtcore.storage.chain import Chain
 from trtcore.storage.mapping import file_of
 
-_ROUTINES = {"cudnn.attention": AttentionStep, "cublaslt.matmul": MatmulStep}
+_ROUTINES: dict[str, Callable[[LibraryCall, cuda.Gpu], Step]] = {
+    "cudnn.attention": AttentionStep,
+    "cublaslt.matmul": MatmulStep,
+    "cuda.fill": FillStep,
+}
 
 
 class LoadedChain:
