@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -137,7 +138,6 @@ def batch_norm(
 def batch_norm_by_own_statistics(
     b: Builder, x: Value, scale: Value | None, bias: Value | None, training: bool, momentum: float, epsilon: float
 ) -> list[Value]:
-    """Instance norm arrives as this."""
     axes, wide = [0, *range(2, x.rank)], b.cast(x, DType.FLOAT32) if x.dtype.is_half else x
     return [b.batch_norm(x, b.reduce("mean", wide, axes), b.variance(wide, axes), scale, bias, epsilon=epsilon)]
 
@@ -160,6 +160,16 @@ def batch_norm_in_either_mode(
     if training:
         raise UnsupportedFormError("it updates its statistics in training mode; call .eval() on the model")
     return b.batch_norm(x, mean, variance, scale, bias, epsilon=epsilon)
+
+
+@converters.register("aten.instance_norm")
+def instance_norm(b: Builder, x: Value, scale: Value | None, bias: Value | None, *settings: Any) -> Value:
+    mean, variance, by_own_statistics, momentum, epsilon, cudnn = settings
+    if mean is not None:
+        return batch_norm_in_either_mode(b, x, scale, bias, mean, variance, by_own_statistics, momentum, epsilon, cudnn)
+    if not isinstance(x.shape[1], int) and scale is None and bias is None:
+        return b.layer_norm(x, axis=2, epsilon=epsilon)
+    return b.instance_norm(x, scale, bias, epsilon=epsilon)
 
 
 @converters.register("aten.native_group_norm")
