@@ -28,6 +28,10 @@ def convert_program(
     return import_program(program, weights, dataclasses.replace(bound, tensors=tensors), None, origin)
 
 
+def is_tensor(item: object) -> bool:
+    return hasattr(item, "shape") and hasattr(item, "dtype")
+
+
 def _default_shape(name: str, declared: Result, ranges: Ranges) -> list[int | Dim]:
     own = declared.shape or ()
     listed = ranges.get(name) or [Dim(f"{name}_{axis}") for axis in range(len(own))]

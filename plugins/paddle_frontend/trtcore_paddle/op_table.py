@@ -7,14 +7,8 @@ from trtcore_paddle.importer import CONTROL_FLOW
 
 
 def op_table() -> str:
-    families = {"control flow": list(CONTROL_FLOW)}
-    for module, names in converters.by_module().items():
-        families[module.rpartition(".")[2]] = [name for name in names if name.startswith("pd_op.")]
-    rows = [
-        f"| {family.capitalize()} | {', '.join(f'`{name[6:]}`' for name in names)} |"
-        for family, names in sorted(families.items())
-    ]
-    return "\n".join(["| Family | Ops |", "|---|---|", *rows])
+    own = {module: [x for x in names if x.startswith("pd_op.")] for module, names in converters.by_module().items()}
+    return converters.markdown_table({"control flow": list(CONTROL_FLOW), **own}, "pd_op.")
 
 
 if __name__ == "__main__":

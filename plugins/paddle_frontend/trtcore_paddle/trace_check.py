@@ -2,23 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import paddle
 
-from trtcore.sdk import (
-    Arguments,
-    Array,
-    ConversionError,
-    DType,
-    Graph,
-    InputError,
-    TensorArgument,
-    evaluate_graph,
-    resolve,
-)
+from trtcore.sdk import Arguments, Array, ConversionError, Graph, InputError, evaluate_graph, example_at, small_dims
 from trtcore_paddle.tensors import from_numpy, to_numpy
 
 # Far above rounding, even in a deep network, and far below a lost op.
@@ -29,9 +19,8 @@ def check_trace(graph: Graph, arguments: Arguments, call: Callable[[list[Any]], 
     # Paddle's CPU lacks most kernels for halves.
     if any(node.op.label == "opaque" or node.results[0].dtype.is_half for node in graph.body.walk()):
         return
-    small = {dim.name: max(dim.lowest, 2) for dim in graph.interface.dim_sources}
-    fits = all(guard.holds(small) for guard in graph.interface.input_guards)
-    arrays = [_example(each, small if fits else graph.interface.optimum) for each in arguments.tensors]
+    dims = small_dims(graph, graph.interface.optimum) or graph.interface.optimum
+    arrays = [example_at(each, dims, to_numpy) for each in arguments.tensors]
     try:
         traced = evaluate_graph(graph, arrays)
     except InputError:
@@ -48,16 +37,6 @@ def check_trace(graph: Graph, arguments: Arguments, call: Callable[[list[Any]], 
                 f"paddle.jit.to_static changes the layer's result {port.name!r}. It is known to lose in-place ops "
                 "whose result is not assigned: write `y = y.add_(x)`"
             )
-
-
-def _example(argument: TensorArgument, dims: Mapping[str, int]) -> Array:
-    shape, dtype = [resolve(size, dims) for size in argument.shape], argument.dtype or DType.FLOAT32
-    if argument.example is None:
-        return np.asarray(np.random.default_rng(0).random(shape) if dtype.is_float else np.ones(shape), dtype.numpy)
-    array = to_numpy(argument.example)
-    for axis, size in enumerate(shape):
-        array = np.take(array, np.arange(size), axis, mode="wrap")
-    return array
 
 
 def _is_close(actual: Array, expected: Array) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import torch
@@ -45,16 +45,18 @@ def decomposed(program: ExportedProgram) -> ExportedProgram:
     writes = any(getattr(getattr(node.target, "_schema", None), "is_mutable", False) for node in calls)
     if not writes and all(converter_names(op_name(node)) for node in calls):
         return program
-    table = {
-        op: decomposition
-        for op, decomposition in _decompositions().items()
-        if not converter_names(str(op)) or (writes and str(op).rpartition(".")[0] in _HIDDEN_VIEWS)
-    }
+    table = decompositions(_HIDDEN_VIEWS if writes else ())
     result = _with_decompositions(program, table)
     # `linalg.inv` and its kin decompose into a check that raises. Whole, they are refused by name, and fall back.
     if raising := {location_of(node, "").op for node in effects_in(result)}:
         return _with_decompositions(program, {op: each for op, each in table.items() if str(op) not in raising})
     return result
+
+
+def decompositions(also: Container[str] = ()) -> dict[Any, Any]:
+    """Those of the ops that have no converter, and of the ops that are named."""
+    table = _decompositions().items()
+    return {op: each for op, each in table if not converter_names(str(op)) or str(op).rpartition(".")[0] in also}
 
 
 def effects_in(program: ExportedProgram) -> list[fx.Node]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,8 +11,8 @@ from torch import fx
 from torch.utils import _pytree as pytree
 
 from trtcore.sdk import Value
-from trtcore_torch.mutating_ops import memory_orders
-from trtcore_torch.tensors import from_numpy
+from trtcore_torch.mutating_ops import memory_orders, with_new_values
+from trtcore_torch.tensors import device_among, from_numpy, to_numpy
 
 _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float, bool)
 
@@ -21,27 +21,33 @@ def torch_call(node: fx.Node, operands: Sequence[Any], is_typed: Sequence[bool])
     """The node as a function of its input nodes. `is_typed` says which of its flat results the IR holds."""
     orders = memory_orders(node)
     sources, is_held = node.all_input_nodes, [isinstance(each, Value) for each in operands]
-    traced_on = next(iter(_devices(node.meta.get("val"))), torch.device("cpu"))
+    traced_on = device_among(node.meta.get("val"))
 
     def run(*given: Any) -> list[Any]:
-        device = max(_devices(given), key=lambda each: each.type != "cpu", default=traced_on)
+        device = device_among(given, traced_on)
         moved = pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), given)
         known = {
             source: _restored(each, source, device, orders.get(source)) if held else each
             for source, each, held in zip(sources, moved, is_held, strict=True)
         }
-        args, kwargs = fx.node.map_arg((node.args, node.kwargs), known.get)
-        target: Any = node.target
-        with torch.no_grad():
-            results = target(*args, **{**kwargs, **({"device": device} if "device" in kwargs else {})})
-        pairs = zip(pytree.tree_leaves(results), is_typed, strict=True)
+        pairs = zip(pytree.tree_leaves(_called(node, known, device)), is_typed, strict=True)
         return [torch.as_tensor(each) if typed else each for each, typed in pairs]
 
     return run
 
 
-def _devices(items: Any) -> list[torch.device]:
-    return [each.device for each in pytree.tree_leaves(items) if isinstance(each, torch.Tensor)]
+def run_custom_op(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """On arrays. Unless it has a kernel for the CPU in particular, it may need a GPU."""
+    has_cpu_kernel = op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CPU)
+    device = torch.device("cuda" if torch.cuda.is_available() and not has_cpu_kernel else "cpu")
+    args, kwargs = pytree.tree_map_only(np.ndarray, lambda array: from_numpy(array, device), (args, kwargs))
+    return with_new_values(op, op(*args, **kwargs), kwargs)
+
+
+@torch.no_grad()
+def _called(node: Any, known: dict[fx.Node, Any], device: torch.device) -> Any:
+    args, kwargs = fx.node.map_arg((node.args, node.kwargs), known.get)
+    return node.target(*args, **{**kwargs, **({"device": device} if "device" in kwargs else {})})
 
 
 def _restored(operand: Any, source: fx.Node, device: torch.device, order: list[int] | None) -> Any:
@@ -50,5 +56,36 @@ def _restored(operand: Any, source: fx.Node, device: torch.device, order: list[i
         return operand.item()
     tensor = from_numpy(np.asarray(operand), device) if isinstance(operand, np.ndarray | np.generic) else operand
     if order is None:
-        return tensor.contiguous()
+        return tensor.to(device).contiguous()
     return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=device).copy_(tensor)
+
+
+class Deferred(NamedTuple):
+    """A result that the IR cannot hold, for import loops of SDK 1.1. Later ones call `Importer.refuse`."""
+
+    inputs: dict[fx.Node, Value]
+    compute: Callable[[dict[fx.Node, Any], torch.device], Any]
+    reports: tuple[Value, ...] = ()
+
+
+def deferred_call(node: fx.Node, arguments: dict[fx.Node, Any]) -> Deferred:
+    earlier = {source: each for source, each in arguments.items() if isinstance(each, Deferred)}
+
+    def compute(known: dict[fx.Node, Any], device: torch.device) -> Any:
+        known |= {source: each.compute(known, device) for source, each in earlier.items() if source not in known}
+        return _called(node, arguments | known, device)
+
+    held = [arguments, *(each.inputs for each in earlier.values())]
+    inputs = {source: x for each in held for source, x in each.items() if isinstance(x, Value)}
+    return Deferred(inputs, compute, tuple(dict.fromkeys(x for each in earlier.values() for x in each.reports)))
+
+
+def as_opaque_call(deferred: Deferred, example: Any, is_typed: list[bool]) -> Callable[..., list[Any]]:
+    def call(*operands: Any) -> list[Any]:
+        device = device_among(operands, device_among(example))
+        known = {x: _restored(each, x, device, None) for x, each in zip(deferred.inputs, operands, strict=False)}
+        pairs = zip(pytree.tree_leaves(deferred.compute(known, device)), is_typed, strict=True)
+        results = [torch.as_tensor(each if typed else False) for each, typed in pairs]
+        return results if any(map(torch.is_tensor, operands)) else list(map(to_numpy, results))
+
+    return call

@@ -27,7 +27,7 @@ class Imported:
     def run(self, inputs: Sequence[torch.Tensor]) -> list[Any]:
         """The flat results of the traced program, computed by torch."""
         remaining = iter(inputs)
-        values = [next(remaining) if weight is None else weight for weight in _weights(self.program)]
+        values = [next(remaining) if weight is None else weight for _, _, weight in _inputs(self.program)]
         pairs = zip(self.program.graph_module(*values), self.program.graph_signature.output_specs, strict=True)
         return [each for each, spec in pairs if spec.kind is OutputKind.USER_OUTPUT]
 
@@ -43,9 +43,7 @@ def import_program(
     specs = program.graph_signature.output_specs
     changed = [spec.target for spec in specs if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.TOKEN)]
     by_target, given = {}, []
-    for node, spec, weight in zip(
-        program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, _weights(program), strict=True
-    ):
+    for node, spec, weight in _inputs(program):
         if spec.kind is InputKind.TOKEN:
             names = ", ".join(dict.fromkeys(str(call.args[1]) for call in effects_in(program))) or "an op"
             raise ConversionError(f"the model calls {names} for its side effect, which an engine cannot have")
@@ -80,12 +78,9 @@ def _state_name(target: str, layer_prefix: str, taken: set[str]) -> str:
 
 def _refuse_shared_state(program: ExportedProgram, changed: Sequence[str | None]) -> None:
     """A graph's inputs are separate, so a write to one could not show in another."""
-    used = zip(
-        program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, _weights(program), strict=True
-    )
     storages = {
         spec.target: weight.untyped_storage().data_ptr()
-        for node, spec, weight in (used if changed else ())
+        for node, spec, weight in (_inputs(program) if changed else ())
         if node.users
         and type(weight) in (torch.Tensor, torch.nn.Parameter)
         and weight.layout is torch.strided
@@ -104,10 +99,9 @@ def leaf_kind(item: object) -> Literal["tensor", "number"] | None:
 
 def user_inputs(program: ExportedProgram) -> list[Any]:
     """The flat arguments, with fake tensors for the tensors."""
-    pairs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
     return [
         spec.arg.value if hasattr(spec.arg, "value") else node.meta["val"]
-        for node, spec in pairs
+        for node, spec, _ in _inputs(program)
         if spec.kind is InputKind.USER_INPUT
     ]
 
@@ -131,7 +125,8 @@ def _example_of(item: Any) -> Any:
     return item.meta.get("val") if isinstance(item, fx.Node) else item
 
 
-def _weights(program: ExportedProgram) -> list[Any]:
-    """For each placeholder, its parameter, buffer or constant; None for the user's arguments."""
+def _inputs(program: ExportedProgram) -> list[tuple[fx.Node, Any, Any]]:
+    """Each placeholder, its spec, and its parameter, buffer or constant; None for the user's arguments."""
     stored: dict[Any, Any] = {**program.constants, **program.state_dict}
-    return [stored.get(spec.target) for spec in program.graph_signature.input_specs]
+    pairs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
+    return [(node, spec, stored.get(spec.target)) for node, spec in pairs]

@@ -16,13 +16,13 @@ from torch.fx.experimental import _config as size_config
 from trtcore.sdk import (
     Arguments,
     ConversionError,
-    DType,
     Graph,
     Request,
     TensorArgument,
     Tree,
     bind_arguments,
-    dims_in,
+    dims_to_trace,
+    example_at,
     positional_names,
     resolve,
 )
@@ -34,12 +34,10 @@ from trtcore_torch.locations import failing_line
 from trtcore_torch.quantised import as_exportable
 from trtcore_torch.sizes import size_for_torch_dim
 from trtcore_torch.substitutes import Substitutes
-from trtcore_torch.tensors import TORCH_DTYPES, from_numpy
+from trtcore_torch.tensors import device_among, from_numpy, to_numpy
 from trtcore_torch.trace_checks import check_no_memory, check_size_one
 from trtcore_torch.writes import drop_harmless_writes
 
-# torch treats a size of 1 as fixed, also one computed from a dim, so a dim is traced at this size instead.
-_SIZE_TRACED_FOR_ONE = 8
 TORCHSCRIPT = "TorchScript, which torch.export cannot trace; give the Python module that it was made from"
 
 
@@ -56,7 +54,7 @@ def _traced(module: torch.nn.Module, request: Request) -> Graph:
     positional = positional_names(module.forward, request)
     arguments = bind_arguments(request, positional, is_tensor, size_for_torch_dim, in_given_order=True)
     flat = _FlatModule(as_exportable(stand_in(module)), arguments)
-    traced_dims = _dims_to_trace(arguments.tensors)
+    traced_dims = dims_to_trace(arguments.tensors)
     paths = [("tensors", index) for index in range(len(arguments.tensors))]
 
     def attempt(is_oblivious: bool) -> Imported:
@@ -108,8 +106,7 @@ def is_tensor(item: object) -> bool:
 def device_of(module: torch.nn.Module, examples: Iterable[Any]) -> torch.device:
     """Where the weights are; for a module with none, where the examples are."""
     own = next(itertools.chain(module.parameters(), module.buffers()), None)
-    devices = [each.device for each in (examples if own is None else [own]) if isinstance(each, torch.Tensor)]
-    return max(devices, key=lambda device: device.type != "cpu", default=torch.device("cpu"))
+    return device_among(list(examples) if own is None else own)
 
 
 class _FlatModule(torch.nn.Module):
@@ -143,33 +140,20 @@ class _FlatModule(torch.nn.Module):
         """Fresh tensors at these sizes: the user's examples cut or repeated, or else made-up ones."""
         tensors = self._arguments.tensors
         device = device_of(self.source, (each.example for each in tensors))
-        return [_example(each, [resolve(size, dims) for size in each.shape], device) for each in tensors]
+        return [_example(each, dims, device) for each in tensors]
 
 
-def _example(argument: TensorArgument, shape: list[int], device: torch.device) -> torch.Tensor:
-    if argument.example is None:
-        dtype = argument.dtype or DType.FLOAT32
-        values = np.random.default_rng(0).random(shape) if dtype.is_float else np.ones(shape)
-        return torch.tensor(values, dtype=TORCH_DTYPES[dtype], device=device)
-    example = argument.example
+def _example(argument: TensorArgument, dims: Mapping[str, int], device: torch.device) -> torch.Tensor:
+    example: Any = argument.example
     if getattr(example, "layout", torch.strided) is not torch.strided or getattr(example, "is_nested", False):
         raise ConversionError(f"the input {argument.name!r} must be a dense tensor")
-    if getattr(example, "is_meta", False) and device.type != "meta":
+    if getattr(example, "is_meta", False):
+        if device.type == "meta":
+            return torch.empty([resolve(size, dims) for size in argument.shape], dtype=example.dtype, device=device)
         raise ConversionError(
             f"the example for {argument.name!r} is on the meta device; give one with values, or an Input"
         )
-    tensor = from_numpy(example, device) if isinstance(example, np.ndarray) else example.detach().to(device)
-    for axis, size in enumerate(shape):
-        if size != tensor.shape[axis]:
-            tensor = tensor.index_select(axis, torch.arange(size, device=device) % tensor.shape[axis])
-    return tensor.clone(memory_format=torch.contiguous_format)  # one tensor given twice must stay two inputs
-
-
-def _dims_to_trace(tensors: Sequence[TensorArgument]) -> dict[str, int]:
-    return {
-        dim.name: dim.optimum if dim.optimum > 1 else int(min(dim.highest, _SIZE_TRACED_FOR_ONE))
-        for dim in dims_in(*(size for tensor in tensors for size in tensor.shape))
-    }
+    return from_numpy(example_at(argument, dims, to_numpy), device)
 
 
 def _export(flat: _FlatModule, tensors: Sequence[TensorArgument], examples: list[torch.Tensor]) -> ExportedProgram:

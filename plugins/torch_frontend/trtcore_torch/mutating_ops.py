@@ -54,6 +54,11 @@ def written_names(op: OpOverload) -> list[str]:
     return auto_functionalize.get_mutable_args(op)[0]
 
 
+def with_new_values(op: OpOverload, returned: Any, named: Mapping[str, Any]) -> list[Any]:
+    """What a call with these arguments by name has given and written, flat, in a converter's order."""
+    return pytree.tree_leaves([[] if returned is None else returned, [named[name] for name in written_names(op)]])
+
+
 def split_results(op: OpOverload, returned: Any, before: dict[str, Any]) -> tuple[list[Any], list[Any]]:
     """What a converter returned, as the op's own results and the flat new values of the arguments in `before`."""
     count = sum(not isinstance(each.type, torch.NoneType) for each in op._schema.returns)
@@ -62,14 +67,9 @@ def split_results(op: OpOverload, returned: Any, before: dict[str, Any]) -> tupl
         own = "the op's results, then " if count else ""
         raise UnsupportedFormError(f"its converter must return {own}the new values of {', '.join(before)}")
     for was, now in zip(old, flat[count:], strict=True):
-        if was is not None and not _is_alike(was, now):
+        if was is not None and not (isinstance(now, Value) and now.type.provably_equals(was.type)):
             raise UnsupportedFormError(f"its converter gives {getattr(now, 'type', now)} to write into {was.type}")
     return flat[:count], flat[count:]
-
-
-def _is_alike(was: Value, now: Any) -> bool:
-    is_same_kind = isinstance(now, Value) and (now.dtype, now.rank) == (was.dtype, was.rank)
-    return is_same_kind and all(map(provably_equal, was.shape, now.shape))
 
 
 def _unwrapped(op: OpOverload, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any], list[Any]]:

@@ -6,13 +6,10 @@ from trtcore_torch.converters import converters
 
 
 def op_table() -> str:
-    rows = ["| Family | Ops |", "|---|---|"]
-    for module, names in sorted(converters.by_module().items()):
-        # trtcore's own ops stand in for torch's during a trace, and no model calls them.
-        listed = [f"`{name.removeprefix('aten.')}`" for name in names if not name.startswith("trtcore.")]
-        if listed and module.startswith(f"{__package__}."):
-            rows.append(f"| {module.rpartition('.')[2].capitalize()} | {', '.join(listed)} |")
-    return "\n".join(rows)
+    own = {module: names for module, names in converters.by_module().items() if module.startswith(f"{__package__}.")}
+    # trtcore's own ops stand in for torch's during a trace, and no model calls them.
+    listed = {module: [x for x in names if not x.startswith("trtcore.")] for module, names in own.items()}
+    return converters.markdown_table(listed, "aten.")
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ def convert_program(program: ExportedProgram, request: Request) -> Graph:
     blanks = tree.build(Input(map(traced_size, fake.shape), fake.dtype) for fake in fakes)
     own = bind_arguments(Request(program, (), blanks, request.dynamic), positional, is_tensor, size_for_torch_dim)
     given = bind_arguments(dataclasses.replace(request, dynamic=None), positional, is_tensor)
-    _check_frozen_values(given.tree, tree)
+    given.require_frozen_as_in(tree)
     tensors = _narrowed(program, own.tensors, fakes, {each.name: each for each in given.tensors})
     result = pytree.tree_unflatten(user_outputs(program), program.call_spec.out_spec)
     arguments = Arguments(tree, tensors, tuple(positional))
@@ -60,15 +60,6 @@ def _named_arguments(program: ExportedProgram, leaves: list[Any]) -> dict[str, A
     signature = program.module_call_graph[0].signature
     names = (signature and signature.forward_arg_names) or [f"args_{index}" for index in range(len(args))]
     return {**dict(zip(names, args, strict=False)), **kwargs}
-
-
-def _check_frozen_values(given: Tree, own: Tree) -> None:
-    exported = dict(zip(own.keys, own.children, strict=True))
-    for key, child in zip(given.keys, given.children, strict=True):
-        if key in exported:
-            if "frozen" in (child.kind, exported[key].kind) and child != exported[key]:
-                raise ConversionError(f"the argument {key!r} is not what it was at export; export again to change it")
-            _check_frozen_values(child, exported[key])
 
 
 def _narrowed(

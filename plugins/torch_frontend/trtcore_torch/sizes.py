@@ -6,9 +6,11 @@ from typing import Any
 
 import torch
 
-from trtcore.sdk import ConversionError, Dim, Size, SizeCondition
+from trtcore.sdk import ConversionError, Dim, Size, SizeCondition, SizeSymbols
+from trtcore.sdk import scaled_size as scaled_size
+from trtcore.sdk import size_power as size_power
 
-Condition = SizeCondition  # the name under which converters for SDK 1.1 know it
+Condition, Symbols = SizeCondition, SizeSymbols  # converters for SDK 1.1 import all four from here
 
 
 def size_for_torch_dim(mark: Any, name: str) -> Size | None:

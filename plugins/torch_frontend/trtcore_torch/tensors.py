@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils import _pytree as pytree
 
 from trtcore.sdk import Array, DType, InputError, TensorAdapter, TensorInfo
 
+CPU = torch.device("cpu")
 TORCH_DTYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.value) for dtype in DType}
 _NAMES = {torch_dtype: dtype.value for dtype, torch_dtype in TORCH_DTYPES.items()}
 
@@ -23,6 +25,12 @@ def from_numpy(array: Array, device: torch.device) -> torch.Tensor:
     if array.dtype == DType.BFLOAT16.numpy:
         return from_numpy(array.view(np.int16), device).view(torch.bfloat16)
     return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device)
+
+
+def device_among(items: Any, default: torch.device = CPU) -> torch.device:
+    """That of the tensors among nested items, and a GPU before the CPU."""
+    devices = (each.device for each in pytree.tree_leaves(items) if isinstance(each, torch.Tensor))
+    return max(devices, key=lambda device: device.type != "cpu", default=default)
 
 
 class TorchAdapter(TensorAdapter):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 
-from trtcore.sdk import Builder, ConversionError, Graph
+from trtcore.sdk import Builder, ConversionError, dims_with_ones
 from trtcore_torch.attributes import Attributes, unchanged
 from trtcore_torch.host_kernels import with_host_kernels
 from trtcore_torch.importer import Imported
@@ -31,7 +31,7 @@ def check_size_one(
         map(Builder.depends_on_data, (size for y in imported.graph.outputs for size in y.shape))
     ):
         return
-    for ones, dims in _corners(imported.graph, traced_dims):
+    for ones, dims in dims_with_ones(imported.graph, traced_dims):
         try:
             problem = with_host_kernels(
                 imported.program, functools.partial(_difference, imported, module, examples, dims)
@@ -76,19 +76,6 @@ def check_no_memory(
             f"the model assigns {assigned}, and its results depend on earlier calls. Keep such state in a buffer of "
             "fixed shape (register_buffer), or pass it in and out as tensors"
         )
-
-
-def _corners(graph: Graph, traced: Mapping[str, int]) -> Iterator[tuple[list[str], dict[str, int]]]:
-    """Each dim that can be 1 by itself, then all together; the others as small as the model allows."""
-    dims = list(graph.interface.dim_sources)
-    names = [dim.name for dim in dims if dim.lowest == 1]
-    small = {dim.name: max(dim.lowest, 2) for dim in dims}
-    for ones in [[name] for name in names] + ([names] if len(names) > 1 else []):
-        for others in (small, traced):
-            corner = {**others, **dict.fromkeys(ones, 1)}
-            if all(guard.holds(corner) for guard in graph.interface.input_guards):
-                yield ones, corner
-                break
 
 
 def _difference(

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import functools
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -27,12 +29,13 @@ from trtcore.sdk import (
 from trtcore_torch.converters import converters
 from trtcore_torch.converters.registry import traced_node
 from trtcore_torch.decomposing import calls_in, converter_names
-from trtcore_torch.fallback import torch_call
+from trtcore_torch.fallback import run_custom_op, torch_call
 from trtcore_torch.locations import location_of, op_name, op_of
 from trtcore_torch.mutating_ops import convert_mutating
 from trtcore_torch.op_arguments import full_arguments
 from trtcore_torch.sizes import expression_of
-from trtcore_torch.tensors import TorchAdapter, to_numpy
+from trtcore_torch.tensors import TorchAdapter, device_among, to_numpy
+from trtcore_torch.triton_ops import convert_triton, triton_function
 
 _NUMBER_TYPES = {torch.SymInt: DType.INT64, torch.SymFloat: DType.FLOAT32, torch.SymBool: DType.BOOL}
 # Their converters take as a 0-d tensor what the schema has as a plain number.
@@ -99,17 +102,13 @@ class Walker(Importer):
             return self.refuse(str(refusal), run=run, op=node.name)[0]
 
     def _call(self, node: fx.Node, values: dict[fx.Node, Any]) -> Any:
-        outer = traced_node.set(node)
-        try:
-            return self.attempt(
-                op_name(node), lambda: self._converted(node, values), lambda reason: self._refused(node, reason, values)
-            )
-        finally:
-            traced_node.reset(outer)
+        return self.attempt(
+            op_name(node), lambda: self._converted(node, values), lambda reason: self._refused(node, reason, values)
+        )
 
     def _converted(self, node: fx.Node, values: dict[fx.Node, Any]) -> Any:
         args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.get)
-        if op_of(node) is not node.target and converter_names(op_name(node)):
+        if op_of(node) is not node.target and _is_converted(node):
             self.require_present(kwargs)
             result = convert_mutating(self.b, node, kwargs, lambda named: self._by_converter(node, (), named))
         else:
@@ -121,11 +120,35 @@ class Walker(Importer):
     def _by_converter(self, node: fx.Node, given: Sequence[Any], named: Mapping[str, Any]) -> Any:
         name = op_name(node)
         args, kwargs = full_arguments(op_of(node), given, named, node.meta.get("val"))
-        if name != "operator.getitem" and converter_names(name):
+        if name != "operator.getitem" and _is_converted(node):
             self.require_present((args, kwargs))
             _check_form(node, name, args, kwargs)
-        args, kwargs = pytree.tree_map_only(torch.dtype, DType.of, (args, kwargs))
-        return converters.convert(converter_names(name), self.b, args, kwargs)
+        call = tuple(given), dict(named)
+        if not converter_names(name) and triton_function(op_of(node)):
+            result = self._by_triton(node, call)
+        else:
+            args, kwargs = pytree.tree_map_only(torch.dtype, DType.of, (args, kwargs))
+            outer = traced_node.set(node)
+            try:
+                result = converters.convert(converter_names(name), self.b, args, kwargs)
+            finally:
+                traced_node.reset(outer)
+        self.evaluate_by(functools.partial(run_custom_op, op_of(node)), call, pytree.tree_leaves(result))
+        return result
+
+    def _by_triton(self, node: fx.Node, call: Any) -> Any:
+        if node.graph.find_nodes(op="call_function", target=torch.ops.higher_order.while_loop):
+            raise UnsupportedFormError("a model with a while loop cannot have kernels")
+        inner, device = copy.copy(self), device_among([each.meta.get("val") for each in node.all_input_nodes])
+        inner._symbols = SizeSymbols()  # the trace of the op has symbols of its own
+
+        def convert(part: fx.Node, values: dict[fx.Node, Any]) -> Any:
+            try:
+                return inner._converted(part, values)
+            except UnsupportedFormError as refusal:
+                raise UnsupportedFormError(f"its Python calls {op_name(part)}: {refusal}") from None
+
+        return convert_triton(self.b, op_of(node), call, device, convert)
 
     def _learn_sizes(self, result: Any, example: Any) -> None:
         if isinstance(result, tuple | list) and isinstance(example, tuple | list):
@@ -159,6 +182,10 @@ class Walker(Importer):
         except UnsupportedFormError:
             self._symbols.learn(expression_of(traced), size := self.b.size_from_data())
             return size
+
+
+def _is_converted(node: fx.Node) -> bool:
+    return bool(converter_names(op_name(node)) or triton_function(op_of(node)))
 
 
 def _reads_storage(node: fx.Node) -> bool:

@@ -11,6 +11,7 @@ from trtcore.sdk import Builder, Size, UnsupportedFormError, Value, size_max, si
 from trtcore_onnx.converters.common import register
 
 Ints = Sequence[int]
+Pairs = list[tuple[Size, Size]]
 
 
 def _halves(total: Size, auto_pad: str) -> tuple[Size, Size]:

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from trtcore.sdk import Builder, DType, Operand, Size, UnsupportedFormError, Value, ceil_divide, normalise_axis, product
-from trtcore_torch.converters.layout import identity
+from trtcore_torch.converters.layout import empty, identity
 from trtcore_torch.converters.registry import converters
 
 converters.register("aten.contiguous")(identity)
 
 flatten = converters.register("aten.flatten.using_ints")(Builder.flatten)
 unbind = converters.register("aten.unbind.int", "aten.unbind_copy.int")(Builder.unbind)
+zeros = converters.register("aten.zeros.default")(empty)
 stack = converters.register("aten.stack")(Builder.stack)
 
 
@@ -86,11 +87,6 @@ def split(b: Builder, x: Value, length: Size, axis: int) -> list[Value]:
     if not isinstance(count, int):
         raise UnsupportedFormError(f"the number of its results, {count}, is dynamic")
     return [b.slice(x, axis, part * length, (part + 1) * length) for part in range(max(count, 1))]
-
-
-@converters.register("aten.zeros.default")
-def zeros(b: Builder, shape: Sequence[Size], *, dtype: DType) -> Value:
-    return b.full(shape, 0, dtype)
 
 
 @converters.register("aten.ones.default")
