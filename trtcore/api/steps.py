@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from trtcore.runtime.steps.step import links_by_step as links_by_step
 from trtcore.storage.chain import Chain, Link
 
 
@@ -37,11 +37,11 @@ class StepReport:
         steps = (StepInfo.of(links[0]) for chain in chains for links in links_by_step(chain))
         return cls(tuple(steps), tuple(dict.fromkeys(notes)))
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether there is nothing to say: no step but one engine, and no note."""
+        return not self.notes and len(self.steps) <= 1 and not any(step.reason for step in self.steps)
+
     def __str__(self) -> str:
         numbered = (f"{number}. {step}" for number, step in enumerate(self.steps, 1))
         return "\n".join([*numbered, *(f"Note: {note}" for note in self.notes)])
-
-
-def links_by_step(chain: Chain) -> list[list[Link]]:
-    """A kernel may take several launches."""
-    return [list(links) for _, links in itertools.groupby(chain.links, lambda link: (link.inputs, link.outputs))]

@@ -13,14 +13,17 @@ import typer
 import trtcore
 from trtcore.api.conversion import checked_precision, model_from
 from trtcore.api.files import is_saved
+from trtcore.api.steps import StepReport
 from trtcore.api.verify.checking import Check, carried_example, check_model, is_worth_running
 from trtcore.cli.arguments import InputSpecs, Model, Precision, Source, check_output
 from trtcore.cli.arrays import read_inputs
 from trtcore.cli.printing import AsJson, print_report, report_check
 from trtcore.cli.progress import progress_bar
 from trtcore.cli.shapes import parse_inputs
+from trtcore.cli.steps import step_lines
 from trtcore.compiler.samples import random_arguments, takes_any_values
 from trtcore.ir import Interface
+from trtcore.sdk.kernel_targets import importing_for
 from trtcore.storage.chain import Chain
 from trtcore.target import load_tensorrt
 
@@ -59,21 +62,28 @@ def convert(
     spare: Annotated[bool, typer.Option(help="Leave in fp16 the values that rounding would spoil.")] = True,
     check: Annotated[bool, typer.Option(help="Run the result, and warn if it departs from the source.")] = True,
     gpus: Annotated[list[str] | None, typer.Option("--gpu", help="A GPU to build for, as sm75; repeatable.")] = None,
+    kernels: Annotated[
+        bool, typer.Option("--kernels", help="Run kernels and library calls between engines, where they are faster.")
+    ] = False,
+    tune_seconds: Annotated[float | None, typer.Option(help="The most time for --tune to take. Default: 150.")] = None,
 ) -> None:
     """Build an engine from a model file and save it. This needs no GPU."""
     specs = parse_inputs(
         inputs or [], {"--minShapes": min_shapes, "--optShapes": opt_shapes, "--maxShapes": max_shapes}
     )
-    if graph_only and (precision or lean or calibration or keep_fp32 or tune or gpus):
+    if graph_only and (precision or lean or calibration or keep_fp32 or tune or gpus or kernels):
         raise typer.BadParameter("--graph-only builds nothing, so it takes no setting of a build")
+    if tune_seconds is not None and not tune:
+        raise typer.BadParameter("--tune-seconds needs --tune")
     for read in (source, *(calibration or ())):
         check_output(output, read)
     if not graph_only:
         load_tensorrt()  # fail before the import, if it is missing
-    started, checked = time.perf_counter(), Check()
+    started, checked, steps = time.perf_counter(), Check(), StepReport((), ())
     with progress_bar() as progress:
         progress("Importing the model", None)
-        graph = trtcore.convert(source, kwargs=specs)
+        with importing_for(gpus or ()):
+            graph = trtcore.convert(source, kwargs=specs)
         if graph_only:
             trtcore.save_graph(graph, output)
         else:
@@ -83,7 +93,9 @@ def convert(
                 calibration_method=method,
                 keep_fp32=tuple(keep_fp32 or ()),
                 spare_sensitive=spare,
+                kernels=kernels,
                 tune=tune,
+                tune_seconds=trtcore.BuildOptions.tune_seconds if tune_seconds is None else tune_seconds,
                 cache=cache,
                 check=check,
                 gpus=tuple(gpus or ()),
@@ -94,16 +106,18 @@ def convert(
             checked = _checked(model, source, graph, calibration or []) if check else Check(["Not checked"])
             progress("Saving", None)
             model.save(output, lean=lean)
+            steps = model.steps
     seconds, size = time.perf_counter() - started, output.stat().st_size
     dims = list(graph.interface.dim_sources)
     lines = [f"Saved {output} ({size / 1e6:.1f} MB) in {seconds:.1f} s", f"  {graph.interface}"]
     lines += [f"  {dim.name}: {dim.describe_range()}, tuned for {dim.optimum}" for dim in dims]
-    lines += report_check(checked)
+    lines += [*step_lines(steps), *report_check(checked)]
     ranges = {dim.name: {"min": dim.lowest, "opt": dim.optimum, "max": dim.highest} for dim in dims}
     print_report(
         as_json,
         lines,
-        {"file": str(output), "bytes": size, "seconds": seconds, "dims": ranges, "check": dataclasses.asdict(checked)},
+        {"file": str(output), "bytes": size, "seconds": seconds, "dims": ranges, "check": dataclasses.asdict(checked)}
+        | dataclasses.asdict(steps),
     )
 
 

@@ -15,6 +15,7 @@ from trtcore.cli.page import render_page
 from trtcore.cli.printing import AsJson, print_report
 from trtcore.cli.profiles import read_device, read_profile
 from trtcore.cli.shapes import parse_inputs
+from trtcore.cli.steps import step_lines, steps_in
 from trtcore.cost import DEVICES, CostReport, Latency, Totals, predict_latency
 from trtcore.errors import UnsupportedOp
 from trtcore.passes import refuse_unbuildable
@@ -48,13 +49,15 @@ def inspect(
         predict_latency(report, DEVICES.get(device) or read_device(Path(device)), precision),
         _unsupported(report.graph),
     )
+    steps = steps_in(source, report.graph)
     if html is not None:
         page = render_page(
-            source.name, report, latency, unsupported, read_profile(profile, latency) if profile else None
+            source.name, report, latency, unsupported, read_profile(profile, latency) if profile else None, steps
         )
         with replacing(html) as partial:
             partial.write_text(page, "utf-8", "replace")
-    print_report(as_json, _lines(report, latency, unsupported), _data(report, latency, unsupported))
+    lines = [*_lines(report, latency, unsupported), *step_lines(steps)]
+    print_report(as_json, lines, _data(report, latency, unsupported) | dataclasses.asdict(steps))
 
 
 def _unsupported(graph: trtcore.Graph) -> tuple[UnsupportedOp, ...]:

@@ -9,6 +9,7 @@ from html import escape
 from importlib import resources
 from string import Template
 
+from trtcore.api.steps import StepReport
 from trtcore.cli.figures import amount, duration
 from trtcore.cost import CostReport, Kernel, Latency
 from trtcore.cost.report import module_paths
@@ -27,6 +28,7 @@ def render_page(
     latency: Latency,
     unsupported: Sequence[UnsupportedOp],
     measured: Mapping[Kernel | None, float] | None,
+    steps: StepReport | None = None,
 ) -> str:
     figures = {
         "FLOPs": amount(report.flops),
@@ -50,8 +52,14 @@ def render_page(
         else "<p>Every op converts.</p>",
         roofline="".join(_roofline(latency)),
         costliest=_costliest(latency, measured),
+        steps="" if steps is None or steps.is_plain else _steps(steps),
         graph=_ModuleTree(report).render(""),
     )
+
+
+def _steps(report: StepReport) -> str:
+    steps = "".join(f"<li>{escape(str(step))}</li>" for step in report.steps)
+    return f"<h2>Steps</h2><ol>{steps}</ol>" + "".join(f"<p>Note: {escape(note)}</p>" for note in report.notes)
 
 
 def _label(kernel: Kernel) -> str:

@@ -9,10 +9,12 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from trtcore import ops
 from trtcore.cost import Device, Kernel, Latency
 from trtcore.errors import FileError
 
 _LAYER = re.compile(r"\s*(.*?) \[\d+\]")
+_STEP = re.compile(r"(.*?): (.*) \(step \d+\)")  # as `layer_seconds` names what is no engine
 
 
 def read_profile(path: Path, latency: Latency) -> dict[Kernel | None, float]:
@@ -33,8 +35,16 @@ def read_profile(path: Path, latency: Latency) -> dict[Kernel | None, float]:
     measured: dict[Kernel | None, float] = defaultdict(float)
     for name, seconds in times:
         named = (kernels.get(each.lstrip("+. ")) for each in _LAYER.findall(name.removeprefix("{ForeignNode[")))
-        measured[next(filter(None, named), None)] += seconds
+        step = _STEP.fullmatch(name)
+        measured[_kernel_of(step[1], step[2], latency) if step else next(filter(None, named), None)] += seconds
     return dict(measured)
+
+
+def _kernel_of(layer: str, title: str, latency: Latency) -> Kernel | None:
+    """The model's own kernel of that title, or else the costliest of the layer."""
+    found = [each for each in latency.kernels if any(op.node.location.layer == layer for op in each.ops)]
+    own = [each for each in found if isinstance(op := each.ops[0].node.op, ops.Kernel) and op.title == title]
+    return max(own or found, key=lambda each: (each.flops, each.seconds), default=None)
 
 
 def read_device(path: Path) -> Device:

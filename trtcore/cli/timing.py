@@ -12,14 +12,16 @@ import typer
 
 import trtcore
 from trtcore.api.measuring import measure_gpu
+from trtcore.api.steps import StepReport
 from trtcore.api.verify.checking import Check, check_model
 from trtcore.cli.arguments import InputFiles, Model, check_output
 from trtcore.cli.arrays import read_inputs
 from trtcore.cli.figures import duration
 from trtcore.cli.printing import AsJson, print_report, report_check
+from trtcore.cli.steps import step_lines
 from trtcore.compiler.samples import random_arguments
 from trtcore.runtime.tensors import CallTensors
-from trtcore.runtime.timing import launch_seconds, layer_seconds, seconds_per_call
+from trtcore.runtime.timing import launch_seconds, layer_seconds, seconds_per_call, step_seconds
 from trtcore.storage.atomic import check_writable, replacing
 
 
@@ -50,7 +52,10 @@ def bench(
     engine = compiled.engine_for(CallTensors(interface, flat))
     (seconds["engine"],) = launch_seconds([engine], flat)
     (seconds["call_on_numpy"],) = seconds_per_call([lambda: compiled(*args, **kwargs)], lambda: None)
+    steps = StepReport.of([engine.chain], compiled.steps.notes)  # a static engine has steps of its own
+    by_step: list[float] = []
     if profile is not None:
+        by_step = [] if steps.is_plain else step_seconds(engine, flat)
         layers = [{"name": name, "averageMs": each * 1e3} for name, each in layer_seconds(engine, flat).items()]
         with replacing(profile) as partial:
             partial.write_text(json.dumps(layers, indent=1), "utf-8")
@@ -58,11 +63,13 @@ def bench(
     labels = ("From the file to the first result", "The engine alone", "A call on NumPy arrays")
     lines = [f"On {engine.gpu}, at {', '.join(map(str, shapes))}"]
     lines += [f"  {label}: {duration(each)}" for label, each in zip(labels, seconds.values(), strict=True)]
-    lines += report_check(checked)
+    lines += [*step_lines(steps, by_step), *report_check(checked)]
     print_report(
         as_json,
         lines,
-        {"gpu": str(engine.gpu), "shapes": shapes, "seconds": seconds, "check": dataclasses.asdict(checked)},
+        {"gpu": str(engine.gpu), "shapes": shapes, "seconds": seconds, "check": dataclasses.asdict(checked)}
+        | dataclasses.asdict(steps)
+        | {"step_seconds": by_step},
     )
 
 

@@ -61,7 +61,10 @@ class CostReport:
         self._fixed: set[Value] = set()
         self._sizes: dict[Value, int] = {}
         self._shares = _parameter_shares(graph)
-        self.uncosted: list[Node] = []  # refused ops, and those of a size with no limit
+        # The kernel node that each node of a meaning belongs to. It has their traffic, and they have its arithmetic.
+        kernels = (node for node in graph.body.walk() if isinstance(node.op, ops.Kernel))
+        self.meant_by = {each: node for node in kernels for meaning in node.regions for each in meaning.walk()}
+        self.uncosted: list[Node] = []  # refused ops, kernels with no meaning, and ops of a size with no limit
         self.ops: list[OpCost[int]] = list(self._costs(graph.body, 1, False))
         self.totals = Totals.sum(each.totals for each in self.ops)
         self.flops, self.macs, self.matrix_flops, self.bytes_moved, self.parameters = dataclasses.astuple(self.totals)
@@ -130,7 +133,9 @@ class CostReport:
     def _costs(self, region: Region, runs: int, is_per_trip: bool) -> Iterator[OpCost[int]]:
         for node in traffic.live_nodes(region):
             sizes = node.op.symbolic_sizes
-            is_folded = not node.regions and not sizes and self._fixed.issuperset(node.operands)
+            is_folded = not (node.regions or sizes or isinstance(node.op, ops.Kernel)) and self._fixed.issuperset(
+                node.operands
+            )
             self._fixed.update(node.results if is_folded else ())
             if traffic.is_weight(node):
                 continue
@@ -139,6 +144,8 @@ class CostReport:
             if isinstance(node.op, ops.Opaque) or not all(known) or any(dim.name not in self.dims for dim in needs):
                 self.uncosted.append(node)
                 continue
+            if isinstance(node.op, ops.Kernel) and not node.regions:
+                self.uncosted.append(node)  # its traffic still counts
             op = node.op.at(self.dims) if sizes else node.op
             totals = self._totals(node, op, known, self.bytes_of, runs)
             yield OpCost(node, totals, runs, is_per_trip, is_folded)
@@ -153,7 +160,9 @@ class CostReport:
     def _totals(self, node: Node, op: Op, types: Sequence[Any], size_of: traffic.SizeOf, runs: Any) -> Totals[Any]:
         """`types` has those of the operands, then of the results."""
         cost = op.cost(types[: len(node.operands)], types[len(node.operands) :])
-        moved = 0 if self._fixed.issuperset(node.results) else traffic.bytes_moved(node, size_of)
+        moved = (
+            0 if node in self.meant_by or self._fixed.issuperset(node.results) else traffic.bytes_moved(node, size_of)
+        )
         return Totals(
             cost.flops * runs, cost.macs * runs, cost.matrix_flops * runs, moved * runs, self._shares.get(node, 0)
         )

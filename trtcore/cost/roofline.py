@@ -99,10 +99,18 @@ def _fused(report: CostReport, size_of: Callable[[Value], int]) -> list[Kernel]:
     numbers: dict[Kernel, int] = {}
     homes: dict[Value, Kernel] = {}
     siblings: dict[tuple[Value, int], Kernel] = {}
-    for each in (each for each in report.ops if not each.is_folded and not each.node.regions):
+    for each in report.ops:
         node = each.node
+        if node in report.meant_by:
+            homes[report.meant_by[node].results[0]].ops.append(each)
+        if node in report.meant_by or each.is_folded or (node.regions and not isinstance(node.op, ops.Kernel)):
+            continue
         earlier = [homes[value] for value in node.operands if value in homes and homes[value].ops[0].runs == each.runs]
-        if earlier and (isinstance(node.op, _FUSED_INTO_OTHERS) or node.op.moves_data):
+        earlier = [kernel for kernel in earlier if not isinstance(kernel.ops[0].node.op, ops.Kernel)]
+        is_fused = isinstance(node.op, _FUSED_INTO_OTHERS) or node.op.moves_data
+        if isinstance(node.op, ops.Kernel):
+            kernel = Kernel()
+        elif earlier and is_fused:
             kernel = max(earlier, key=numbers.__getitem__)
         elif traffic.is_view(node) or not node.operands:
             continue
@@ -121,7 +129,7 @@ def _fused(report: CostReport, size_of: Callable[[Value], int]) -> list[Kernel]:
             value: traffic.bytes_read(each.node, value, size_of)
             for each in kernel.ops
             for value in each.node.operands
-            if homes.get(value) is not kernel
+            if homes.get(value) is not kernel and each.node not in report.meant_by
         }
         stored.update(read)
         kernel.bytes_moved = kernel.ops[0].runs * sum(read.values())

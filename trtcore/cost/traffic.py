@@ -32,7 +32,7 @@ def is_weight(node: Node) -> bool:
 
 def bytes_moved(node: Node, size_of: SizeOf) -> Size:
     """As if the node were a kernel of its own."""
-    if is_view(node) or is_weight(node) or node.regions:
+    if is_view(node) or is_weight(node) or (node.regions and not isinstance(node.op, ops.Kernel)):
         return 0
     return sum(bytes_read(node, value, size_of) for value in set(node.operands)) + sum(map(size_of, node.results))
 

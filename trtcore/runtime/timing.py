@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 import statistics
 import time
@@ -12,6 +13,8 @@ from trtcore.ir import Array
 from trtcore.runtime.executor import Executor
 from trtcore.runtime.gpu import cuda
 from trtcore.runtime.launcher import Launcher
+from trtcore.runtime.steps.step import links_by_step
+from trtcore.storage.plan import Plan
 from trtcore.target import load_tensorrt
 
 _ROUNDS, _ROUND_SECONDS, _UNTIMED_CALLS, _PROFILED_RUNS = 7, 0.01, 2, 10
@@ -52,7 +55,10 @@ def launch_seconds(engines: Sequence[Launcher], inputs: Sequence[Array]) -> list
 
 
 def layer_seconds(engine: Launcher, inputs: Sequence[Array]) -> dict[str, float]:
-    """By TensorRT's names for its kernels. Timing each one makes the whole slower."""
+    """By TensorRT's names for its kernels, and for any other step as "layer: title (step 2)".
+
+    Timing each one makes the whole slower.
+    """
     seconds: dict[str, float] = defaultdict(float)
 
     class Profiler(load_tensorrt().IProfiler):  # type: ignore[misc]
@@ -66,7 +72,31 @@ def layer_seconds(engine: Launcher, inputs: Sequence[Array]) -> dict[str, float]
         for _ in range(_PROFILED_RUNS):
             executor.enqueue(engine.stream.handle)
         cuda.synchronise(engine.stream.handle)
+    if engine.chain.calls:
+        timed = zip(links_by_step(engine.chain), step_seconds(engine, inputs), strict=True)
+        for number, ((link, *_), taken) in enumerate(timed, 1):
+            if not isinstance(link.work, Plan):
+                seconds[f"{link.layer}: {link.title} (step {number})"] = taken
     return dict(seconds)
+
+
+def step_seconds(engine: Launcher, inputs: Sequence[Array]) -> list[float]:
+    """The median for each step of `model.steps`, between two events. A short one includes the wait for its launch."""
+    stream, counts = engine.stream.handle, list(map(len, links_by_step(engine.chain)))
+    runs = []
+    with engine.gpu:
+        executor = _loaded_with(engine, inputs)
+        marks = [cuda.Event(engine.gpu, is_timed=True) for _ in range(len(counts) + 1)]
+        for _ in range(_UNTIMED_CALLS + _PROFILED_RUNS):
+            remaining = iter(executor.steps)
+            marks[0].record(stream)
+            for count, mark in zip(counts, marks[1:], strict=True):
+                for step in itertools.islice(remaining, count):
+                    step.enqueue(stream)
+                mark.record(stream)
+            cuda.synchronise(stream)
+            runs.append([end.seconds_since(start) for start, end in itertools.pairwise(marks)])
+    return [statistics.median(each) for each in zip(*runs[_UNTIMED_CALLS:], strict=True)]
 
 
 def _loaded_with(engine: Launcher, inputs: Sequence[Array]) -> Executor:
