@@ -188,3 +188,13 @@ def test_a_long_chain_needs_no_recursion():
         return x
 
     assert_same(trtcore.evaluate(passes.prepare_for_lowering(graph_of(build, x=(2,))), normal(2))[0], normal(2))
+
+
+def test_only_the_gate_of_a_squeeze_and_excite_block_is_fenced():
+    def build(b, x):
+        image = b.conv(x, normal(2, 2, 1, 1))
+        gate = b.conv(b.reduce("mean", image, (2, 3), keepdim=True), normal(2, 2, 1, 1, seed=1))
+        return b.multiply(image, gate)
+
+    legal = passes.legalise(graph_of(build, x=(1, 2, 3, 3)))
+    assert [node.operands[0].shape for node in legal.nodes if node.op.label == "isnan"] == [(1, 2, 1, 1)]

@@ -332,6 +332,13 @@ for dtype, spread in {"float32": 1, "float16": 900, "bfloat16": 1}.items():
         in_torch(lambda x: [x.softmax(-1), x.softmax(0), x.flatten().softmax(0), x.log_softmax(1)]),
         floats(N, M, 4, dtype=dtype, scale=3),
     )
+MIXING = weights(8, 8, 1, 1, seed=5)
+case(
+    "group_norm_between_convolutions",
+    lambda b, x: b.conv(b.group_norm(b.conv(x, MIXING), 2, SCALE, SHIFT), MIXING),
+    in_torch(lambda x: F.conv2d(F.group_norm(F.conv2d(x, T(MIXING)), 2, T(SCALE), T(SHIFT)), T(MIXING))),
+    floats(N, 8, M, 8),
+)
 case(
     "layer_norm_far_from_zero",
     lambda b, x: b.layer_norm(x),

@@ -38,6 +38,8 @@ def of_graph(model: CompiledModel, report: OutputReport) -> str:
     remedy = "Use a higher precision"
     if model.precision in LEVELS and model.scales is not None:
         remedy = "Calibrate on calls like the examples, use a higher precision"
+    elif any(getattr(node.op, "accumulation", None) is DType.FLOAT16 for node in model.graph.body.walk()):
+        remedy = "Accumulate in float32 with BuildOptions(float32_sums=True), use a higher precision"
     return (
         f"The likely cause is rounding to {model.precision}. {remedy}, or keep layers in float32 with "
         f"BuildOptions(keep_fp32=...); {_LOCATE}."

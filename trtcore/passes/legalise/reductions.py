@@ -9,7 +9,7 @@ from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
 from trtcore.errors import UnsupportedFormError
-from trtcore.ir import DType, Op, Value, bounds
+from trtcore.ir import DType, Op, Value, bounds, product
 from trtcore.passes.rewrite.idioms import along, in_float32, per_channel
 from trtcore.passes.rewrite.rules import Rules
 from trtcore.target import LIMITS, Workaround
@@ -85,14 +85,21 @@ def rms_norm(b: Builder, op: ops.RmsNorm, x: Value, scale: Value) -> Value:
     return b.multiply(b.multiply(x, b.rsqrt(b.add(mean_square, op.epsilon))), scale)
 
 
+def group_norm(b: Builder, op: ops.GroupNorm, x: Value, scale: Value, bias: Value) -> Value:
+    """In primitives. `workarounds/group_norms.py` says where."""
+    grouped = b.reshape(x, (x.shape[0], op.groups, product(x.shape[1:]) // op.groups))
+    standard = b.reshape(_standardised(b, grouped, 2, op.epsilon), x.shape)
+    return b.add(b.multiply(standard, per_channel(b, scale, x.rank)), per_channel(b, bias, x.rank))
+
+
 @rules.on(ops.LayerNorm)
 def layer_norm_of_dynamic_size(b: Builder, op: ops.LayerNorm, x: Value, scale: Value, bias: Value) -> Replacement:
     if scale.type.is_static and op.first_axis > 0:
         return None
-    return b.add(b.multiply(standardised(b, x, op.first_axis, op.epsilon), scale), bias)
+    return b.add(b.multiply(_standardised(b, x, op.first_axis, op.epsilon), scale), bias)
 
 
-def standardised(b: Builder, x: Value, first_axis: int, epsilon: float) -> Value:
+def _standardised(b: Builder, x: Value, first_axis: int, epsilon: float) -> Value:
     axes = range(first_axis, x.rank)
     centred = b.subtract(x, b.reduce("mean", x, axes, keepdim=True))
     variance = b.reduce("mean", b.multiply(centred, centred), axes, keepdim=True)

@@ -9,10 +9,9 @@ from collections.abc import Callable, Iterable
 
 from trtcore import ops
 from trtcore.builder import Builder
-from trtcore.ir import DType, Graph, Node, Value, product
-from trtcore.passes.legalise.reductions import standardised
+from trtcore.ir import DType, Graph, Node, Value
+from trtcore.passes.legalise.reductions import group_norm
 from trtcore.passes.rewrite.applying import apply_rules
-from trtcore.passes.rewrite.idioms import per_channel
 from trtcore.passes.rewrite.patterns import op_of
 from trtcore.passes.rewrite.rules import Match, rule
 
@@ -48,8 +47,4 @@ def _reaches_a_convolution(start: Node, neighbours: Callable[[Node], Iterable[No
 
 @rule(ops.GroupNorm, pays=lambda match: not _has_a_sound_kernel(match))
 def decomposed_group_norm(b: Builder, op: ops.GroupNorm, *operands: Value) -> Value:
-    x, scale, bias = (b.cast(each, DType.FLOAT32) for each in operands)
-    grouped = b.reshape(x, (x.shape[0], op.groups, product(x.shape[1:]) // op.groups))
-    standard = b.reshape(standardised(b, grouped, 2, op.epsilon), x.shape)
-    result = b.add(b.multiply(standard, per_channel(b, scale, x.rank)), per_channel(b, bias, x.rank))
-    return b.cast(result, operands[0].dtype)
+    return b.cast(group_norm(b, op, *(b.cast(each, DType.FLOAT32) for each in operands)), operands[0].dtype)
