@@ -30,6 +30,7 @@ def run_row(name: str, batch: int, routes: tuple[str, ...], arguments: Any, fold
     for variable in ("TRTCORE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
         os.environ[variable] = str(folder / f"{variable}-{os.getpid()}")
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(max((os.cpu_count() or 1) // ready.parties, 1))
+    os.nice(0 if name in catalogue.ENTRIES and catalogue.ENTRIES[name].is_large else 5)  # all wait for the slowest
     import rows
 
     settings = rows.Settings(

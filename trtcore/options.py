@@ -26,7 +26,7 @@ class BuildOptions:
     spare_sensitive: bool = True
     kernels: bool = False
     tune: bool = False
-    tune_seconds: float = 150
+    tune_seconds: float = 120
     specialise: tuple[dict[str, int], ...] = field(default=(), hash=False)
     hot_shape_bytes: int = 1 << 30
     refittable: bool = False

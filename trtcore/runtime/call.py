@@ -42,7 +42,7 @@ class Route:
             destinations.append(address)
             results.append(result)
         with engine.gpu:
-            engine.launch(self._layout, sources, destinations, stream, all_on_gpu=True)
+            engine.queue(self._layout, sources, destinations, stream, all_on_gpu=True)
         return [adapter.publish(result, tensors[0]) for result in results]
 
 
@@ -80,9 +80,9 @@ def call_engine(engine: Launcher, given: CallTensors) -> tuple[list[Any], Route 
     sources, destinations = ([address for address, _ in side] for side in (inputs, outputs))
     with engine.gpu:
         if given.gpu is None and layout.size >= _LEAST_STAGED:
-            engine.stages.call(engine.launch, layout, sources, destinations)
+            engine.stages.call(engine.queue, layout, sources, destinations)
         else:
-            engine.launch(layout, sources, destinations, stream)
+            engine.queue(layout, sources, destinations, stream)
             if must_wait:
                 cuda.synchronise(stream)
     results = [

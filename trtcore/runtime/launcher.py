@@ -61,8 +61,7 @@ class Launcher:
 
     binding = layout  # its released name, which callers of `CompiledModel.engine_for` may use
 
-    @renamed_keyword("binding", "layout")
-    def launch(
+    def queue(
         self,
         layout: BufferLayout,
         inputs: Sequence[int],
@@ -81,6 +80,8 @@ class Launcher:
             else:
                 self._plain_for(layout).run(inputs, outputs, stream)
                 self._note_run(layout)
+
+    launch = renamed_keyword("binding", "layout")(queue)  # its released name; the wrapper would slow every call
 
     @renamed_keyword("binding", "layout")
     def bound_executor(self, layout: BufferLayout, addresses: Sequence[int], stream: int) -> Executor:
@@ -165,9 +166,10 @@ class Launcher:
 
     def _graph_for(self, layout: BufferLayout) -> Executor | None:
         shapes = layout.input_shapes
-        if shapes in self._graphs:
-            self._graphs.move_to_end(shapes)
-            return self._graphs[shapes]
+        if (executor := self._graphs.get(shapes)) is not None:
+            if len(self._graphs) > 1:  # hashing the shapes again is a good part of a call
+                self._graphs.move_to_end(shapes)
+            return executor
         record = self._record(shapes)
         record.plain_calls += 1
         if not self._captures or record.plain_calls < record.captures_at:
