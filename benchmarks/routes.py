@@ -32,9 +32,10 @@ def inductor(module: nn.Module, inputs: Sequence[Tensor], mode: str) -> Calls:
 
     It copies its inputs at each call. Marked as static they would be frozen too, and the whole model with them.
     """
-    module = copy.deepcopy(module).to(memory_format=torch.channels_last)
+    is_volume = inputs[0].dim() == 5
+    module = copy.deepcopy(module).to(memory_format=torch.channels_last_3d if is_volume else torch.channels_last)
     is_image = inputs[0].dim() == 4
-    inputs = [x.contiguous(memory_format=torch.channels_last) if is_image else x for x in inputs]
+    inputs = [x.contiguous(memory_format=torch.channels_last) if is_image and x.dim() == 4 else x for x in inputs]
     torch._inductor.config.freezing = True
     compiled = torch.compile(module, mode=mode, dynamic=False)
     compiled(*map(torch.ones_like, inputs))  # so that a result which ignores its inputs is found wrong

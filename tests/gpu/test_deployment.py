@@ -20,7 +20,7 @@ from tests.gpu.test_runtime import ROWS, affine, on_gpu
 from tests.support import assert_same, graph_of, normal, relative_error
 from trtcore import BuildOptions
 from trtcore.api.model import model_of
-from trtcore.compiler import building, rebuilding, tuning
+from trtcore.compiler import building, rebuilding, trials
 from trtcore.runtime import dispatch
 from trtcore.runtime.dispatch import HOT_CALLS
 from trtcore.runtime.engine import kernel_cache
@@ -48,7 +48,7 @@ def test_tuning_is_remembered(cache, monkeypatch):
     graph, x = graph_of(block, x=(2, 16, 64)), normal(2, 16, 64)
     model = trtcore.compile(graph, precision="fp16", options=BuildOptions(tune=True))
     assert trtcore.verify(model, graph, (x,)).ok
-    monkeypatch.delattr(tuning, "launch_seconds")
+    monkeypatch.delattr(trials, "launch_seconds")
     assert trtcore.compile(graph, precision="fp16", options=BuildOptions(tune=True)).plans == model.plans
 
 
@@ -59,7 +59,7 @@ def test_a_dropped_engine_leaves_its_kernels_to_the_next_and_is_itself_freed(cac
         model = affine()
         assert all(np.array_equal(model(x), x * 2 + 1) for _ in range(3))
         assert not kernel_cache._idle
-        engine = weakref.ref(model._engines[0].loaded[0]._loaded[0].engine)
+        engine = weakref.ref(model._engines[0].loaded[0]._loaded.engines[0].engine)
         del model
         assert (engine(), len(kernel_cache._idle)) == (None, 1)
 
@@ -205,7 +205,7 @@ def test_a_static_engine_that_arrives_during_a_call_comes_into_use(monkeypatch):
 
 def test_a_background_build_that_fails_in_any_way_is_not_tried_again(monkeypatch):
     model, x, tries = affine(), on_gpu(3, 8), []
-    monkeypatch.setattr(rebuilding, "plan_for", lambda *arguments: tries.append(1) or 1 / 0)
+    monkeypatch.setattr(rebuilding, "built_for", lambda *arguments: tries.append(1) or 1 / 0)
     for _ in range(HOT_CALLS + 5):
         assert torch.equal(model(x), x * 2 + 1)
         model.wait_for_builds()

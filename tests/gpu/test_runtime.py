@@ -220,7 +220,7 @@ def test_a_dropped_model_frees_its_buffers(monkeypatch):
 
     def live():
         with cuda.gpu(0):
-            return sum(driver.cuMemGetAddressRange(each)[0] == driver.CUresult.CUDA_SUCCESS for each in addresses)
+            return sum(driver.cuMemGetAddressRange(each)[0] == driver.CUresult.CUDA_SUCCESS for each in set(addresses))
 
     monkeypatch.setattr(cuda, "Memory", Noted)
     model, x = trtcore.compile(Function(torch.sin), (torch.zeros(1 << 22),)), np.zeros(1 << 22, np.float32)
@@ -230,7 +230,7 @@ def test_a_dropped_model_frees_its_buffers(monkeypatch):
     try:
         for _ in range(3):
             model(x)
-        assert live() == 3  # the shared executor, the captured one, and the stage for host memory
+        assert live() == 2  # the captured executor, in place of the shared one, and the stage for host memory
         del model
         assert live() == 0
     finally:

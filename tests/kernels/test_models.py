@@ -10,9 +10,9 @@ import pytest
 
 import trtcore
 from tests.differential.draws import Draws
-from tests.kernels.cases import CASES, Case, depthwise, residual
+from tests.kernels.cases import CASES, Case, depthwise, linear, residual
 from tests.kernels.test_cases import assert_close
-from tests.support import graph_of
+from tests.support import graph_of, labels
 from trtcore.compiler import final_graphs
 from trtcore.compiler.rebuilding import Rebuilder
 from trtcore.passes.kernels.support import KernelSupport
@@ -187,3 +187,25 @@ def test_the_kernels_stay_in_their_buffers_and_do_not_race(tool):
     run = subprocess.run([*command, sys.executable, "-m", "tests.kernels.sanitised"], capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-3000:]
     assert {"depthwise", "group_norm_moments", "group_norm", "row_norm", "pointwise"} <= set(run.stdout.split())
+
+
+def test_a_patch_embedding_stays_in_half_beside_fp8_matmuls(with_libraries):
+    def build(b, draws, x):
+        patches = b.conv(x, draws.weights(64, 3, 4, 4), strides=4)
+        return linear(b, draws, b.move_axis(b.flatten(patches, 2), 1, 2), 64)
+
+    case = Case(build, (2, 3, 32, 32), ())
+    (x,), graph = case.inputs(case.graph()), case.graph()
+    options = trtcore.BuildOptions(kernels=True, check=False)
+    model = trtcore.compile(graph, precision="fp8", calibration=case.scales(graph), options=options)
+    assert "cuBLASLt fp8 matmul" in str(model.steps)
+    assert not {"conv", "quantize_dequantize"} & set(labels(model.graph))
+    assert_close(model.reference(x), trtcore.evaluate(graph, x), 0.1)
+
+
+@pytest.mark.parametrize(("rows", "kernels", "form"), [(8, False, "erf"), (1 << 14, False, "tanh"), (8, True, "tanh")])
+def test_gelu_is_by_tanh_only_where_that_pays(rows, kernels, form):
+    case = Case(lambda b, draws, x: b.activation("gelu_erf", linear(b, draws, x, 64)), (rows, 8), ())
+    model, (x,) = compiled(case, kernels=kernels), case.inputs(case.graph())
+    assert f"gelu_{form}" in labels(model.graph)
+    assert_close(model.reference(x), trtcore.evaluate(case.graph(), x), 1e-3)

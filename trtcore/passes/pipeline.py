@@ -43,7 +43,7 @@ from trtcore.passes.variants.merged_projections import merge_projections
 from trtcore.passes.variants.padded_tokens import pad_tokens
 from trtcore.passes.variants.shortcuts import merge_shortcuts
 from trtcore.passes.variants.slice_pushdown import drop_unused_positions
-from trtcore.passes.variants.stems import deepen_stems
+from trtcore.passes.variants.stems import deepen_stems, stems_in_half
 from trtcore.passes.workarounds.branches import flatten_branches
 from trtcore.passes.workarounds.chained_reductions import ReductionMerger
 from trtcore.passes.workarounds.epilogues import EpilogueFencer
@@ -117,6 +117,7 @@ PIPELINE = Pipeline(
     ],
     variants=[
         Pass("inline_nested_kernels", lambda g, s: inline_kernels(g, only_nested=True)),
+        Pass("stems_in_half", lambda g, s: stems_in_half(g), when=lambda s: s.kernels is not None, prunes=True),
         Pass("slice_pushdown", lambda g, s: drop_unused_positions(g), when=lambda s: s.variants.lone_positions),
         Pass(
             "space_to_depth_stems",
@@ -135,7 +136,12 @@ PIPELINE = Pipeline(
             when=lambda s: s.variants.native_group_norms,
             prunes=True,
         ),
-        Pass("tanh_gelu", lambda g, s: approximate_gelu(g, s.policy), when=lambda s: s.variants.tanh_gelu),
+        # cuBLASLt's epilogue has only that form.
+        Pass(
+            "tanh_gelu",
+            lambda g, s: approximate_gelu(g, s.policy, everywhere=s.kernels is not None),
+            when=lambda s: s.variants.tanh_gelu,
+        ),
         # The later variants steer TensorRT, and so are for the layers that it keeps.
         Pass("kernels", lambda g, s: place_kernels(g, s.kernels, s.policy) if s.kernels else inline_kernels(g)),
         # These two look for attention, and so come before it is decomposed.

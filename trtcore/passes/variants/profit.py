@@ -33,6 +33,7 @@ _LEAST_SPAN_SHIFTED = 32  # beyond it, the kernels that load with the copy engin
 # For these counts of rows TensorRT picks an older GPU's kernels, unless they fill whole tiles.
 _SLOW_ROWS, _SLOW_ROWS_IF_NARROW, _ROW_TILE, _LEAST_WIDTH_PADDED = range(129, 384), range(193, 256), 128, 512
 _FEWEST_SCORES_FOR_CUDNN = 10_000_000  # with fewer, the cut between engines costs what it gains
+_FEWEST_ELEMENTS_FOR_TANH = 1 << 20
 _FEWEST_ROWS_FOR_CUBLASLT = 128
 _FEWEST_ELEMENTS_FOR_DEPTHWISE, _FEWEST_ELEMENTS_FOR_GROUP_NORM = 100_000, 500_000
 _MOST_GEMV_WEIGHTS = 1 << 23  # for a vocabulary's worth, the library's kernel is the faster
@@ -134,6 +135,11 @@ def padded_length(length: int, width: int) -> int:
     """Of one sequence."""
     is_slow = length in (_SLOW_ROWS if width >= _LEAST_WIDTH_PADDED else _SLOW_ROWS_IF_NARROW)
     return -(-length // _ROW_TILE) * _ROW_TILE if is_slow else length
+
+
+def tanh_gelu(match: Match) -> bool:
+    """On less it gains 2%, which is not worth one more rounding's error."""
+    return resolve(match.result.type.element_count, match.uses.graph.interface.optimum) >= _FEWEST_ELEMENTS_FOR_TANH
 
 
 def depthwise_kernel(layer: Node, graph: Graph) -> bool:

@@ -19,6 +19,19 @@ def deepen_stems(graph: Graph, policy: Policy | None = None) -> Graph:
     return apply_rules(graph, [patch_embedding, space_to_depth_stem], policy=policy, topic="stems")
 
 
+def stems_in_half(graph: Graph) -> Graph:
+    """A few channels fill no fp8 tile, and rounding them keeps the layer from its faster variants."""
+    return apply_rules(graph, [unrounded_stem])
+
+
+@rule(
+    P(ops.Conv, *(P(ops.QuantizeDequantize, name, format="fp8") for name in ("x", "weight")), ...),
+    check=lambda match: match["x"].shape[1] in range(_CHANNELS // 4 + 1),
+)
+def unrounded_stem(b: Builder, op: ops.Conv, *operands: Value, x: Value, weight: Value) -> Value:
+    return b.emit(op, x, weight, *operands[2:])
+
+
 def _cuts_patches(match: Match) -> bool:
     strides = op_of(match.result, ops.Conv).strides
     is_tiled = all(provably_equal(size % stride, 0) for size, stride in zip(match["x"].shape[2:], strides, strict=True))
