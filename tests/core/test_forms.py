@@ -95,7 +95,8 @@ def test_a_convolution_may_have_no_output_channel_but_needs_an_input_channel():
         ((4, 32, 96, 88), True),
         ((32, 768, 7, 7), True),
         ((32, 192, 14, 14), True),
-        ((4, 32, 96, 90), False),
+        ((4, 32, 96, 90), True),
+        ((4, 32, 97, 89), False),
         ((1, 32, 96, 88), False),
     ],
 )

@@ -14,7 +14,10 @@ def scale_kernel(x, y, n, factor, negate, BLOCK: tl.constexpr):
     tl.store(y + i, tl.where(negate, -scaled, scaled), i < n)
 
 
-@triton.autotune([triton.Config({"BLOCK": 128}, num_warps=2), triton.Config({"BLOCK": 512})], key=["n"])
+# Triton times each configuration on the real tensors, and so must undo the sums.
+@triton.autotune(
+    [triton.Config({"BLOCK": 128}, num_warps=2), triton.Config({"BLOCK": 512})], key=["n"], restore_value=["total"]
+)
 @triton.jit
 def add_kernel(total, x, n, BLOCK: tl.constexpr):
     i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)

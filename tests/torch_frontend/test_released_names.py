@@ -5,7 +5,6 @@ import torch
 
 from tests.torch_frontend.models import Function
 from trtcore import Dim, sdk
-from trtcore_onnx.converters.windows import Pairs
 from trtcore_paddle.inputs import is_tensor
 from trtcore_torch.fallback import Deferred, as_opaque_call, deferred_call
 from trtcore_torch.sizes import Symbols, scaled_size, size_power
@@ -30,7 +29,6 @@ def test_symbols_read_traced_sizes():
     assert symbols.size_of(traced * traced // 2) == scaled_size(size_power(size, 2), 0.5)
 
 
-def test_the_other_frontends_names():
+def test_the_paddle_frontends_names():
     assert is_tensor(np.zeros(1))
     assert not is_tensor([0])
-    assert Pairs([(1, 2)]) == [(1, 2)]

@@ -8,6 +8,7 @@ from node_cases import load_cases, outcomes
 
 import trtcore
 from trtcore.conformance import pytest_cases
+from trtcore_onnx.converters.windows import Pairs
 
 test_conformance = pytest_cases("onnx", unsupported=["nonzero/*"])
 
@@ -92,3 +93,7 @@ def test_a_scaled_size_is_a_float32_product_as_in_onnxruntime(length, size):
     text = f"""<ir_version: 9, opset_import: ["": 18]> scale (float[1, 1, {length}] x) => (float[1, 1, ?] y)
     {{ scales = Constant<value_floats = [1.0, 1.0, 0.7]>() y = Resize<mode = "linear">(x, , scales) }}"""
     assert trtcore.convert(onnx.parser.parse_model(text)).outputs[0].shape == (1, 1, size)
+
+
+def test_the_released_name_for_padding_is_there():
+    assert Pairs([(1, 2)]) == [(1, 2)]
