@@ -14,6 +14,7 @@ import typer
 
 import trtcore
 from tests.core.programs import masking_graph
+from tests.kernels.cases import Case, depthwise, kernels_everywhere, residual
 from tests.paddle_frontend.records import write_weights
 from tests.paddle_frontend.test_files import RANGES, WEIGHTS, document
 from tests.support import graph_of, normal
@@ -114,13 +115,19 @@ def graph():
     return graph_of(build, x=(trtcore.Dim("n", 2, 4, 8, multiple_of=2), 1, 4, 4))
 
 
-@pytest.mark.parametrize("kind", ["model", pytest.param("program", marks=pytest.mark.long), "graph"])
+@pytest.mark.parametrize(
+    "kind", ["model", *(pytest.param(x, marks=pytest.mark.long) for x in ("program", "kernels")), "graph"]
+)
 @pytest.mark.parametrize("level", ["bytes", "manifest"])
 def test_saved_files(graph, kind, level, tmp_path):
     """A damaged manifest gets the right checksum, so that it reaches the decoder."""
     path, container = tmp_path / "saved", saved_model._GRAPH_CONTAINER if kind == "graph" else saved_model._CONTAINER
     if kind == "graph":
         trtcore.save_graph(graph, path)
+    elif kind == "kernels":
+        with kernels_everywhere():
+            source = Case(residual(depthwise((3, 3), padding=1)), (1, 8, 4, 4), ()).graph()
+            trtcore.compile(source, precision="fp16", options=trtcore.BuildOptions(kernels=True)).save(path)
     else:
         trtcore.compile(graph if kind == "model" else masking_graph(), fallback=kind == "program").save(path)
     whole = path.read_bytes()
