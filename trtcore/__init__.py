@@ -24,6 +24,7 @@ from trtcore.errors import (
 
 if TYPE_CHECKING:
     from trtcore.api.conversion import compile, convert, evaluate, partition
+    from trtcore.api.ending import end_at
     from trtcore.api.estimation import estimate
     from trtcore.api.files import load_graph, save_graph
     from trtcore.api.handoff import export_engine, export_triton
@@ -46,6 +47,7 @@ sys.meta_path.append(MovedModules())
 _HOMES = {
     "compile": "api.conversion",
     "convert": "api.conversion",
+    "end_at": "api.ending",
     "evaluate": "api.conversion",
     "partition": "api.conversion",
     "PartitionReport": "passes",
@@ -92,6 +94,7 @@ __all__ = [
     "VerifyReport",
     "compile",
     "convert",
+    "end_at",
     "estimate",
     "evaluate",
     "export_engine",

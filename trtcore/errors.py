@@ -64,7 +64,8 @@ class UnsupportedOpError(ConversionError):
         heading = f"{len(self.ops)} unsupported {'op' if len(self.ops) == 1 else 'ops'}:"
         remedy = (
             "Write these lines with other ops, register a converter (docs/custom-ops.md), "
-            "or pass fallback=True to run what can be run outside TensorRT."
+            "end the graph before them (end_at, or --end-at), "
+            "or pass fallback=True (--fallback) to run what can be run outside TensorRT."
         )
         return "\n".join([heading, *map(str, self.ops), remedy])
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import trtcore
+from tests.core.programs import assert_close, masking_graph, masking_result
 from tests.support import assert_same, graph_of, normal
 
 GRAPH = graph_of(lambda b, x: b.linear(x, normal(16, 32)), x=(trtcore.Dim("n", 1, 4, 8), 32))
@@ -117,3 +118,15 @@ def test_ctrl_c_stops_a_build_promptly_and_leaves_no_file(folder, cache):
         errors = process.communicate()[1]
     assert time.perf_counter() - sent < 3
     assert (process.returncode, b"Traceback" in errors, set(folder.iterdir())) == (130, False, before)
+
+
+def test_fallback_saves_a_model_of_several_steps(command):
+    trtcore.save_graph(masking_graph(), "mask.trtg")
+    assert_one_message(command("convert", "mask.trtg", "-o", "mask.trtc"), 1, "--fallback")
+    result = command("convert", "mask.trtg", "-o", "mask.trtc", "--fallback", "--json")
+    assert {part["in_engine"] for part in json.loads(result.out)["parts"]} == {True, False}
+    assert "nonzero" in command("convert", "mask.trtg", "-o", "mask.trtc", "--fallback").out
+    x = normal(6, 16)
+    assert_close(trtcore.load("mask.trtc").reference(x), masking_result(x))
+    assert command("verify", "mask.trtc", "mask.trtg", "--reference").code == 0
+    assert_one_message(command("convert", "m.trtg", "-o", "out", "--fallback", "--graph-only"), 2, "builds nothing")

@@ -151,3 +151,23 @@ def test_any_one_changed_value_gives_a_graph_or_a_clear_error(folder):
             assert trtcore.convert(folder).outputs
         except trtcore.TrtcoreError:
             continue
+
+
+def test_a_graph_ends_at_a_layer_as_that_left_its_result(folder):
+    program = document()
+    program["program"]["regions"][0]["blocks"][0]["ops"][3:] = [
+        op("1.matmul", [3, 1], result(4, -1, 2), transpose_x=False, transpose_y=False, struct_name="/Net/Block/Fc/"),
+        op("1.add", [4, 2], result(5, -1, 2), struct_name="/Net/Block/"),
+        op("1.relu_", [5], result(6, -1, 2), struct_name="/Net/Block/ReLU/"),
+        op("1.tanh_", [5], result(7, -1, 2), struct_name="/Net/Block_1/"),
+        op("1.no_such_op", [7], result(8, -1, 2), struct_name="/Net/Head/"),
+        op("1.relu", [8], result(9, -1, 2), struct_name="/Net/Last/"),
+        op("1.fetch", [9], result(10, -1, 2), name="y", col=0),
+    ]
+    (folder / "inference.json").write_text(json.dumps(program))
+    graph, x = trtcore.convert(folder), normal(5, 3)
+    product, block = trtcore.evaluate(trtcore.end_at(graph, ["Net/Block/Fc", "Net/Block"]), x)
+    np.testing.assert_allclose(product, x @ WEIGHTS["a_10"], atol=1e-6)
+    np.testing.assert_allclose(block, np.maximum(product + WEIGHTS["B"], 0), atol=1e-6)
+    with pytest.raises(trtcore.UnsupportedOpError, match="no_such_op"):
+        trtcore.compile(trtcore.end_at(graph, "Net/Last"))

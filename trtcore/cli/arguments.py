@@ -27,6 +27,10 @@ InputSpecs = Annotated[
     list[str] | None,
     typer.Option("--input", "-i", help="NAME:SHAPE[:DTYPE], as in x:1..8..32x3x224x224:float32; repeatable."),
 ]
+EndAt = Annotated[
+    list[str] | None,
+    typer.Option("--end-at", help="An ONNX tensor, or a torch or Paddle layer, to end the model at; repeatable."),
+]
 
 
 def check_output(output: Path, read: Path) -> None:

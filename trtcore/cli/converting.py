@@ -11,11 +11,12 @@ from typing import Annotated, Any, Literal
 import typer
 
 import trtcore
+from trtcore import ops
 from trtcore.api.conversion import checked_precision, model_from
 from trtcore.api.files import is_saved
 from trtcore.api.steps import StepReport
 from trtcore.api.verify.checking import Check, carried_example, check_model, is_worth_running
-from trtcore.cli.arguments import InputSpecs, Model, Precision, Source, check_output
+from trtcore.cli.arguments import EndAt, InputSpecs, Model, Precision, Source, check_output
 from trtcore.cli.arrays import read_inputs
 from trtcore.cli.printing import AsJson, print_report, report_check
 from trtcore.cli.progress import progress_bar
@@ -23,6 +24,7 @@ from trtcore.cli.shapes import parse_inputs
 from trtcore.cli.steps import step_lines
 from trtcore.compiler.samples import random_arguments, takes_any_values
 from trtcore.ir import Interface
+from trtcore.passes.simplify.dead_code import remove_dead_code
 from trtcore.sdk.kernel_targets import importing_for
 from trtcore.storage.chain import Chain
 from trtcore.target import load_tensorrt
@@ -66,12 +68,16 @@ def convert(
         bool, typer.Option("--kernels", help="Run kernels and library calls between engines, where they are faster.")
     ] = False,
     tune_seconds: Annotated[float | None, typer.Option(help="The most time for --tune to take. Default: 150.")] = None,
+    fallback: Annotated[
+        bool, typer.Option("--fallback", help="Run in NumPy, between engines, what TensorRT cannot run.")
+    ] = False,
+    end_at: EndAt = None,
 ) -> None:
     """Build an engine from a model file and save it. This needs no GPU."""
     specs = parse_inputs(
         inputs or [], {"--minShapes": min_shapes, "--optShapes": opt_shapes, "--maxShapes": max_shapes}
     )
-    if graph_only and (precision or lean or calibration or keep_fp32 or tune or gpus or kernels):
+    if graph_only and (precision or lean or calibration or keep_fp32 or tune or gpus or kernels or fallback):
         raise typer.BadParameter("--graph-only builds nothing, so it takes no setting of a build")
     if tune_seconds is not None and not tune:
         raise typer.BadParameter("--tune-seconds needs --tune")
@@ -80,10 +86,13 @@ def convert(
     if not graph_only:
         load_tensorrt()  # fail before the import, if it is missing
     started, checked, steps = time.perf_counter(), Check(), StepReport((), ())
+    parts: trtcore.PartitionReport | None = None
     with progress_bar() as progress:
         progress("Importing the model", None)
         with importing_for(gpus or ()):
             graph = trtcore.convert(source, kwargs=specs)
+        if end_at:
+            graph = trtcore.end_at(graph, end_at)
         if graph_only:
             trtcore.save_graph(graph, output)
         else:
@@ -101,27 +110,50 @@ def convert(
                 gpus=tuple(gpus or ()),
             )
             data = _calibration(graph.interface, calibration) if calibration else None
-            model = model_from(graph, checked_precision(precision, data, settings), data, False, settings, progress)
+            if fallback:
+                _refuse_framework_ops(graph)
+            model = model_from(graph, checked_precision(precision, data, settings), data, fallback, settings, progress)
             progress("Checking the result", None)
-            checked = _checked(model, source, graph, calibration or []) if check else Check(["Not checked"])
+            checked = _checked(model, source, graph, calibration or [], end_at) if check else Check(["Not checked"])
             progress("Saving", None)
             model.save(output, lean=lean)
-            steps = model.steps
+            steps, parts = model.steps, model.partition
     seconds, size = time.perf_counter() - started, output.stat().st_size
     dims = list(graph.interface.dim_sources)
     lines = [f"Saved {output} ({size / 1e6:.1f} MB) in {seconds:.1f} s", f"  {graph.interface}"]
     lines += [f"  {dim.name}: {dim.describe_range()}, tuned for {dim.optimum}" for dim in dims]
+    lines += [str(parts)] * (parts is not None and not parts.is_whole)
     lines += [*step_lines(steps), *report_check(checked)]
     ranges = {dim.name: {"min": dim.lowest, "opt": dim.optimum, "max": dim.highest} for dim in dims}
     print_report(
         as_json,
         lines,
         {"file": str(output), "bytes": size, "seconds": seconds, "dims": ranges, "check": dataclasses.asdict(checked)}
-        | dataclasses.asdict(steps),
+        | dataclasses.asdict(steps)
+        | ({} if parts is None else dataclasses.asdict(parts)),
     )
 
 
-def _checked(model: trtcore.CompiledModel, path: Path, graph: trtcore.Graph, calibration: list[Path]) -> Check:
+def _refuse_framework_ops(graph: trtcore.Graph) -> None:
+    """Before the build, since the result could not be saved."""
+    try:
+        ops.refuse_opaque_nodes(remove_dead_code(graph))
+    except trtcore.UnsupportedOpError as error:
+        ops.refuse_opaque_nodes(graph, can_fall_back=True)
+        raise trtcore.ConversionError(
+            "\n".join(
+                [
+                    "these ops fall back to their framework, and a model that calls one cannot be saved:",
+                    *map(str, error.ops),
+                    "End the model before them with --end-at, or call trtcore.compile(..., fallback=True) in Python.",
+                ]
+            )
+        ) from None
+
+
+def _checked(
+    model: trtcore.CompiledModel, path: Path, graph: trtcore.Graph, calibration: list[Path], end_at: list[str] | None
+) -> Check:
     """On the first calibration call, or else on the file's own examples, or else on made-up inputs."""
     source, interface = graph if is_saved(path) else path, graph.interface
     example: list[Any] | None = None
@@ -134,7 +166,7 @@ def _checked(model: trtcore.CompiledModel, path: Path, graph: trtcore.Graph, cal
         # They would lie outside the ranges that scales were measured for.
         if model.scales is None and takes_any_values(graph):
             example = random_arguments(interface, interface.optimum)
-    checked = check_model(model, source, graph, example)
+    checked = check_model(model, graph if end_at else source, graph, example)
     return Check([f"{x}, on {origin}" if x.startswith("Checked") else x for x in checked.notes], checked.problems)
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import trtcore
-from trtcore.cli.arguments import InputSpecs, Precision, Source, check_output
+from trtcore.cli.arguments import EndAt, InputSpecs, Precision, Source, check_output
 from trtcore.cli.figures import amount, duration
 from trtcore.cli.page import render_page
 from trtcore.cli.printing import AsJson, print_report
@@ -37,6 +37,7 @@ def inspect(
         typer.Option(help="Layer times to show in the page, from `bench --profile` or trtexec --exportProfile."),
     ] = None,
     as_json: AsJson = False,
+    end_at: EndAt = None,
 ) -> None:
     """Show a model's inputs, unsupported ops and cost, without building it."""
     if (device not in DEVICES and not Path(device).is_file()) or (profile and not html):
@@ -44,7 +45,8 @@ def inspect(
     if html is not None:
         for read in filter(None, (source, profile)):
             check_output(html, read)
-    report = CostReport(trtcore.convert(source, kwargs=parse_inputs(inputs or [], {})))
+    graph = trtcore.convert(source, kwargs=parse_inputs(inputs or [], {}))
+    report = CostReport(trtcore.end_at(graph, end_at) if end_at else graph)
     latency, unsupported = (
         predict_latency(report, DEVICES.get(device) or read_device(Path(device)), precision),
         _unsupported(report.graph),
@@ -57,7 +59,8 @@ def inspect(
         with replacing(html) as partial:
             partial.write_text(page, "utf-8", "replace")
     lines = [*_lines(report, latency, unsupported), *step_lines(steps)]
-    print_report(as_json, lines, _data(report, latency, unsupported) | dataclasses.asdict(steps))
+    names = {"names": list(graph.names or ())}
+    print_report(as_json, lines, _data(report, latency, unsupported) | dataclasses.asdict(steps) | names)
 
 
 def _unsupported(graph: trtcore.Graph) -> tuple[UnsupportedOp, ...]:

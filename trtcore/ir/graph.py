@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from trtcore.errors import GraphError
@@ -79,11 +79,15 @@ class Region:
 
 @dataclass(eq=False, repr=False)
 class Graph:
-    """A pure function of flat tensors. Its signature says how a call's arguments and results map onto them."""
+    """A pure function of flat tensors. Its signature says how a call's arguments and results map onto them.
+
+    An imported graph has the source's `names` for its values, with None for a refused one. Passes and files drop them.
+    """
 
     body: Region
     signature: Signature
     guards: tuple[Guard, ...] = ()
+    names: Mapping[str, tuple[Value | None, ...]] | None = None
 
     @property
     def inputs(self) -> list[Value]:

@@ -62,6 +62,7 @@ from trtcore.sdk.frontend import Frontend, Input, Request
 from trtcore.sdk.hooks import SDK_VERSION, hookimpl
 from trtcore.sdk.importer import Importer
 from trtcore.sdk.kernel_code import KernelCode
+from trtcore.sdk.layers import LayerOp, layer_results
 from trtcore.sdk.memory import Memory
 from trtcore.sdk.registry import ConverterRegistry
 from trtcore.sdk.sizes import SizeCondition, fixed_sizes, scaled_size, size_power
@@ -96,6 +97,7 @@ __all__ = [
     "Iterate",
     "KernelCode",
     "KernelLaunch",
+    "LayerOp",
     "Location",
     "Memory",
     "MissingDependencyError",
@@ -135,6 +137,7 @@ __all__ = [
     "fixed_sizes",
     "flatten_tensors",
     "hookimpl",
+    "layer_results",
     "linear_form",
     "normalise_axes",
     "normalise_axis",

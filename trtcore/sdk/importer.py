@@ -40,6 +40,7 @@ class Importer:
     ) -> None:
         self.b = Builder()
         self.is_whole = True  # no op was refused
+        self.names: Mapping[str, Any] = {}  # where a user may end the graph: one result, or nested ones, by name
         self._converters, self._framework, self._adapter = converters, framework, adapter
         self.malformed = _MALFORMED if reads_files else ()  # the errors that refuse an op as malformed
         self._arguments: Arguments | None = None
@@ -145,6 +146,17 @@ class Importer:
             op: Any = call.node.op
             call.node.op = dataclasses.replace(op, call=call)
 
+    def inputs_behind(self, value: Value) -> list[str]:
+        """The names of the arguments that a value is computed from, to say why it is no constant."""
+        seen, pending = {value}, [value]
+        while pending:
+            producer = pending.pop().producer
+            fresh = set(producer.reads() if producer else ()) - seen
+            seen |= fresh
+            pending += fresh
+        tensors = self._arguments.tensors if self._arguments else ()
+        return [tensor.name for tensor, each in zip(tensors, self._inputs, strict=False) if each in seen]
+
     def require_present(self, operands: Any) -> None:
         """Refuse the op, by raising, if an operand is absent. Lists, tuples and dicts are searched."""
         if reasons := [each.reason for each in leaves_of(operands) if isinstance(each, Absent)]:
@@ -234,12 +246,25 @@ class Importer:
             updates=list(map(self._inputs.index, updates)),
             state=self._state,
         )
-        return self.b.finish(values, signature)
+        graph = self.b.finish(values, signature)
+        graph.names = _tensors_by_name(self.names, graph)
+        return graph
 
     def _for_fallback(self, operand: Any) -> Any:
         if isinstance(operand, SizeCondition):
             return NumberOperand(operand.as_tensor(self.b))
         return NumberOperand(self.b.tensor(operand)) if isinstance(operand, SymbolicSize) else operand
+
+
+def _tensors_by_name(names: Mapping[str, Any], graph: Graph) -> dict[str, tuple[Value | None, ...]]:
+    """Sizes and numbers are left out. What is absent, or inside a body, is None."""
+    defined = {*graph.inputs, *(value for node in graph.nodes for value in node.results)}
+    tensors = {name: [x for x in leaves_of(item) if isinstance(x, Value | Absent)] for name, item in names.items()}
+    return {
+        name: tuple(x if isinstance(x, Value) and x in defined else None for x in found)
+        for name, found in tensors.items()
+        if found
+    }
 
 
 def _fits(result: Any, declared: TensorType | None) -> bool:

@@ -97,3 +97,16 @@ def test_a_scaled_size_is_a_float32_product_as_in_onnxruntime(length, size):
 
 def test_the_released_name_for_padding_is_there():
     assert Pairs([(1, 2)]) == [(1, 2)]
+
+
+def test_a_graph_ends_at_tensors_of_the_main_graph():
+    function = """<domain: "local", opset_import: ["": 18]>
+    Twice (a) => (b) { low = Neg(a) inner = Neg(low) b = Add(a, inner) }"""
+    body = "low = Relu(x) high = local.Twice(low) lost = local.Unknown(high) y = Neg(lost)"
+    graph = trtcore.convert(model_of(body, functions=function), [X])
+    results = trtcore.compile(trtcore.end_at(graph, ["high", "low"])).reference(X)
+    np.testing.assert_array_equal([results["high"], results["low"]], [2 * np.maximum(X, 0), np.maximum(X, 0)])
+    with pytest.raises(trtcore.ConversionError, match="no value named 'inner'"):
+        trtcore.end_at(graph, "inner")
+    with pytest.raises(trtcore.UnsupportedOpError, match="Unknown"):
+        trtcore.compile(trtcore.end_at(graph, "y"))

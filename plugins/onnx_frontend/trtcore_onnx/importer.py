@@ -46,6 +46,7 @@ class Walker(Importer):
         for number, node in enumerate(graph.node):
             with self.b.at(Location(node.op_type, node.name or f"node {number}")):
                 self._node(node, scope)
+        self.names = values  # the main graph's are the last
         return _read(scope, (each.name for each in graph.output))
 
     def _subgraph(self, graph: onnx.GraphProto, scope: _Scope, *arguments: Value) -> list[Value]:
@@ -97,7 +98,8 @@ class Walker(Importer):
         try:
             converted = converters.convert(names, self.b, operands, settings)
         except NotConstantError as error:
-            raise UnsupportedFormError(f"{error}{self._inputs_behind(error.value)}") from None
+            advice = f"; make initializers of the inputs {found}" if (found := self.inputs_behind(error.value)) else ""
+            raise UnsupportedFormError(f"{error}{advice}") from None
         return [converted] if isinstance(converted, Value) else list(converted)
 
     def _setting(self, attribute: AttributeProto, scope: _Scope) -> Any:
@@ -132,16 +134,6 @@ class Walker(Importer):
         attributes, wanted = _attributes(node, scope, None, None).values(), list(map(bool, node.output))
         return left_to_onnx(self, schema, attributes, operands, wanted, reason)
 
-    def _inputs_behind(self, value: Value) -> str:
-        seen, pending = {value}, [value]
-        while pending:
-            producer = pending.pop().producer
-            fresh = set(producer.reads() if producer else ()) - seen
-            seen |= fresh
-            pending += fresh
-        names = [name for name, each in self._named_inputs.items() if each in seen]
-        return f"; make initializers of the inputs {names}" if names else ""
-
 
 def _domain(owner: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
     return "" if owner.domain == "ai.onnx" else owner.domain
@@ -167,14 +159,8 @@ def _attributes(
     node: onnx.NodeProto, scope: _Scope, schema: Any, function: onnx.FunctionProto | None
 ) -> dict[str, AttributeProto]:
     """With the defaults, and with what the enclosing function was given."""
-    defaults = (
-        function.attribute_proto
-        if function
-        else [each.default_value for each in schema.attributes.values()]
-        if schema
-        else []
-    )
-    attributes = {each.name: each for each in defaults if each.type}
+    defaults = [each.default_value for each in schema.attributes.values()] if schema else []
+    attributes = {each.name: each for each in (function.attribute_proto if function else defaults) if each.type}
     for each in node.attribute:
         if (given := scope.attributes.get(each.ref_attr_name) if each.ref_attr_name else each) is not None:
             attributes[each.name] = AttributeProto()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -15,11 +16,13 @@ from trtcore.sdk import (
     FileError,
     Graph,
     Importer,
+    LayerOp,
     Location,
     Size,
     Tree,
     UnsupportedFormError,
     Value,
+    layer_results,
 )
 from trtcore_paddle.control_flow import convert_if, convert_while
 from trtcore_paddle.converters import converters
@@ -53,6 +56,7 @@ def import_program(
     for port in (*program.inputs, *program.named("builtin.parameter")):
         if scope[port.results[0].id] is not given[port.results[0].id]:
             raise ConversionError(f"{origin} changes {port.attributes['name']!r} in place, which an engine cannot")
+    walker.names = layer_results(walker.converted, (walker.variables[each] for each in program.outputs))
     return walker.finish((scope.get(walker.variables[each]) for each in program.outputs), result)
 
 
@@ -63,6 +67,7 @@ class Walker(Importer):
         self.scope: ChainMap[int, Any] = ChainMap({0: None})
         self.margins: dict[Value, Size] = {}  # for comparisons of sizes: positive where true
         self.has_declared_sizes = True  # not if the user has changed a size that the program fixes
+        self.converted: list[LayerOp] = []  # the main block's
         self._read = {*program.outputs, *(operand for each in program.walk() for operand in each.operands)}
 
     def run_block(self, block: Block, given: Mapping[int, Any]) -> tuple[list[Any], Mapping[int, Any]]:
@@ -74,6 +79,8 @@ class Walker(Importer):
                 if operation.name not in _PORTS:
                     with self.b.at(Location(operation.name, operation.layer or f"operation {number}")):
                         self._convert(operation)
+                    if len(scope.maps) == 2:
+                        self.converted.append(self._layer_op(operation))
             is_yield = bool(block.operations) and block.operations[-1].name == "cf.yield"
             return self._operands(block.operations[-1]) if is_yield else [], scope
         finally:
@@ -88,6 +95,12 @@ class Walker(Importer):
             return None if isinstance(item.length, Value) else item.length
         sizes = self.b.known_sizes(item) if isinstance(item, Value) else None
         return sizes[0] if sizes is not None and len(sizes) == 1 else None
+
+    def _layer_op(self, operation: Operation) -> LayerOp:
+        layers = list(itertools.accumulate(operation.layer.split("/"), "{}/{}".format))
+        reads = [self.variables[x] for each in Block((), (operation,)).walk() for x in each.operands]
+        written = [*(self.variables[each.id] for each in operation.results), *self.outer_writes(operation)]
+        return LayerOp(layers, reads, {each: self.scope[each] for each in written})
 
     def _operands(self, operation: Operation) -> list[Any]:
         undefined = Absent("it reads a value that the program does not define")

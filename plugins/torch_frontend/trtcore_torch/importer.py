@@ -11,9 +11,10 @@ from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from trtcore.sdk import Arguments, ConversionError, Graph, Tree
+from trtcore.sdk import Arguments, ConversionError, Graph, LayerOp, Tree, layer_results
 from trtcore_torch.assumptions import Path, require_assumptions, require_dynamic
 from trtcore_torch.decomposing import decomposed, effects_in
+from trtcore_torch.locations import layers_of
 from trtcore_torch.tensors import to_numpy
 from trtcore_torch.walker import Walker
 
@@ -62,6 +63,8 @@ def import_program(
         for item, node, spec in returned
         if spec.kind is OutputKind.USER_OUTPUT and leaf_kind(_example_of(node))
     ]
+    calls = (LayerOp(layers_of(x, layer_prefix), x.all_input_nodes, {x: item}) for x, item in walker.values.items())
+    walker.names = layer_results(calls, (node for _, node, spec in returned if spec.kind is OutputKind.USER_OUTPUT))
     updates = {}
     for item, _, spec in (each for each in returned if each[2].kind is not OutputKind.USER_OUTPUT):
         target = by_target[str(spec.target)]

@@ -32,12 +32,16 @@ def op_name(node: fx.Node) -> str:
     return f"{(module or '').lstrip('_')}.{getattr(target, '__name__', target)}"
 
 
+def layers_of(node: fx.Node, prefix: str) -> list[str]:
+    """The modules whose calls hold a node, outermost first."""
+    return [path.removeprefix(prefix).lstrip(".") for path, _ in node.meta.get("nn_module_stack", {}).values()]
+
+
 def location_of(node: fx.Node, layer_prefix: str) -> Location:
     """Its `op` is the one that the user called, which torch may have split into others."""
     origins = node.meta.get("from_node")
     origin = str(origins[0].target) if origins else ""
-    layers = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-    layer = layers[-1].removeprefix(layer_prefix).lstrip(".") if layers else ""
+    layer = (layers_of(node, layer_prefix) or [""])[-1]
     file, line, code = _innermost_user_frame(_FRAME.findall(node.meta.get("stack_trace") or ""))
     return Location(origin if re.fullmatch(r"\w+\.\w+\.\w+", origin) else op_name(node), layer, file, int(line), code)
 

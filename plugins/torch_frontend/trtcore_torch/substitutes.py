@@ -36,16 +36,8 @@ def _recurrent(
 
 
 @_recurrent.register_fake
-def _recurrent_types(
-    x: Tensor,
-    initial: list[Tensor],
-    weights: list[Tensor],
-    kind: str,
-    biased: bool,
-    layers: int,
-    both_ways: bool,
-    batch_first: bool,
-) -> list[Tensor]:
+def _recurrent_types(x: Tensor, initial: list[Tensor], *settings: Any) -> list[Tensor]:
+    both_ways = settings[-2]
     output = x.new_empty(*x.shape[:2], initial[0].shape[-1] * (1 + both_ways))
     return [output, *(each.new_empty(each.shape) for each in initial)]
 

@@ -74,6 +74,7 @@ class Walker(Importer):
         for node in calls_in(module.graph):
             with self.b.at(location_of(node, self._layer_prefix)):
                 values[node] = self._call(node, values)
+        self.values = values  # the main graph's are the last
         returned = pytree.tree_leaves(module.graph.output_node().args[0])
         return [values[each] if isinstance(each, fx.Node) else each for each in returned]
 
