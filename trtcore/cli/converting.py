@@ -67,7 +67,10 @@ def convert(
     kernels: Annotated[
         bool, typer.Option("--kernels", help="Run kernels and library calls between engines, where they are faster.")
     ] = False,
-    tune_seconds: Annotated[float | None, typer.Option(help="The most time for --tune to take. Default: 150.")] = None,
+    tune_seconds: Annotated[
+        float | None,
+        typer.Option(help=f"The most time for --tune to take. Default: {trtcore.BuildOptions.tune_seconds}."),
+    ] = None,
     fallback: Annotated[
         bool, typer.Option("--fallback", help="Run in NumPy, between engines, what TensorRT cannot run.")
     ] = False,
