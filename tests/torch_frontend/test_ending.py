@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 import trtcore
+from tests.torch_frontend.models import Function
 from trtcore import ConversionError, Dim, UnsupportedOpError
 
 
@@ -39,15 +40,6 @@ class Model(nn.Module):
         return self.tail(left.reshape(-1, 4) + right)
 
 
-class Apply(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
-
-
 X = torch.randn(3, 4, generator=torch.Generator().manual_seed(0))
 TAILS = {
     "no converter": torch.lgamma,
@@ -66,12 +58,12 @@ def hooked(module, name, x):
 
 
 def imported(module):
-    return trtcore.convert(module.eval(), (X,), dynamic={"x": {0: Dim("n", 2, 3, 8)}})
+    return trtcore.convert(module.eval(), (X,), dynamic=[{0: Dim("n", 2, 3, 8)}])
 
 
 @pytest.mark.parametrize("tail", TAILS)
 def test_layers_give_what_their_hooks_see_and_later_ops_are_dropped(tail, tmp_path):
-    module, names = Model(Apply(TAILS[tail])), ["pair", "second", "first.linear"]
+    module, names = Model(Function(TAILS[tail])), ["pair", "second", "first.linear"]
     graph = imported(module)
     trtcore.compile(trtcore.end_at(graph, names)).save(tmp_path / "m.trtc")
     x = torch.randn(5, 4)
@@ -85,12 +77,12 @@ def test_layers_give_what_their_hooks_see_and_later_ops_are_dropped(tail, tmp_pa
 @pytest.mark.parametrize("tail", TAILS)
 def test_a_refused_op_before_the_end_is_still_refused(tail):
     with pytest.raises(UnsupportedOpError):
-        trtcore.compile(trtcore.end_at(imported(Model(Apply(TAILS[tail]))), "tail"))
+        trtcore.compile(trtcore.end_at(imported(Model(Function(TAILS[tail]))), "tail"))
 
 
 def test_a_layer_that_is_called_twice_gives_both_results():
     module = nn.Sequential(relu := nn.ReLU(), linear := nn.Linear(4, 4), nn.Sigmoid())
-    twice = Apply(lambda x: twice.inner(twice.inner(x) - 1))
+    twice = Function(lambda x: twice.inner(twice.inner(x) - 1))
     twice.inner = module
     first = torch.sigmoid(linear(relu(X)))
     results = trtcore.evaluate(trtcore.end_at(imported(twice), "inner"), X)
@@ -125,7 +117,7 @@ def test_bad_names_are_refused(tmp_path):
 
 
 def test_the_command_line_ends_a_model_before_an_op_that_only_torch_runs(command, tmp_path):
-    module, source, saved = Model(Apply(torch.lgamma)).eval(), tmp_path / "m.pt2", tmp_path / "m.trtc"
+    module, source, saved = Model(Function(torch.lgamma)).eval(), tmp_path / "m.pt2", tmp_path / "m.trtc"
     torch.export.save(torch.export.export(module, (X,)), source)
     refusal = command("convert", source, "-o", saved, "--fallback")
     assert (refusal.code, saved.exists()) == (1, False)

@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 
 from trtcore import ops
+from trtcore.builder.buffers import stored
 from trtcore.compiler.borders import with_images_in_place
 from trtcore.compiler.building import plan_for
 from trtcore.errors import ConversionError
@@ -14,7 +15,7 @@ from trtcore.ir import Array, DType, Graph, Node, TensorType, Value
 from trtcore.ir.launches import Launch
 from trtcore.lowering import Progress
 from trtcore.options import BuildOptions
-from trtcore.passes.kernels.cutting import has_kernels, stored
+from trtcore.passes.kernels.cutting import has_kernels
 from trtcore.passes.kernels.support import KernelSupport
 from trtcore.passes.rewrite.assembly import engine_graph
 from trtcore.runtime.gpu import cuda

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -23,13 +23,6 @@ def random_arguments(interface: Interface, dims: Mapping[str, int]) -> list[Arra
         values = generator.standard_normal(shape) if port.dtype.is_float else generator.integers(0, 2, shape)
         arrays.append(np.asarray(values).astype(port.dtype.numpy))
     return arrays
-
-
-def resized(array: Array, shape: Sequence[int]) -> Array:
-    """Cut or repeated along each axis."""
-    for axis, size in enumerate(shape):
-        array = array.take(np.arange(size), axis, mode="wrap")
-    return array
 
 
 def takes_any_values(graph: Graph) -> bool:

@@ -12,8 +12,8 @@ _MEANINGS: dict[str, Callable[[Builder, Value], Value]] = {
     IDENTITY: lambda b, x: x,
     "relu": lambda b, x: b.activation("relu", x),
     "relu6": lambda b, x: b.activation("clip", x, alpha=0, beta=6),
-    "silu": lambda b, x: b.multiply(x, b.activation("sigmoid", x)),
-    "hard_swish": lambda b, x: b.multiply(x, b.activation("hard_sigmoid", x, alpha=1 / 6, beta=0.5)),
+    "silu": Builder.silu,
+    "hard_swish": Builder.hard_swish,
     "gelu_tanh": lambda b, x: b.activation("gelu_tanh", x),
     "gelu_erf": lambda b, x: b.activation("gelu_erf", x),
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,11 @@ def example_at(argument: TensorArgument, dims: Mapping[str, int], to_numpy: Call
     shape, dtype = [resolve(size, dims) for size in argument.shape], argument.dtype or DType.FLOAT32
     if argument.example is None:
         return np.asarray(np.random.default_rng(0).random(shape) if dtype.is_float else np.ones(shape), dtype.numpy)
-    array = argument.example if isinstance(argument.example, np.ndarray) else to_numpy(argument.example)
+    return resized(argument.example if isinstance(argument.example, np.ndarray) else to_numpy(argument.example), shape)
+
+
+def resized(array: Array, shape: Sequence[int]) -> Array:
+    """A copy, cut or repeated along each axis."""
     for axis, size in enumerate(shape):
         if size != array.shape[axis]:
             array = np.take(array, np.arange(size), axis, mode="wrap")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from trtcore import ops
+from trtcore.builder.buffers import stored
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import Array, Node, SymbolicSize, Value, resolve
 from trtcore.sdk.fallback import Absent, Run, leaves_of, map_leaves
@@ -35,12 +36,12 @@ class SourceCall:
         cls, run: Run, operands: Sequence[Any], results: Sequence[Any], framework: str, adapter: TensorAdapter | None
     ) -> SourceCall | None:
         """None unless the op is one kernel with no meaning, with only reshapes before and after it."""
-        tensors = {each: _stored(each) for each in results if isinstance(each, Value)}
+        tensors = {each: stored(each) for each in results if isinstance(each, Value)}
         node = next((each.producer for each in tensors.values()), None)
         if node is None or not isinstance(node.op, ops.Kernel) or node.regions or node.op.call is not None:
             return None
-        leaves, taken = list(leaves_of(operands)), list(map(_stored, node.operands))
-        read = {each: _stored(each) for each in leaves if isinstance(each, Value)}
+        leaves, taken = list(leaves_of(operands)), list(map(stored, node.operands))
+        read = {each: stored(each) for each in leaves if isinstance(each, Value)}
         if set(tensors.values()) != set(node.results) or any(isinstance(x, Absent | SizeCondition) for x in leaves):
             return None
         if not all(each in taken or ops.constant_of(each) is not None for each in read.values()):
@@ -56,7 +57,7 @@ class SourceCall:
         def operand(each: Any) -> Any:
             if not isinstance(each, Value):
                 return resolve(each, self.dims) if isinstance(each, SymbolicSize) else each
-            array = arrays[self.places[each]] if each in self.places else ops.constant_of(_stored(each))
+            array = arrays[self.places[each]] if each in self.places else ops.constant_of(stored(each))
             return np.array(array).reshape(each.type.shape_at(self.dims))  # a copy, which the op may write into
 
         try:
@@ -70,9 +71,3 @@ class SourceCall:
         found = {self.places[y]: each for y, each in zip(self.results, computed, strict=True) if isinstance(y, Value)}
         as_array = np.asarray if self.adapter is None else self.adapter.to_numpy
         return [as_array(found[i]).reshape(y.type.shape_at(self.dims)) for i, y in enumerate(self.node.results)]
-
-
-def _stored(value: Value) -> Value:
-    while value.producer is not None and isinstance(value.producer.op, ops.Reshape):
-        value = value.producer.operands[0]
-    return value

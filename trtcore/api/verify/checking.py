@@ -18,13 +18,14 @@ from trtcore.api.verify import causes
 from trtcore.api.verify.comparison import OutputReport, compare, default_tolerance, is_all_nan
 from trtcore.api.verify.near_ties import distance, reach_of_near_ties
 from trtcore.api.verify.observation import from_graph, from_model, from_source, observed_names
-from trtcore.compiler.samples import random_arguments, resized, takes_any_values
+from trtcore.compiler.samples import random_arguments, takes_any_values
 from trtcore.cost import CostReport
 from trtcore.errors import AccuracyWarning, ExecutionError, InputError, TrtcoreError, UnsupportedFormError
 from trtcore.ir import Array, DType, Graph, Signature
 from trtcore.passes import extend
 from trtcore.runtime.gpu import cuda
 from trtcore.runtime.tensors import CallTensors, adapter_for, on_host
+from trtcore.sdk.examples import resized
 from trtcore.sdk.plugins import frontend_for
 
 # What the evaluator does in some seconds.

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from trtcore import ops
+from trtcore.builder.buffers import stored
 from trtcore.errors import ConversionError
 from trtcore.ir import Graph, Node, Region, Value
 from trtcore.passes.rewrite.assembly import Assembler
@@ -39,13 +40,6 @@ def cut_at_kernels(graph: Graph, finish: Callable[[Graph], Graph]) -> Graph:
     body = Region(cuts.graph.inputs, [*dict.fromkeys([*nodes, *_handing_over(cuts.graph.outputs)])], cuts.graph.outputs)
     body.nodes[:0] = [x.producer for x in body.captures() if x.producer is not None]  # the meanings' constants
     return remove_dead_code(assembler.run(Graph(body, graph.signature, graph.guards)))
-
-
-def stored(value: Value) -> Value:
-    """The value whose buffer holds this one: a reshape moves nothing."""
-    while value.producer is not None and isinstance(value.producer.op, ops.Reshape):
-        value = value.producer.operands[0]
-    return value
 
 
 def _handing_over(values: Iterable[Value]) -> Iterator[Node]:

@@ -77,4 +77,4 @@ def activation_in_float32(b: Builder, op: Op, *operands: Value, norm: Value) -> 
         return None
     (wide,) = norm.producer.operands
     is_relu = isinstance(op, ops.Activation)
-    return b.cast(b.emit(op, wide) if is_relu else b.multiply(wide, b.activation("sigmoid", wide)), norm.dtype)
+    return b.cast(b.emit(op, wide) if is_relu else b.silu(wide), norm.dtype)
