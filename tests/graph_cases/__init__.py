@@ -1,6 +1,20 @@
 """Small graphs written with the builder, each with its result from NumPy or torch."""
 
-from tests.graph_cases import composed, control, elementwise, kernels, layers, layout  # noqa: F401
+from tests.graph_cases import (  # noqa: F401
+    composed,
+    control,
+    data_sizes,
+    detection,
+    elementwise,
+    empty,
+    kernels,
+    layers,
+    layout,
+    matrices,
+    ordering,
+    random,
+    signals,
+)
 from tests.graph_cases.case import CASES, VARIANTS
 
 __all__ = ["CASES", "VARIANTS"]

@@ -6,7 +6,21 @@ from collections.abc import Sequence
 
 from trtcore.builder.rewriter import as_list
 from trtcore.ir import Graph, Op, Region, Value
-from trtcore.passes.legalise import attention, elementwise, layout, products, reductions, resampling, windows
+from trtcore.passes.legalise import (
+    attention,
+    detection,
+    elementwise,
+    layout,
+    matrices,
+    products,
+    random,
+    reductions,
+    resampling,
+    scattering,
+    signals,
+    sorting,
+    windows,
+)
 from trtcore.passes.legalise.loops import LoopLegaliser
 from trtcore.passes.rewrite.replaying import replayed
 from trtcore.passes.rewrite.rules import Rules
@@ -14,7 +28,21 @@ from trtcore.passes.simplify.folding import FoldingBuilder
 
 _RULES = Rules(
     rule
-    for module in (layout, elementwise, reductions, products, attention, windows, resampling)
+    for module in (
+        sorting,
+        scattering,
+        detection,
+        signals,
+        matrices,
+        random,
+        layout,
+        elementwise,
+        reductions,
+        products,
+        attention,
+        windows,
+        resampling,
+    )
     for rule in module.rules
 )
 

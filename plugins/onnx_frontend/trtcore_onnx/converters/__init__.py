@@ -5,13 +5,19 @@
 
 from trtcore_onnx.converters import (  # noqa: F401
     control,
+    data_sizes,
+    deformable,
+    detection,
     elementwise,
     indexing,
     layers,
     layout,
+    matrices,
+    random,
     recurrent,
     reductions,
     resampling,
+    signals,
     windows,
 )
 from trtcore_onnx.converters.common import converters

@@ -4,17 +4,24 @@ A converter gives a Value, a list for a result that is a list of tensors, or a t
 """
 
 from trtcore_paddle.converters import (  # noqa: F401
+    boxes,
     creation,
+    data_sizes,
+    deformable,
     detection,
     elementwise,
     indexing,
     layers,
     layout,
+    matrices,
     products,
     quantisation,
+    random,
     recurrent,
     reductions,
     sampling,
+    sequences,
+    signals,
     windows,
 )
 from trtcore_paddle.converters.common import converters

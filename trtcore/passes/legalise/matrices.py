@@ -1,0 +1,5 @@
+"""Legal forms: matrices."""
+
+from trtcore.passes.rewrite.rules import Rules
+
+rules = Rules()
