@@ -58,12 +58,44 @@ def test_a_dynamic_or_wide_convolution_is_transposed(place, shape, window, setti
         ((2, 256, 9, 8), 64, (1, 1), {"strides": 2, "groups": 2}, True),
         ((2, 64, 9, 8), 64, (1, 1), {}, False),
         ((2, 64, 9, 8), 64, (3, 3), {"groups": 4}, False),
-        ((2, 64, 30), 20, (5,), {"strides": 2}, False),
+        ((2, 64, 30), 20, (5,), {"strides": 2}, True),
+        ((2, 64, 30), 20, (5,), {"strides": 6}, False),
+        ((2, 32, 31, 20), 24, (4, 3), {"strides": (3, 2), "padding": 1}, True),
+        ((2, 64, 9, 24, 20), 128, (3, 3, 3), {"strides": 2, "padding": 1}, True),
+        ((ROWS, 32, 4, 12, 13), 32, (3, 3, 3), {"strides": (1, 2, 2), "padding": 1}, True),
     ],
 )
 def test_a_deep_convolution_is_transposed_for_its_sums(place, shape, outputs, window, settings, is_transposed):
     graph = graph_of(lambda b, x: conv(b, x, outputs, window, **settings), x=shape)
-    assert ("conv_transpose" in labels(checked(place, graph, normal(*shape, seed=1), tolerance=1e-3))) == is_transposed
+    x = normal(*graph.interface.input_shapes({"rows": 3})[0], seed=1)
+    assert ("conv_transpose" in labels(checked(place, graph, x, tolerance=1e-3))) == is_transposed
+
+
+@pytest.mark.parametrize(
+    ("shape", "window", "strides", "is_stacked"),
+    [
+        ((2, 3, 8, 64, 48), (5, 7, 7), (1, 2, 2), True),
+        ((ROWS, 3, 9, 33, 48), (7, 7, 7), 2, True),
+        ((2, 3, 4, 64, 48), (1, 7, 7), (1, 2, 2), True),
+        ((1, 256, 4, 6, 6), (3, 3, 3), 1, True),
+        ((2, 4, 8, 16, 16), (3, 3, 3), 1, False),
+        ((2, 128, 8, 16, 16), (3, 3, 3), 1, False),
+    ],
+)
+def test_a_stem_or_a_small_volume_is_convolved_frame_by_frame(place, shape, window, strides, is_stacked):
+    def build(b, x):
+        return b.activation("relu", conv(b, x, 64, window, strides=strides, padding=[each // 2 for each in window]))
+
+    graph = graph_of(build, x=shape)
+    final = checked(place, graph, normal(*graph.interface.input_shapes({"rows": 3})[0], seed=1))
+    layers = [node for node in final.nodes if node.op.label in ("conv", "conv_transpose")]
+    assert all(node.results[0].rank == 4 for node in layers) == is_stacked
+
+
+@pytest.mark.parametrize(("side", "outputs", "is_shifted"), [(448, 3, True), (448, 4, False), (64, 3, False)])
+def test_a_large_convolution_to_few_channels_is_a_matmul(place, side, outputs, is_shifted):
+    graph = graph_of(lambda b, x: conv(b, x, outputs, (3, 3), padding=1), x=(1, 32, side, side))
+    assert ("conv_transpose" not in labels(checked(place, graph, normal(1, 32, side, side, seed=1)))) == is_shifted
 
 
 def test_convolutions_of_a_dynamic_channel_axis_stay_as_they_are():

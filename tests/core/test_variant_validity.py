@@ -9,7 +9,17 @@ import trtcore
 from tests.support import graph_of, normal
 from trtcore import Dim, Input
 from trtcore.passes.rewrite.applying import apply_rules
-from trtcore.passes.variants import attention, convolutions, means, merged_projections, shortcuts, stems, transposing
+from trtcore.passes.simplify.dead_code import remove_dead_code
+from trtcore.passes.variants import (
+    attention,
+    convolutions,
+    frames,
+    means,
+    merged_projections,
+    shortcuts,
+    stems,
+    transposing,
+)
 from trtcore.passes.variants.gemv import sum_single_rows
 from trtcore.passes.variants.padded_tokens import pad_tokens
 
@@ -48,6 +58,24 @@ def convolution(draw):
         return b.conv(x, *parameters(draw, draw.choice([2, 6]), x.shape[1] // settings["groups"], *window), **settings)
 
     return build, (batch(draw), inputs, *sides)
+
+
+def any_convolution(draw, rank=None):
+    rank = rank or draw.choice([1, 2, 3])
+    window, strides = ([draw.choice(each) for _ in range(rank)] for each in ([1, 2, 3, 5], [1, 1, 2, 2, 3]))
+    padding = [[draw.randrange(taps) for _ in range(2)] for taps in window]
+    dilations = [draw.choice([1] * 6 + [2]) for _ in range(rank)]
+
+    def build(b, x):
+        y = b.conv(x, *parameters(draw, 5, 3, *window), strides=strides, padding=padding, dilations=dilations)
+        return b.activation("relu", y) if draw.random() < 0.5 else y
+
+    return build, (batch(draw), 3, *(draw.randrange(9, 13) for _ in range(rank)))
+
+
+def frames_everywhere(graph):
+    stacked = everywhere(frames.stacked_frames)(graph)
+    return everywhere(frames.activated_frames)(remove_dead_code(stacked))
 
 
 def upsampling(draw):
@@ -124,6 +152,8 @@ RULES = {
 }
 VARIANTS = {rule.name: (everywhere(rule), make) for rule, make in RULES.items()} | {
     "pad_tokens": (lambda graph: pad_tokens(graph, paying=range(999)), self_attention),
+    "strided_blocks": (everywhere(transposing.transposed_convolution), any_convolution),
+    "stacked_frames": (frames_everywhere, lambda draw: any_convolution(draw, 3)),
     "gemv": (lambda graph: sum_single_rows(graph, pays=lambda layer: True), layers_of_one_input),
 }
 

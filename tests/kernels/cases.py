@@ -27,7 +27,7 @@ ACTIVATIONS = {
 
 def kernels_everywhere():
     """Inside it, `kernels=True` chooses them wherever they are valid."""
-    names = "depthwise_kernel", "group_norm_kernel", "cudnn_attention", "library_matmuls"
+    names = "depthwise_kernel", "group_norm_kernel", "cudnn_attention", "cudnn_convolution", "library_matmuls"
     return mock.patch.multiple(profit, **dict.fromkeys(names, lambda *arguments: True))
 
 
@@ -71,6 +71,34 @@ def depthwise(window, activation=None, has_bias=True, **settings):
         return ACTIVATIONS[activation](b, b.conv(x, *parameters, groups=channels, **settings))
 
     return build
+
+
+def convolution(outputs, window, activation=None, has_bias=True, **settings):
+    def build(b, draws, x):
+        parameters = draws.weights(outputs, x.shape[1], *window), *[draws.normal(outputs) / 4] * has_bias
+        return ACTIVATIONS[activation](b, b.conv(x, *parameters, **settings))
+
+    return build
+
+
+def basic_block(outputs, stride):
+    """With a stride, its shortcut is a convolution too."""
+
+    def build(b, draws, x):
+        window, point = (3,) * (x.rank - 2), (1,) * (x.rank - 2)
+        x = convolution(x.shape[1], point, "relu")(b, draws, x)
+        y = convolution(outputs, window, "relu", strides=stride, padding=1)(b, draws, x)
+        y = convolution(outputs, window, padding=1)(b, draws, y)
+        return b.activation(
+            "relu", b.add(y, x if stride == 1 else convolution(outputs, point, strides=stride)(b, draws, x))
+        )
+
+    return build
+
+
+def sum_with_itself(b, draws, x):
+    y = convolution(16, (3, 3), "relu")(b, draws, x)
+    return b.add(z := convolution(16, (1, 1))(b, draws, y), z)
 
 
 def group_norm(groups, activation=None):
@@ -183,6 +211,12 @@ OWN_KERNELS = {
     "group norm dynamic": Case(residual(group_norm(4, "silu")), (BATCH, 64, SIDE, SIDE), GROUP_NORM),
 }
 LIBRARY_CALLS = {
+    "basic block": Case(basic_block(64, 1), (4, 64, 56, 56), ("convolution + relu", "convolution + residual + relu")),
+    "strided block": Case(basic_block(136, 2), (3, 72, 15, 22), ("convolution + residual + relu",), "bf16"),
+    "volume": Case(basic_block(64, 2), (2, 32, 7, 20, 18), ("convolution + residual + relu",)),
+    "dilated": Case(convolution(24, (3, 5), "silu", False, dilations=(4, 2), padding=(4, 0)), (2, 8, 33, 20), CUDNN),
+    "one pixel": Case(convolution(256, (1, 1), "relu"), (5, 1024, 1, 1), CUDNN),
+    "a sum with itself": Case(sum_with_itself, (1, 16, 9, 9), CUDNN),
     "attention": Case(attention(8, 40), (2, 1024, 320), CUDNN),
     "odd lengths": Case(attention(12, 64), (1, 257, 768), CUDNN, "bf16"),
     "cross attention": Case(attention(8, 80, keys=77), (2, 256, 640), CUDNN),

@@ -57,7 +57,7 @@ class Launch:
 class LibraryCall:
     """One routine of a library. Its module in `runtime/steps` says what the buffers and the settings are."""
 
-    routine: Literal["cudnn.attention", "cublaslt.matmul", "cuda.fill"]
+    routine: Literal["cudnn.attention", "cudnn.convolution", "cublaslt.matmul", "cuda.fill"]
     buffers: tuple[int | None, ...]
     settings: tuple[tuple[str, Any], ...]
 

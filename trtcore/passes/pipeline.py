@@ -35,6 +35,7 @@ from trtcore.passes.simplify.extensions import run_plugin_passes
 from trtcore.passes.simplify.specialise import fix_dims
 from trtcore.passes.variants import profit
 from trtcore.passes.variants.attention import spell_out_attention
+from trtcore.passes.variants.frames import stack_frames
 from trtcore.passes.variants.gelu import approximate_gelu
 from trtcore.passes.variants.gemv import sum_single_rows
 from trtcore.passes.variants.group_norms import join_group_norms
@@ -119,6 +120,12 @@ PIPELINE = Pipeline(
         Pass("inline_nested_kernels", lambda g, s: inline_kernels(g, only_nested=True)),
         Pass("stems_in_half", lambda g, s: stems_in_half(g), when=lambda s: s.kernels is not None, prunes=True),
         Pass("slice_pushdown", lambda g, s: drop_unused_positions(g), when=lambda s: s.variants.lone_positions),
+        Pass(
+            "stack_frames",
+            lambda g, s: stack_frames(g, s.policy),
+            when=lambda s: s.variants.stacked_frames and s.picks_kernels_by_rule,
+            prunes=True,
+        ),
         Pass(
             "space_to_depth_stems",
             lambda g, s: deepen_stems(g, s.policy),

@@ -38,6 +38,8 @@ class Variants:
     shifted_taps: bool = True
     native_group_norms: bool = True
     fewer_fences: bool = True
+    stacked_frames: bool = True
+    strided_blocks: bool = True
     sites: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     @property

@@ -11,7 +11,7 @@ from trtcore.runtime.engine.loaded_plan import LoadedPlan
 from trtcore.runtime.gpu import cuda
 from trtcore.runtime.layout import padded
 from trtcore.runtime.steps.cublaslt import MatmulStep
-from trtcore.runtime.steps.cudnn import AttentionStep
+from trtcore.runtime.steps.cudnn import AttentionStep, ConvolutionStep
 from trtcore.runtime.steps.engine import ContextStep
 from trtcore.runtime.steps.launch import LaunchStep, Module
 from trtcore.runtime.steps.step import CopyStep, FillStep, Step
@@ -20,6 +20,7 @@ from trtcore.storage.mapping import file_of
 
 _ROUTINES: dict[str, Callable[[LibraryCall, cuda.Gpu], Step]] = {
     "cudnn.attention": AttentionStep,
+    "cudnn.convolution": ConvolutionStep,
     "cublaslt.matmul": MatmulStep,
     "cuda.fill": FillStep,
 }

@@ -24,7 +24,7 @@ _MODULES: dict[str, tuple[str, Callable[[Any], object]]] = {
 def library_of(call: GpuCall) -> str | None:
     """PTX, cubins and fills need only the driver."""
     if isinstance(call, LibraryCall):
-        return {"cudnn.attention": CUDNN, "cublaslt.matmul": CUBLASLT}.get(call.routine)
+        return {"cudnn": CUDNN, "cublaslt": CUBLASLT}.get(call.routine.partition(".")[0])
     return NVRTC if call.language == "cuda" else None
 
 

@@ -22,7 +22,9 @@ class Chooser:
         self._graph, self._support, self._policy = graph, support, policy
 
     def for_layer(self, node: Node, pays: bool, library: str) -> str | None:
-        what = "depthwise convolution" if isinstance(node.op, ops.Conv) else node.op.name.replace("_", " ")
+        what = node.op.name.replace("_", " ")
+        if isinstance(node.op, ops.Conv):
+            what = "convolution" if node.op.groups == 1 else "depthwise convolution"
         return self._reason(site_key("kernels", node), node, pays, what, self._support.obstacle(AMPERE, library), 1)
 
     def for_matmul(self, layer: Dense) -> str | None:

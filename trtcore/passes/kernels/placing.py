@@ -5,11 +5,12 @@ from __future__ import annotations
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement
 from trtcore.ir import DType, Graph, Node, Value
-from trtcore.kernels import attention, depthwise, group_norm
+from trtcore.kernels import attention, convolution, depthwise, group_norm
+from trtcore.kernels.activations import IDENTITY
 from trtcore.passes.kernels.choosing import Chooser
 from trtcore.passes.kernels.cutting import branches_on_data
 from trtcore.passes.kernels.dense import DensePlacer
-from trtcore.passes.kernels.idioms import activation_after
+from trtcore.passes.kernels.idioms import activation_after, activation_of
 from trtcore.passes.kernels.support import KernelSupport
 from trtcore.passes.rewrite.masks import is_causal, known_visibility, narrowest
 from trtcore.passes.rewrite.policy import Policy
@@ -42,6 +43,9 @@ class _Placer(DensePlacer):
             return super().replace(node, operands)
         if isinstance(node.op, ops.Attention):
             return self._attention(node.op, reason, *operands)
+        if isinstance(node.op, ops.Conv) and node.op.groups == 1:
+            self._convolution(node, node.op, reason, operands)
+            return super().replace(node, operands)
         activation, result = activation_after(node.results[0], self.uses)
         if isinstance(node.op, ops.Conv):
             self.made[result] = depthwise.depthwise(self.b, node.op, *operands, activation=activation, reason=reason)
@@ -52,11 +56,34 @@ class _Placer(DensePlacer):
     def _reason(self, node: Node, chooser: Chooser) -> str | None:
         if isinstance(node.op, ops.Conv) and depthwise.is_supported(node):
             return chooser.for_layer(node, profit.depthwise_kernel(node, self.uses.graph), NVRTC)
+        if isinstance(node.op, ops.Conv) and convolution.is_supported(node):
+            return chooser.for_layer(node, profit.cudnn_convolution(node, self._is_beside_relu(node)), CUDNN)
         if isinstance(node.op, ops.GroupNorm) and group_norm.is_supported(node):
             return chooser.for_layer(node, profit.group_norm_kernel(node, self.uses.graph), NVRTC)
         if attention.is_supported(node) and (len(node.operands) == 3 or self._takes_its_mask(node)):
             return chooser.for_layer(node, self.feeds_a_matmul(node) or profit.cudnn_attention(node), CUDNN)
         return None
+
+    def _convolution(self, node: Node, op: ops.Conv, reason: str, operands: list[Value]) -> None:
+        """Of two convolutions that are summed, the later one adds the other's result."""
+        result, residual = node.results[0], None
+        if (adding := self.uses.sole_reader(result)) is not None and adding.op.label == "add":
+            other = adding.operands[adding.operands[0] is result]
+            if other.type == result.type and other in self._new:
+                result, residual = adding.results[0], self._new[other]
+        activation, activated = activation_after(result, self.uses)
+        if activation not in convolution.EPILOGUES:
+            activation, activated = IDENTITY, result
+        self.made[activated] = convolution.convolution(
+            self.b, op, *operands, residual=residual, activation=activation, reason=reason
+        )
+
+    def _is_beside_relu(self, node: Node) -> bool:
+        """Whether the layer reads a ReLU's result, or one reads its own, perhaps after a sum."""
+        result = node.results[0]
+        if (adding := self.uses.sole_reader(result)) is not None and adding.op.label == "add":
+            result = adding.results[0]
+        return "relu" in (activation_of(node.operands[0], self.uses)[0], activation_after(result, self.uses)[0])
 
     def _takes_its_mask(self, node: Node) -> bool:
         query, key, _, mask = node.operands

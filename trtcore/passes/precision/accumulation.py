@@ -17,7 +17,7 @@ from trtcore.passes.legalise.quantisation import rounding_of
 from trtcore.target import capabilities
 
 # Half sums of n terms have sqrt(1 + n / 32) times the error of float32 ones.
-_MOST_TERMS_IF_FREE, _MOST_TERMS_IF_SLOW = 64, 256
+_MOST_TERMS_IF_FREE, MOST_TERMS_IF_SLOW = 64, 256
 _FEW_ROWS = 64  # up to which float32 sums are the faster
 
 
@@ -67,7 +67,7 @@ def _accumulation(node: Node, op: Accumulating, float32_sums: bool | None) -> DT
         return None
     else:
         # No variant with float32 sums took it, so it would run in float32 throughout, at half the speed.
-        is_wide = wants_float32_sums(node, float32_sums, _MOST_TERMS_IF_SLOW)
+        is_wide = wants_float32_sums(node, float32_sums, MOST_TERMS_IF_SLOW)
     return DType.FLOAT32 if is_wide else DType.FLOAT16
 
 

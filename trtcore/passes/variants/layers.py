@@ -26,7 +26,7 @@ def _allowed_rules(settings: Settings) -> list[Rule]:
         convolutions.pixel_gemm: variants.pixel_products,
         convolutions.im2col: variants.split_depth and not accumulates_in_half,
         convolutions.shifted_taps: variants.shifted_taps and by_rule,
-        transposing.for_float32_accumulation(settings.float32_sums): by_rule,
+        transposing.for_float32_accumulation(settings.float32_sums, variants.strided_blocks): by_rule,
         convolutions.split_k: variants.split_depth and accumulates_in_half,
         convolutions.paired_columns: variants.paired_columns and by_rule,
         transposing.transposed_convolution: variants.transposed_convolutions and by_rule,

@@ -10,6 +10,7 @@ import math
 from trtcore import ops
 from trtcore.ir import DType, Graph, Node, Value, product, resolve
 from trtcore.passes.legalise.attention import has_fused_kernel
+from trtcore.passes.precision.accumulation import MOST_TERMS_IF_SLOW
 from trtcore.passes.rewrite.patterns import op_of
 from trtcore.passes.rewrite.rules import Match
 from trtcore.target import capabilities
@@ -24,12 +25,13 @@ _WIDE_INPUTS, _WIDE_OUTPUTS = 384, 256
 _MOST_PIXEL_ROWS, _FEWEST_PIXEL_WEIGHTS = 8, 1 << 20
 _MOST_POSITIONS_SPLIT, _LEAST_DEPTH_SPLIT, _LEAST_CHANNELS_SPLIT = 256, 2048, 1024
 _MOST_TAPS_GATHERED = 9
-_PAIRED_CHANNELS, _FEWEST_POSITIONS_PAIRED = 16, 200_000
-_SMALLEST_STEM_WINDOW, _SMALLEST_PATCH = 5, 4
+_PAIRED_CHANNELS, _MANY_POSITIONS = 16, 200_000
+_SMALLEST_STEM_WINDOW, _SMALLEST_PATCH, _MOST_STEM_CHANNELS = 5, 4, 4
 _FEWEST_ELEMENTS_POOLED = 1 << 20
 _MOST_TOKENS_MERGED = 1024  # with more, the three kernels overlap, and are the faster
 _MOST_KEYS_DECOMPOSED = 256  # with more, the layer gains by skipping what a mask hides
 _LEAST_SPAN_SHIFTED = 32  # beyond it, the kernels that load with the copy engine do not apply
+_MOST_PARTS_IF_THIN = 32  # outputs times taps, as from features to RGB
 # For these counts of rows TensorRT picks an older GPU's kernels, unless they fill whole tiles.
 _SLOW_ROWS, _SLOW_ROWS_IF_NARROW, _ROW_TILE, _LEAST_WIDTH_PADDED = range(129, 384), range(193, 256), 128, 512
 _FEWEST_SCORES_FOR_CUDNN = 10_000_000  # with fewer, the cut between engines costs what it gains
@@ -47,6 +49,17 @@ def patch_embedding(match: Match) -> bool:
 def space_to_depth_stem(match: Match) -> bool:
     is_wide = min(match["weight"].type.shape_at({})[2:]) >= _SMALLEST_STEM_WINDOW
     return is_wide and match["x"].shape[1] in (3, 4) and _has_half_kernel(match)
+
+
+def stacked_frames(match: Match) -> bool:
+    """Where the 2-D layer then gets a variant that is worth the copy: a strided stem's, or im2col."""
+    op, (_, inputs, taps, *window) = op_of(match.result, ops.Conv), match["weight"].type.shape_at({})
+    depth = inputs * taps * math.prod(window)
+    if inputs <= _MOST_STEM_CHANNELS and op.strides[1:] == (2, 2) and min(window) >= _SMALLEST_STEM_WINDOW:
+        fills_tiles = 4 * inputs * taps >= _FEWEST_TRANSPOSED_INPUTS and depth > MOST_TERMS_IF_SLOW
+        return match["x"].dtype is DType.FLOAT16 and (taps == 1 or fills_tiles)
+    is_small = 1 < math.prod(window) <= _MOST_TAPS_GATHERED and match["x"].type.is_static
+    return is_small and depth >= _LEAST_DEPTH_SPLIT and _has_few_fp16_positions(match)
 
 
 def shuffled_upsampling(match: Match) -> bool:
@@ -76,14 +89,23 @@ def im2col(match: Match) -> bool:
 
 
 def paired_columns(match: Match) -> bool:
-    is_large = _count(match["x"]) >= _FEWEST_POSITIONS_PAIRED * _PAIRED_CHANNELS
+    is_large = _count(match["x"]) >= _MANY_POSITIONS * _PAIRED_CHANNELS
     return is_large and match["weight"].shape[1] == _PAIRED_CHANNELS
 
 
 def has_fast_transposed_kernel(match: Match) -> bool:
-    groups, (outputs, inputs, *_) = op_of(match.result, ops.Conv).groups, match["weight"].type.shape_at({})
-    fills_tiles = inputs % CHANNEL_TILE == 0 and outputs // groups % FEWEST_TRANSPOSED_OUTPUTS == 0
-    return inputs >= _FEWEST_TRANSPOSED_INPUTS and (groups == 1 or fills_tiles)
+    op, (outputs, inputs, *_) = op_of(match.result, ops.Conv), match["weight"].type.shape_at({})
+    fills_tiles = inputs % CHANNEL_TILE == 0 and outputs // op.groups % FEWEST_TRANSPOSED_OUTPUTS == 0
+    has_small_blocks = op.strides == (2, 2) or set(op.strides) == {1} or set(match["weight"].shape[2:]) == {1}
+    return has_small_blocks and inputs >= _FEWEST_TRANSPOSED_INPUTS and (op.groups == 1 or fills_tiles)
+
+
+def strided_blocks(match: Match) -> bool:
+    """For any other strided layer that would run in float32. A block's pixels count as channels."""
+    strides, (_, inputs, *window) = op_of(match.result, ops.Conv).strides, match["weight"].type.shape_at({})
+    is_dense = all(stride <= taps for stride, taps in zip(strides, window, strict=True)) and set(strides) != {1}
+    is_deep = inputs * math.prod(window) > MOST_TERMS_IF_SLOW
+    return is_dense and is_deep and inputs * math.prod(strides) >= _FEWEST_TRANSPOSED_INPUTS
 
 
 def transposed_convolution(match: Match) -> bool:
@@ -128,6 +150,9 @@ def gemv(layer: Node) -> bool:
 def shifted_taps(match: Match) -> bool:
     outputs, inputs, *window = match["weight"].type.shape_at({})
     span = max(gap * (taps - 1) for gap, taps in zip(op_of(match.result, ops.Conv).dilations, window, strict=True))
+    is_thin = outputs * math.prod(window) <= min(inputs, _MOST_PARTS_IF_THIN) and inputs % CHANNEL_TILE == 0
+    if is_thin and _count(match.result) >= _MANY_POSITIONS * outputs:
+        return True
     return span >= _LEAST_SPAN_SHIFTED and outputs <= inputs and outputs % CHANNEL_TILE == 0
 
 
@@ -151,6 +176,12 @@ def group_norm_kernel(layer: Node, graph: Graph) -> bool:
     x = layer.operands[0]
     is_large = resolve(x.type.element_count, graph.interface.optimum) >= _FEWEST_ELEMENTS_FOR_GROUP_NORM
     return is_large and op_of(layer.results[0], ops.GroupNorm).groups != x.shape[1]
+
+
+def cudnn_convolution(layer: Node, is_beside_relu: bool) -> bool:
+    """It takes in only a ReLU, and with any other activation an engine would lie between each two layers."""
+    result = layer.results[0]
+    return (is_beside_relu or result.rank == 5) and math.prod(result.type.shape_at({})[2:]) > 1
 
 
 def cudnn_attention(layer: Node) -> bool:

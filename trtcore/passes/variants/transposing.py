@@ -11,7 +11,7 @@ import numpy as np
 
 from trtcore import ops
 from trtcore.builder import Builder
-from trtcore.ir import DType, Value, provably_equal
+from trtcore.ir import DType, Value, ceil_divide, provably_equal
 from trtcore.passes.precision.accumulation import wants_float32_sums
 from trtcore.passes.rewrite.patterns import P
 from trtcore.passes.rewrite.rules import Match, Rule, rule
@@ -19,11 +19,12 @@ from trtcore.passes.variants import profit
 from trtcore.passes.variants.convolutions import strided
 
 
-def for_float32_accumulation(float32_sums: bool | None) -> Rule:
+def for_float32_accumulation(float32_sums: bool | None, at_any_stride: bool = True) -> Rule:
     """The rule, for each convolution that needs its accumulation, whether or not it is faster."""
 
     def pays(match: Match) -> bool:
-        return wants_float32_sums(match.node, float32_sums) and profit.has_fast_transposed_kernel(match)
+        is_fast = profit.has_fast_transposed_kernel(match) or (at_any_stride and profit.strided_blocks(match))
+        return is_fast and wants_float32_sums(match.node, float32_sums)
 
     return dataclasses.replace(transposed_convolution, pays=pays)
 
@@ -42,15 +43,18 @@ def transposed_convolution(
 ) -> Value | None:
     outputs, _, *window = weight.type.shape_at({})
     leading = [before for before, _ in op.padding]
-    is_even = all(isinstance(size, int) or provably_equal(size % 2, 0) for size in x.shape[2:])
+    steps = zip(x.shape[2:], op.strides, strict=True)
+    has_whole_blocks = all(isinstance(size, int) or provably_equal(size % stride, 0) for size, stride in steps)
     if set(window) == {1} and set(op.padding) == {(0, 0)}:
         x = strided(b, x, op.strides)
-    elif (op.strides, op.dilations, op.groups) == ((2, 2), (1, 1), 1) and is_even:
-        # Zero taps make the padding before the window whole blocks.
-        x, weight = (_blocks_as_channels(b, each) for each in (x, b.pad(weight, [(each % 2, 0) for each in leading])))
-        leading = [(each + 1) // 2 for each in leading]
     elif set(op.strides) != {1}:
-        return None
+        if (set(op.dilations), op.groups) != ({1}, 1) or not has_whole_blocks:
+            return None
+        # Zero taps make the padding before the window whole blocks.
+        pairs = list(zip(leading, op.strides, strict=True))
+        weight = b.pad(weight, [(-before % stride, 0) for before, stride in pairs])
+        x, weight = (_blocks_as_channels(b, each, op.strides) for each in (x, weight))
+        leading = [-(-before // stride) for before, stride in pairs]
     sizes = zip(x.shape[2:], weight.shape[2:], op.dilations, leading, match.result.shape[2:], strict=True)
     cuts = [(gap * (taps - 1) - before, size + before - wanted) for size, taps, gap, before, wanted in sizes]
     if not all(isinstance(cut, int) and cut >= 0 for pair in cuts for cut in pair):
@@ -66,9 +70,11 @@ def transposed_convolution(
     return b.narrow(result, 1, 0, outputs) if added else result
 
 
-def _blocks_as_channels(b: Builder, x: Value) -> Value:
-    """Each 2x2 block as one pixel, with the channels innermost as TensorRT holds them."""
-    x = b.pad(x, [(0, size % 2 if isinstance(size, int) else 0) for size in x.shape[2:]])
-    count, channels, height, width = x.shape
-    blocks = b.reshape(b.move_axis(x, 1, 3), (count, height // 2, 2, width // 2, 2, channels))
-    return b.move_axis(b.flatten(b.transpose(blocks, (0, 1, 3, 2, 4, 5)), 3, 5), 3, 1)
+def _blocks_as_channels(b: Builder, x: Value, block: tuple[int, ...]) -> Value:
+    """Each block as one pixel, with the channels innermost as TensorRT holds them."""
+    sides = list(zip(x.shape[2:], block, strict=True))
+    x = b.pad(x, [(0, -size % step if isinstance(size, int) else 0) for size, step in sides])
+    cut = (each for size, step in sides for each in (ceil_divide(size, step), step))
+    blocks, last = b.reshape(b.move_axis(x, 1, -1), (x.shape[0], *cut, x.shape[1])), 2 * len(block) + 1
+    pixels = b.transpose(blocks, (0, *range(1, last, 2), *range(2, last, 2), last))
+    return b.move_axis(b.flatten(pixels, len(block) + 1), -1, 1)
