@@ -51,23 +51,9 @@ class Reductions(Indexing):
     def top_k(self, x: Value, k: Size, axis: int = -1, largest: bool = True, *, stable: bool = False) -> list[Value]:
         """The k largest or smallest values in order, and their positions.
 
-        `stable` keeps equal values in order, at k times the work.
+        `stable` keeps equal values in order of position, and has NaN as the largest on every GPU.
         """
-        values, positions = self.emit_all(ops.TopK(k, normalise_axis(axis, x.rank), largest), [x])
-        if not stable or k == 0:
-            return [values, positions]
-        chosen = self.unsqueeze(self.move_axis(values, axis, -1), -1)
-
-        def running_matches(row: Value) -> Value:
-            row = self.unsqueeze(self.move_axis(row, axis, -1), -2)
-            both_nan = self.logical_and(self.not_equal(row, row), self.not_equal(chosen, chosen))
-            return self.cumulative_sum(self.cast(self.logical_or(self.equal(row, chosen), both_nan), DType.INT32), -1)
-
-        # A value that is chosen for the nth time is where it occurs for the nth time.
-        nth = self.gather_elements(
-            running_matches(values), self.broadcast_to(self.unsqueeze(self.iota(k), 1), chosen.shape), -1
-        )
-        return [values, self.move_axis(self.reduce("sum", self.less(running_matches(x), nth), -1), -1, axis)]
+        return self.emit_all(ops.TopK(k, normalise_axis(axis, x.rank), largest, stable), [x])
 
     def log_sum_exp(self, x: Value, axes: Axes = None, keepdim: bool = False) -> Value:
         """`log(sum(exp(x)))`. The largest term is kept out of the sum, where it would swallow the small ones."""

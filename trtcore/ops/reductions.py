@@ -102,12 +102,16 @@ class CumulativeSum(_OnePass):
 
 @dataclass(frozen=True)
 class TopK(_OnePass):
-    """The k largest or smallest values in order, and their positions. The order of equal values is open."""
+    """The k largest or smallest values in order, and their positions. NaN is the largest.
+
+    Equal values come in order of position if it is `stable`, and else in any.
+    """
 
     name = "top_k"
     k: Size
     axis: int
     largest: bool
+    stable: bool = False
 
     def infer(self, guards: Guards, x: TensorType) -> list[TensorType]:
         need_axes(x, self.axis)

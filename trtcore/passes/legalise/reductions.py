@@ -8,11 +8,10 @@ import math
 from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
-from trtcore.errors import UnsupportedFormError
-from trtcore.ir import DType, Op, Value, bounds, product
+from trtcore.ir import DType, Op, Value, product
 from trtcore.passes.rewrite.idioms import along, in_float32, per_channel
 from trtcore.passes.rewrite.rules import Rules
-from trtcore.target import LIMITS, Workaround
+from trtcore.target import Workaround
 
 rules = Rules()
 
@@ -45,13 +44,6 @@ def vector_as_matrix(b: Builder, op: ops.Softmax | ops.TopK, x: Value) -> Replac
     if x.rank > 1:
         return None
     return [b.squeeze(result, 0) for result in b.emit_all(dataclasses.replace(op, axis=1), [b.unsqueeze(x, 0)])]
-
-
-@rules.on(ops.TopK)
-def limit_k(b: Builder, op: ops.TopK, x: Value) -> Replacement:
-    if bounds(op.k)[1] > LIMITS.top_k:
-        raise UnsupportedFormError(f"TensorRT orders at most {LIMITS.top_k} elements of an axis, not {bounds(op.k)[1]}")
-    return None
 
 
 @rules.on(ops.ArgExtreme)
