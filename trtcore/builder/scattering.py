@@ -1,51 +1,87 @@
-"""Writes that combine with what is there. TensorRT has no such layer, so each place looks at every update."""
+"""Writes that combine with what is there."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
+from trtcore import ops
 from trtcore.builder.control import Control
 from trtcore.builder.core import Operand, normalise_axis
-from trtcore.errors import GraphError, UnsupportedFormError
-from trtcore.ir import DType, Value, bounds, product
+from trtcore.errors import GraphError
+from trtcore.ir import DType, Size, Value, product, provably_equal
+from trtcore.ops.rules import replace_axis
+from trtcore.ops.scattering import REDUCTIONS, ScatterReduce
 
-_MOST_COMPARISONS = 2**30
+_NARROW = DType.BOOL, DType.INT8, DType.UINT8
 
 
 class Scattering(Control):
     def scatter_reduce(self, kind: str, x: Value, indices: Operand, updates: Operand, axis: int) -> Value:
-        """As `scatter_elements`, but a place becomes the sum, prod, min or max of itself and all its updates."""
+        """As `scatter_elements`, but a place becomes the sum, prod, min or max of itself and all its updates.
+
+        An index that equals the length of the axis drops its update.
+        """
         b, axis, indices = self, normalise_axis(axis, x.rank), self.tensor(indices)
-        lowest, highest = (-math.inf, math.inf) if x.dtype.is_float else x.dtype.limits
-        neutrals = {"sum": 0, "prod": 1, "min": highest, "max": lowest}
-        if kind not in neutrals or indices.rank != x.rank:
-            raise GraphError(f"it takes one of {', '.join(neutrals)}, and indices of the data's rank")
+        if kind not in REDUCTIONS or indices.rank != x.rank:
+            raise GraphError(f"it takes one of {', '.join(REDUCTIONS)}, and indices of the data's rank")
         if 0 in indices.shape or 0 in x.shape:
             return x
-        if (count := bounds(x.type.element_count * indices.shape[axis])[1]) > _MOST_COMPARISONS and count < math.inf:
-            raise UnsupportedFormError(f"TensorRT cannot combine while it scatters, and would need {count} comparisons")
-        length = x.shape[axis]
+        for other, (size, whole) in enumerate(zip(indices.shape, x.shape, strict=True)):
+            if other != axis and not provably_equal(size, whole):
+                reached, rest = b.split(x, [size, whole - size], other)
+                return b.concat([b.scatter_reduce(kind, reached, indices, updates, axis), rest], other)
         updates = b.broadcast_to(b.tensor(updates, x.dtype), indices.shape)
-        spare = [(0, 0 if each == axis else x.shape[each] - indices.shape[each]) for each in range(x.rank)]
-        indices = b.pad(b.where(b.less(indices, 0), b.add(indices, length), indices), spare, value=-1)
-        places = b.reshape(b.iota(length), (length, *[1] * (x.rank - axis)))
-        hits = b.equal(places, b.unsqueeze(indices, axis))
-        offered = b.where(hits, b.unsqueeze(b.pad(updates, spare), axis), b.constant(neutrals[kind], x.dtype))
-        combine = {"sum": b.add, "prod": b.multiply, "min": b.minimum, "max": b.maximum}[kind]
-        return b.cast(combine(x, b.reduce(kind, offered, axis + 1)), x.dtype)
+        compact = self._unexpanded(indices)
+        compact = b.broadcast_to(compact, replace_axis(compact.shape, axis, indices.shape[axis]))
+        return self._combined(kind, x, compact, updates, axis)
 
     def index_reduce(self, kind: str, x: Value, indices: Sequence[Operand | None], updates: Operand) -> Value:
-        """As `index_put`, combining as `scatter_reduce` does."""
+        """As `index_put`, combining and dropping as `scatter_reduce` does."""
         b, axes = self, [axis for axis, index in enumerate(indices) if index is not None]
         order, coordinates, placement = self._plan_index(x, indices)
         moved = b.transpose(x, order)
         sizes, rest = moved.shape[: len(axes)], moved.shape[len(axes) :]
-        addressed = (*coordinates.shape[:-1], *rest)
+        addressed, count = (*coordinates.shape[:-1], *rest), product(coordinates.shape[:-1])
         updates = b.broadcast_to(b.tensor(updates, x.dtype), (addressed[axis] for axis in placement))
-        table = product(coordinates.shape[:-1]), product(rest)
-        updates = b.reshape(b.transpose(updates, map(placement.index, range(len(placement)))), table)
-        rows = b.index(b.reshape(b.iota(product(sizes), DType.INT32), sizes), b.split(coordinates, [1] * len(axes), -1))
-        rows = b.broadcast_to(b.reshape(rows, (table[0], 1)), table)
-        combined = b.scatter_reduce(kind, b.reshape(moved, (product(sizes), table[1])), rows, updates, 0)
+        if count == 0 or 0 in x.shape:
+            return x
+        if len(axes) == 1:
+            (axis,) = axes
+            rows = b.reshape(coordinates, replace_axis((1,) * x.rank, axis, count))
+            return self._combined(kind, x, rows, b.reshape(updates, replace_axis(x.shape, axis, count)), axis)
+        updates = b.reshape(b.transpose(updates, map(placement.index, range(len(placement)))), (count, *rest))
+        rows = b.reshape(self._row_numbers(coordinates, sizes), (count, *[1] * len(rest)))
+        combined = self._combined(kind, b.reshape(moved, (product(sizes), *rest)), rows, updates, 0)
         return b.transpose(b.reshape(combined, moved.shape), map(order.index, range(x.rank)))
+
+    def _combined(self, kind: str, x: Value, indices: Value, updates: Value, axis: int) -> Value:
+        dtype = DType.INT32 if x.dtype in _NARROW else x.dtype
+        result = self.emit(ScatterReduce(kind, axis), self.cast(x, dtype), indices, self.cast(updates, dtype))
+        return self.cast(result, x.dtype)
+
+    def _row_numbers(self, coordinates: Value, sizes: Sequence[Size]) -> Value:
+        """A coordinate at or past the end of its axis gives a number that is as far past the last row."""
+        b, limits = self, self.sizes(sizes)
+        wrapped = b.where(b.less(coordinates, 0), b.add(coordinates, limits), coordinates)
+        strides = b.sizes(product(sizes[axis + 1 :]) for axis in range(len(sizes)))
+        excess = b.reduce("max", b.where(b.less(wrapped, 0), 1, b.subtract(wrapped, limits)), -1)
+        rows = b.reduce("sum", b.multiply(wrapped, strides), -1)
+        return b.where(b.less(excess, 0), rows, b.add(excess, product(sizes)))
+
+    def _unexpanded(self, x: Value) -> Value:
+        """With size 1 on the axes that it was broadcast or tiled along, so that whole rows go by one index."""
+        node = x.producer
+        if node is None or not isinstance(node.op, ops.Broadcast | ops.Cast | ops.Reshape):
+            return x
+        (source,) = node.operands
+        inner = self._unexpanded(source)
+        if isinstance(node.op, ops.Broadcast):
+            return self.with_rank(inner, x.rank)
+        if inner is source:
+            return x
+        if isinstance(node.op, ops.Cast):
+            return self.cast(inner, x.dtype)
+        if [size for size in source.shape if size != 1] != [size for size in x.shape if size != 1]:
+            return x
+        kept = (size for size, whole in zip(inner.shape, source.shape, strict=True) if whole != 1)
+        return self.reshape(inner, [1 if size == 1 else next(kept) for size in x.shape])
