@@ -1,10 +1,10 @@
-"""Box selection. The number of results depends on the data, so these evaluate but do not build."""
+"""Box selection. The number of results depends on the data."""
 
 from __future__ import annotations
 
 import math
 
-from trtcore.sdk import Builder, DType, Iterate, Size, UnsupportedFormError, Value, size_min
+from trtcore.sdk import Builder, DType, Size, UnsupportedFormError, Value, size_min
 from trtcore_paddle.converters.common import register
 
 _LARGEST_LOG_SCALE = math.log(1000 / 16)
@@ -19,28 +19,16 @@ def _area(b: Builder, low: Value, high: Value, pixel: int) -> Value:
     return b.where(is_valid, b.reduce("prod", b.add(b.subtract(high, low), pixel), -1), 0)
 
 
-def _survivors(b: Builder, boxes: Value, is_candidate: Value, threshold: float, eta: float, pixel: int) -> Value:
-    """Greedy suppression of boxes [..., count, 4] that are sorted by score."""
-    if eta < 1:
-        raise UnsupportedFormError("a threshold that adapts (eta below 1) is not supported")
-    low, high = _corners(b, boxes)
-    areas, ranks = _area(b, low, high, pixel), b.iota(boxes.shape[-2])
-
-    def suppress(kept: Value, rank: Value, box: Value, area: Value) -> list[Value]:
-        own_low, own_high = _corners(b, b.unsqueeze(box, -2))
-        shared = _area(b, b.maximum(low, own_low), b.minimum(high, own_high), pixel)
-        overlaps = b.greater(b.divide(shared, b.subtract(b.add(areas, b.unsqueeze(area, -1)), shared)), threshold)
-        is_beaten = b.logical_and(
-            b.logical_and(overlaps, b.greater(ranks, rank)), b.unsqueeze(b.gather(kept, rank, -1), -1)
-        )
-        return [b.logical_and(kept, b.logical_not(is_beaten))]
-
-    return b.loop(suppress, [is_candidate], iterate=[Iterate(ranks), Iterate(boxes, -2), Iterate(areas, -1)])[0]
+def _limit(number: int) -> int | None:
+    return None if number < 0 else number
 
 
-def _best(b: Builder, scores: Value, limit: int) -> list[Value]:
+def _best(b: Builder, scores: Value, is_candidate: Value, limit: int | None) -> list[Value]:
+    """The positions of the best candidates along the last axis, and whether each is one."""
     count: Size = scores.shape[-1]
-    return b.top_k(scores, size_min(count, limit) if limit > 0 else count)
+    ranked = b.where(is_candidate, scores, -math.inf)
+    places = b.top_k(ranked, count if limit is None else size_min(count, limit), stable=True)[1]
+    return [places, b.gather_elements(is_candidate, places, -1)]
 
 
 def _found(b: Builder, kept: Value) -> list[Value]:
@@ -50,6 +38,35 @@ def _found(b: Builder, kept: Value) -> list[Value]:
 
 def _counts(b: Builder, kept: Value) -> Value:
     return b.cast(b.reduce("sum", b.flatten(kept, 1), 1), DType.INT32)
+
+
+def _is_filled(b: Builder, positions: Value, counts: Value) -> Value:
+    return b.less(b.iota(positions.shape[-1]), b.unsqueeze(counts, -1))
+
+
+def _owned(b: Builder, counts: Value, total: Size) -> Value:
+    """For each image, which of the boxes of all images are its own."""
+    places, ends = b.iota(total), b.unsqueeze(b.cumulative_sum(counts, 0), 1)
+    return b.logical_and(b.less(places, ends), b.greater_equal(places, b.subtract(ends, b.unsqueeze(counts, 1))))
+
+
+def _is_candidate(b: Builder, scores: Value, threshold: float, background_label: int) -> Value:
+    is_object = b.unsqueeze(b.not_equal(b.iota(scores.shape[-2]), background_label), 1)
+    return b.logical_and(b.greater(scores, threshold), is_object)
+
+
+def _need_rectangles(boxes: Value) -> None:
+    if boxes.shape[-1] != 4:
+        raise UnsupportedFormError("it takes boxes of four coordinates, and no polygons")
+
+
+def _detections(
+    b: Builder, labels: Value, scores: Value, boxes: Value, indices: Value, kept: Value
+) -> tuple[Value, Value, Value]:
+    """The results, from tensors of [images, places]. The indices are those of rows of the boxes."""
+    rows = b.concat([b.stack([labels, scores], -1), b.gather(b.reshape(boxes, (-1, 4)), indices)], -1)
+    found = _found(b, kept)
+    return b.index(rows, found), b.index(b.cast(b.unsqueeze(indices, -1), DType.INT32), found), _counts(b, kept)
 
 
 @register("multiclass_nms3")
@@ -67,23 +84,80 @@ def multiclass_nms(
     nms_eta: float,
     background_label: int,
 ) -> tuple[Value, ...]:
-    if scores.rank != 3:
-        raise UnsupportedFormError("only scores of [images, classes, boxes] are supported")
-    best, order = _best(b, scores, nms_top_k)
-    ordered = b.index(boxes, [b.reshape(b.iota(boxes.shape[0]), (-1, 1, 1)), order])
-    is_object = b.unsqueeze(b.not_equal(b.iota(scores.shape[1]), background_label), 1)
-    is_candidate = b.logical_and(b.greater(best, score_threshold), is_object)
-    kept = _survivors(b, ordered, is_candidate, nms_threshold, nms_eta, int(not normalized))
-    if keep_top_k > -1:
-        ranked = b.flatten(b.where(kept, best, -math.inf), 1)
-        places = b.top_k(ranked, size_min(ranked.shape[1], keep_top_k))[1]
-        kept = b.logical_and(
-            kept, b.reshape(b.scatter_elements(b.full(ranked.shape, False), places, True, 1), kept.shape)
-        )
-    found = _found(b, kept)
-    rows = b.concat([b.stack([found[1], b.index(best, found)], 1), b.index(ordered, found)], 1)
-    indices = b.add(b.multiply(found[0], boxes.shape[1]), b.index(order, found))
-    return rows, b.cast(b.unsqueeze(indices, 1), DType.INT32), _counts(b, kept)
+    """Scores are [images, classes, boxes]; or [boxes, classes], where each class has boxes of its own."""
+    _need_rectangles(boxes)
+    is_flat, owned = scores.rank == 2, b.constant(True)
+    if is_flat:
+        if box_counts is None:
+            raise UnsupportedFormError("scores of [boxes, classes] need the number of boxes of each image")
+        owned = b.unsqueeze(_owned(b, box_counts, scores.shape[0]), 1)
+        scores = b.broadcast_to(b.transpose(scores, (1, 0)), (box_counts.shape[0], *scores.shape[::-1]))
+    images, classes, count = scores.shape
+    positions, counts = b.non_max_suppression(
+        b.move_axis(boxes, 0, 1) if is_flat else b.unsqueeze(boxes, 1),
+        scores,
+        nms_threshold,
+        valid=b.logical_and(_is_candidate(b, scores, score_threshold, background_label), owned),
+        pixel_offset=int(not normalized),
+        closed=True,
+        eta=min(nms_eta, 1),
+        most_candidates=_limit(nms_top_k),
+        most_kept=_limit(keep_top_k),
+    )
+    labels = b.broadcast_to(b.unsqueeze(b.iota(classes), 1), positions.shape)
+    columns = labels, b.gather_elements(scores, positions, 2), positions, _is_filled(b, positions, counts)
+    labels, best, positions, kept = (b.flatten(each, 1) for each in columns)
+    if keep_top_k > -1 or is_flat:
+        # The best of all classes go back into the order of classes; within one, by score or else by position.
+        places, kept = _best(b, best, kept, _limit(keep_top_k))
+        keys = b.gather_elements(b.add(b.multiply(labels, count), positions), places, 1) if is_flat else places
+        order = b.top_k(keys, keys.shape[1], largest=False, stable=True)[1]
+        places, kept = (b.gather_elements(each, order, 1) for each in (places, kept))
+        labels, best, positions = (b.gather_elements(each, places, 1) for each in (labels, best, positions))
+    if is_flat:
+        return _detections(b, labels, best, boxes, b.add(b.multiply(positions, classes), labels), kept)
+    return _detections(b, labels, best, boxes, b.add(positions, _first_rows(b, images, count)), kept)
+
+
+def _first_rows(b: Builder, images: Size, count: Size) -> Value:
+    return b.unsqueeze(b.multiply(b.iota(images), count), 1)
+
+
+@register("matrix_nms")
+def matrix_nms(
+    b: Builder,
+    boxes: Value,
+    scores: Value,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    post_threshold: float,
+    use_gaussian: bool,
+    gaussian_sigma: float,
+    background_label: int,
+    normalized: bool,
+) -> tuple[Value, ...]:
+    _need_rectangles(boxes)
+    (images, classes, count), sigma = scores.shape, gaussian_sigma if use_gaussian else None
+    order, valid = _best(b, scores, _is_candidate(b, scores, score_threshold, background_label), _limit(nms_top_k))
+    indices = b.add(order, b.unsqueeze(_first_rows(b, images, count), 1))
+    ordered = b.gather(b.reshape(boxes, (-1, 4)), indices)
+    decays = b.matrix_decay(ordered, valid, sigma=sigma, pixel_offset=int(not normalized))
+    lowered = b.cast(b.multiply(b.gather_elements(scores, order, 2), decays), scores.dtype)
+    labels = b.broadcast_to(b.unsqueeze(b.iota(classes), 1), order.shape)
+    columns = labels, lowered, indices, b.logical_and(valid, b.greater(lowered, post_threshold))
+    labels, lowered, indices, kept = (b.flatten(each, 1) for each in columns)
+    places, kept = _best(b, lowered, kept, _limit(keep_top_k))
+    labels, lowered, indices = (b.gather_elements(each, places, 1) for each in (labels, lowered, indices))
+    return _detections(b, labels, lowered, boxes, indices, kept)
+
+
+@register("nms")
+def nms(b: Builder, boxes: Value, *, threshold: float) -> Value:
+    """The boxes come by falling score."""
+    positions, count = b.non_max_suppression(boxes, b.full(boxes.shape[:1], 0.0), threshold)
+    return b.masked_select(positions, _is_filled(b, positions, count))
 
 
 @register("generate_proposals")
@@ -103,7 +177,9 @@ def generate_proposals(
     pixel_offset: bool,
 ) -> tuple[Value, ...]:
     pixel, images = int(pixel_offset), scores.shape[0]
-    best, order = _best(b, b.flatten(b.move_axis(scores, 1, -1), 1), pre_nms_top_n)
+    scores = b.flatten(b.move_axis(scores, 1, -1), 1)
+    most = size_min(scores.shape[1], pre_nms_top_n) if pre_nms_top_n > 0 else scores.shape[1]
+    best, order = b.top_k(scores, most, stable=True)
     deltas = b.index(b.reshape(b.move_axis(deltas, 1, -1), (images, -1, 4)), [b.unsqueeze(b.iota(images), 1), order])
     anchors, variances = (b.gather(b.reshape(each, (-1, 4)), order) for each in (anchors, variances))
     (low, high), (shift, growth) = _corners(b, anchors), _corners(b, b.multiply(deltas, variances))
@@ -118,9 +194,18 @@ def generate_proposals(
     is_large = b.reduce("all", b.greater_equal(b.add(b.subtract(high, low), pixel), max(min_size, 1)), -1)
     boxes, kept = b.concat([low, high], -1), is_large
     if nms_thresh > 0:
-        kept = _survivors(b, boxes, is_large, nms_thresh, eta, pixel)
-        if post_nms_top_n > 0:
-            kept = b.logical_and(kept, b.less_equal(b.cumulative_sum(kept, 1), post_nms_top_n))
+        positions, counts = b.non_max_suppression(
+            boxes,
+            best,
+            nms_thresh,
+            valid=is_large,
+            pixel_offset=pixel,
+            closed=True,
+            eta=min(eta, 1),
+            most_kept=post_nms_top_n if post_nms_top_n > 0 else None,
+        )
+        boxes = b.index(boxes, [b.unsqueeze(b.iota(images), 1), positions])
+        best, kept = b.gather_elements(best, positions, 1), _is_filled(b, positions, counts)
     # An image with no proposal gets one of zeros.
     has_any = b.reduce("any", kept, 1, keepdim=True)
     kept = b.where(has_any, kept, b.equal(b.iota(kept.shape[1]), 0))
@@ -144,8 +229,7 @@ def distribute_fpn_proposals(
     side = b.unary("sqrt", _area(b, *_corners(b, boxes), int(pixel_offset)))
     octaves = b.divide(b.unary("log", b.add(b.divide(side, refer_scale), 1e-6)), math.log(2))
     levels = b.clamp(b.unary("floor", b.add(octaves, refer_level)), min_level, max_level)
-    places, ends = b.iota(boxes.shape[0]), b.unsqueeze(b.cumulative_sum(counts, 0), 1)
-    owns = b.logical_and(b.less(places, ends), b.greater_equal(places, b.subtract(ends, b.unsqueeze(counts, 1))))
+    owns = _owned(b, counts, boxes.shape[0])
     members = [b.equal(levels, level) for level in range(min_level, max_level + 1)]
     chosen = [_found(b, each)[0] for each in members]
     restore = b.top_k(b.concat(chosen), boxes.shape[0], largest=False)[1]
