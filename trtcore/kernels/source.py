@@ -15,6 +15,7 @@ from trtcore.target.architectures import ADA, AMPERE
 VECTOR = 8  # the halves in a load of 16 bytes
 MOST_INDEXED = 2**31 - 1  # by an int
 NULL = Argument("null")
+C_TYPES = {DType.FLOAT32: "float", DType.INT32: "int", DType.INT64: "long long"}
 
 
 def cuda_source(file: str, half: DType, **constants: int | str) -> str:

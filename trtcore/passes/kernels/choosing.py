@@ -25,6 +25,13 @@ class Chooser:
         what = "depthwise convolution" if isinstance(node.op, ops.Conv) else node.op.name.replace("_", " ")
         return self._reason(site_key("kernels", node), node, pays, what, self._support.obstacle(AMPERE, library), 1)
 
+    def for_data(self, node: Node, pays: bool, library: str) -> str | None:
+        """For a layer whose time depends on its data, so that made-up inputs cannot tune it."""
+        if pays and (obstacle := self._support.obstacle(AMPERE, library)) is not None:
+            self._policy.notes[f"TensorRT keeps the {node.op.name.replace('_', ' ')}: {obstacle}"] = None
+            return None
+        return "TensorRT has no layer for it" if pays else None
+
     def for_matmul(self, layer: Dense) -> str | None:
         """One choice serves all with as many rows."""
         is_fp8, rows = layer.scale is not None, product(layer.x.shape[:-1])

@@ -5,7 +5,9 @@ from __future__ import annotations
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement
 from trtcore.ir import DType, Graph, Node, Value
-from trtcore.kernels import attention, depthwise, group_norm
+from trtcore.kernels import attention, depthwise, group_norm, nms, scatter
+from trtcore.ops.detection import NonMaxSuppression
+from trtcore.ops.scattering import ScatterReduce
 from trtcore.passes.kernels.choosing import Chooser
 from trtcore.passes.kernels.cutting import branches_on_data
 from trtcore.passes.kernels.dense import DensePlacer
@@ -42,6 +44,10 @@ class _Placer(DensePlacer):
             return super().replace(node, operands)
         if isinstance(node.op, ops.Attention):
             return self._attention(node.op, reason, *operands)
+        if isinstance(node.op, NonMaxSuppression):
+            return nms.non_max_suppression(self.b, node.op, *operands, reason=reason)
+        if isinstance(node.op, ScatterReduce):
+            return scatter.scatter_reduce(self.b, node.op, *operands, reason=reason)
         activation, result = activation_after(node.results[0], self.uses)
         if isinstance(node.op, ops.Conv):
             self.made[result] = depthwise.depthwise(self.b, node.op, *operands, activation=activation, reason=reason)
@@ -54,6 +60,10 @@ class _Placer(DensePlacer):
             return chooser.for_layer(node, profit.depthwise_kernel(node, self.uses.graph), NVRTC)
         if isinstance(node.op, ops.GroupNorm) and group_norm.is_supported(node):
             return chooser.for_layer(node, profit.group_norm_kernel(node, self.uses.graph), NVRTC)
+        if nms.is_supported(node):
+            return chooser.for_data(node, True, NVRTC)
+        if scatter.is_supported(node):
+            return chooser.for_data(node, profit.scatter_kernel(node), NVRTC)
         if attention.is_supported(node) and (len(node.operands) == 3 or self._takes_its_mask(node)):
             return chooser.for_layer(node, self.feeds_a_matmul(node) or profit.cudnn_attention(node), CUDNN)
         return None

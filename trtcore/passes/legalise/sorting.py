@@ -75,7 +75,7 @@ def _plan(length: int, elements: float) -> tuple[int, int]:
 
 
 def _keyed(b: Builder, x: Value, valid: Value | None, length: Size, span: int, largest: bool) -> tuple[Value, Value]:
-    """Keys with no NaN, padded to the length. Multiples of `span` in the tags set NaN and padding apart from infinity."""
+    """Padded keys with no NaN. Multiples of `span` in the tags set NaN and padding apart from infinity."""
     x = b.cast(x, DType.FLOAT32) if x.dtype.is_half else x
     lowest, highest = (-math.inf, math.inf) if x.dtype.is_float else x.dtype.limits
     last, tiers = b.constant(lowest if largest else highest, x.dtype), b.constant(0, DType.INT32)

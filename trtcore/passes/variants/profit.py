@@ -9,7 +9,9 @@ import math
 
 from trtcore import ops
 from trtcore.ir import DType, Graph, Node, Value, product, resolve
+from trtcore.ops.scattering import ScatterReduce
 from trtcore.passes.legalise.attention import has_fused_kernel
+from trtcore.passes.legalise.scattering import needs_sorting
 from trtcore.passes.rewrite.patterns import op_of
 from trtcore.passes.rewrite.rules import Match
 from trtcore.target import capabilities
@@ -151,6 +153,13 @@ def group_norm_kernel(layer: Node, graph: Graph) -> bool:
     x = layer.operands[0]
     is_large = resolve(x.type.element_count, graph.interface.optimum) >= _FEWEST_ELEMENTS_FOR_GROUP_NORM
     return is_large and op_of(layer.results[0], ops.GroupNorm).groups != x.shape[1]
+
+
+def scatter_kernel(layer: Node) -> bool:
+    """Wherever TensorRT would have to sort."""
+    op = layer.op
+    assert isinstance(op, ScatterReduce)
+    return needs_sorting(op, layer.operands[0], layer.operands[2])
 
 
 def cudnn_attention(layer: Node) -> bool:
