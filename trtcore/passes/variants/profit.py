@@ -9,7 +9,9 @@ import math
 
 from trtcore import ops
 from trtcore.ir import DType, Graph, Node, Value, product, resolve
+from trtcore.ops.scattering import ScatterReduce
 from trtcore.passes.legalise.attention import has_fused_kernel
+from trtcore.passes.legalise.scattering import needs_sorting
 from trtcore.passes.precision.accumulation import MOST_TERMS_IF_SLOW
 from trtcore.passes.rewrite.patterns import op_of
 from trtcore.passes.rewrite.rules import Match
@@ -182,6 +184,13 @@ def cudnn_convolution(layer: Node, is_beside_relu: bool) -> bool:
     """It takes in only a ReLU, and with any other activation an engine would lie between each two layers."""
     result = layer.results[0]
     return (is_beside_relu or result.rank == 5) and math.prod(result.type.shape_at({})[2:]) > 1
+
+
+def scatter_kernel(layer: Node) -> bool:
+    """Wherever TensorRT would have to sort."""
+    op = layer.op
+    assert isinstance(op, ScatterReduce)
+    return needs_sorting(op, layer.operands[0], layer.operands[2])
 
 
 def cudnn_attention(layer: Node) -> bool:
