@@ -7,6 +7,7 @@ from typing import TypeAlias, TypeVar
 
 from trtcore import ops
 from trtcore.builder.core import Operand, normalise_axis
+from trtcore.builder.integer_pooling import pool_integers
 from trtcore.builder.reductions import Reductions
 from trtcore.errors import GraphError, UnsupportedFormError
 from trtcore.ir import Op, Shape, Size, Value, product
@@ -42,7 +43,7 @@ class Layers(Reductions):
         groups: int = 1,
     ) -> Value:
         """Convolution, as cross-correlation. The weight is [outputs, inputs / groups, ...]."""
-        return self._weighted(ops.Conv(*_geometry(x, strides, padding, dilations), groups), x, weight, bias)
+        return self._weighted(ops.Conv(*window_geometry(x, strides, padding, dilations), groups), x, weight, bias)
 
     def conv_transpose(
         self,
@@ -57,7 +58,7 @@ class Layers(Reductions):
         output_padding: PerAxis = 0,
     ) -> Value:
         """Transposed convolution. The weight is [inputs, outputs / groups, ...], and padding crops the result."""
-        steps, pairs, gaps = _geometry(x, strides, padding, dilations)
+        steps, pairs, gaps = window_geometry(x, strides, padding, dilations)
         extras = per_axis(output_padding, x.rank - 2)
         cuts = tuple((before, after - extra) for (before, after), extra in zip(pairs, extras, strict=True))
         return self._weighted(ops.ConvTranspose(steps, cuts, gaps, groups), x, weight, bias)
@@ -66,15 +67,32 @@ class Layers(Reductions):
         self, x: Value, window: PerAxis, *, strides: PerAxis = 1, padding: PaddingLike = 0, dilations: PerAxis = 1
     ) -> Value:
         """The largest value of each window. The number of windows is rounded down; see `ceil_mode_padding`."""
-        geometry = _geometry(x, strides, padding, dilations)
-        return self.emit(ops.Pool(*geometry, "max_pool", per_axis(window, x.rank - 2)), x)
+        geometry = window_geometry(x, strides, padding, dilations)
+        op = ops.Pool(*geometry, "max_pool", per_axis(window, x.rank - 2))
+        return pool_integers(self, op, x) if x.dtype.is_integer else self.emit(op, x)
 
     def average_pool(
-        self, x: Value, window: PerAxis, *, strides: PerAxis = 1, padding: PaddingLike = 0, counts_padding: bool = False
+        self,
+        x: Value,
+        window: PerAxis,
+        *,
+        strides: PerAxis = 1,
+        padding: PaddingLike = 0,
+        counts_padding: bool = False,
+        divisor: int | None = None,
     ) -> Value:
-        """The mean of each window. Padding counts as zeros if `counts_padding`, and else is left out."""
-        geometry = _geometry(x, strides, padding, 1)
-        return self.emit(ops.Pool(*geometry, "average_pool", per_axis(window, x.rank - 2), counts_padding), x)
+        """The mean of each window. Padding counts as zeros if `counts_padding`, and else is left out.
+
+        With a `divisor`, each sum is divided by that. The mean of integers is rounded toward zero.
+        """
+        geometry = window_geometry(x, strides, padding, 1)
+        op = ops.Pool(*geometry, "average_pool", per_axis(window, x.rank - 2), counts_padding or divisor is not None)
+        if x.dtype.is_integer:
+            return pool_integers(self, op, x, divisor)
+        mean = self.emit(op, x)
+        if divisor is None:
+            return mean
+        return self.multiply(mean, self.cast(self.divide(product(op.window), divisor), x.dtype))
 
     def adaptive_average_pool(self, x: Value, sizes: Sequence[Size]) -> Value:
         """Means that bring the trailing axes to `sizes`. Result i of n pools from `floor(i * length / n)` up to
@@ -207,7 +225,7 @@ def per_axis(setting: T | Sequence[T], count: int) -> tuple[T, ...]:
     return settings * count if len(settings) == 1 else settings
 
 
-def _geometry(
+def window_geometry(
     x: Value, strides: PerAxis, padding: PaddingLike, dilations: PerAxis
 ) -> tuple[tuple[int, ...], ops.Padding, tuple[int, ...]]:
     count = x.rank - 2

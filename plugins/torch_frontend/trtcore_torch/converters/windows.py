@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from trtcore.sdk import Builder, Size, Value, product
+from trtcore.sdk import Builder, Size, Value
 from trtcore_torch.converters.registry import converters
 
 Ints = Sequence[int]
@@ -106,11 +106,8 @@ def _average_pool(
         # The padding counts, but what a last window reaches beyond it never does.
         x, counts_padding = b.pad(x, [(before, before) for before, _ in pairs]), False
         pairs = [(0, after - before) for before, after in pairs]
-    counts_padding = counts_padding or divisor is not None
-    mean = _batched(
-        b, x, count, lambda x: b.average_pool(x, window, strides=strides, padding=pairs, counts_padding=counts_padding)
-    )
-    return mean if divisor is None else b.multiply(mean, b.cast(b.divide(product(window), divisor), x.dtype))
+    pooled = functools.partial(b.average_pool, strides=strides, padding=pairs, counts_padding=counts_padding)
+    return _batched(b, x, count, lambda x: pooled(x, window, divisor=divisor))
 
 
 def pool_settings(geometry: Ints) -> list[Ints]:
