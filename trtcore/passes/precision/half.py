@@ -22,6 +22,7 @@ from trtcore.passes.precision.retyping import widen_halves
 from trtcore.passes.rewrite.masks import without_row_penalties
 
 _GROWING = {"power", "exp", "expm1", "sinh", "cosh", "reciprocal", "sum", "mean", "prod", "cumulative_sum"}
+_GROWING |= {"fourier"}
 _HEADROOM = 4  # for inputs beyond the calibration data
 _LARGE_OFFSET = 8
 _SMALLEST_NORMAL_FLOAT16 = 2.0**-14
@@ -122,7 +123,8 @@ class HalfPrecision(Rewriter):
         result, needs = node.results[0], self._needs
         has_float32 = any(value.dtype is DType.FLOAT32 for value in floats)
         if _is_product(node):
-            return DType.FLOAT32 if result in needs.exact and transforms_points(node) else self._half
+            is_exact = result in needs.exact and transforms_points(node)
+            return DType.FLOAT32 if is_exact or result in needs.spectral else self._half
         if result in needs.exact or (result in needs.exposed and has_float32):
             return DType.FLOAT32
         varying = [value.dtype for value in floats if value not in self._fitting]

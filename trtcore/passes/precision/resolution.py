@@ -11,12 +11,14 @@ from dataclasses import dataclass
 
 from trtcore import ops
 from trtcore.ir import DType, Graph, Node, Value, bounds
+from trtcore.ops.signals import Fourier
 from trtcore.passes.rewrite.patterns import number_in
 
 # Periodic functions, those with a pole or an edge that a clamp or an epsilon guards, and steps.
 _STEEP = {"sin", "cos", "tan", "log", "log1p", "sqrt", "reciprocal", "asin", "acos", "acosh", "atanh"}
 _STEEP |= {"floor", "ceil", "round", "trunc", "floor_divide", "remainder", "fmod"}
 _DECIDING = {"equal", "not_equal", "less", "less_equal", "greater", "argmax", "argmin", "top_k"}
+_COMPRESSING = {"log", "log1p", "atan", "tanh", "sigmoid"}
 _PRODUCTS = ops.Linear | ops.MatMul | ops.Conv | ops.ConvTranspose | ops.Attention | ops.QuantizeDequantize
 MOST_COORDINATES = 4  # a matmul of so few terms transforms points, in homogeneous coordinates at most
 
@@ -25,6 +27,7 @@ MOST_COORDINATES = 4  # a matmul of so few terms transforms points, in homogeneo
 class Resolution:
     exact: Set[Value] = frozenset()  # computed in float32, whatever their operands are
     exposed: Set[Value] = frozenset()  # outputs and what is compared, as boxes are: their constants are not narrowed
+    spectral: Set[Value] = frozenset()  # matmuls of a spectrum, whose range is beyond half's at both ends
 
     @classmethod
     def of(cls, graph: Graph) -> Resolution:
@@ -34,7 +37,7 @@ class Resolution:
         # A network's features are rounded for its next layer anyway, and a residual stream would be all of it.
         features = {node.operands[0] for node in nodes if node.operands and _reads_features(node)}
         compared = [x for node in nodes if node.op.label in _DECIDING for x in node.operands]
-        return cls(exact, exact | _upstream([*graph.outputs, *compared], holders, features))
+        return cls(exact, exact | _upstream([*graph.outputs, *compared], holders, features), _spectra(nodes))
 
 
 def transforms_points(node: Node) -> bool:
@@ -42,6 +45,21 @@ def transforms_points(node: Node) -> bool:
         return False
     depth = node.operands[0].shape[-2 if getattr(node.op, "transpose_a", False) else -1]
     return bounds(depth)[1] <= MOST_COORDINATES
+
+
+def _spectra(nodes: Sequence[Node]) -> set[Value]:
+    """The matmuls that a Fourier transform leads to, with no logarithm, norm, layer or inverse transform between."""
+    found: set[Value] = set()
+    sources: set[Value] = set()
+    for node in nodes:
+        if isinstance(node.op, Fourier):
+            sources.update(() if node.op.inverse or node.op.form == "c2r" else node.results)
+        elif not sources.isdisjoint(node.operands) and node.op.label not in _COMPRESSING:
+            is_matmul = isinstance(node.op, ops.MatMul | ops.Linear)
+            found.update(node.results if is_matmul else ())
+            is_tamed = isinstance(node.op, ops.Normalisation) or _is_layer(node)
+            sources.update(() if is_tamed else (y for y in node.results if y.dtype.is_float))
+    return found
 
 
 def _steep_operands(node: Node) -> Sequence[Value]:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trtcore import ops
+from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import DType, Node, Value
 from trtcore.passes.legalise.quantisation import rounding_of
@@ -24,6 +25,16 @@ class _Parts(NamedTuple):
     leading: Value
     finite_leading: Value  # an infinity must enter only one of the products, or it would meet a zero
     rest: Value | None
+
+
+def leading_bits(b: Builder, x: Value) -> Value:
+    """The part of x that TF32 holds exactly. A huge number is left whole."""
+    return b.where(b.greater(b.unary("abs", x), _LARGEST_SPLIT), x, _rounded(b, x))
+
+
+def _rounded(b: Builder, x: Value) -> Value:
+    shifted = b.multiply(x, _DROPPED)
+    return b.subtract(b.add(shifted, x), shifted)  # the sum rounds off the last bits
 
 
 class ProductSplitter(Rewriter):
@@ -41,8 +52,7 @@ class ProductSplitter(Rewriter):
         b, source = self.b, x.producer
         if source is not None and isinstance(source.op, ops.Cast) and source.operands[0].dtype.is_half:
             return _Parts(x, b.where(b.unary("isinf", x), 0, x), None)
-        shifted = b.multiply(x, _DROPPED)
-        leading = b.subtract(b.add(shifted, x), shifted)  # the sum rounds off the last bits
+        leading = _rounded(b, x)
         rest, known = b.subtract(x, leading), ops.constant_of(leading)
         if known is not None and np.isfinite(known).all():
             return _Parts(leading, leading, rest)
