@@ -93,7 +93,7 @@ def test_host_tensors_of_any_dlpack_library(model):
         (lambda graph: trtcore.convert("no/such/model.bin"), "does not exist"),
         (lambda graph: trtcore.evaluate(graph), "takes 2 inputs"),
         (lambda graph: trtcore.Input((-1, 3)), "sizes and trtcore.Dims"),
-        (lambda graph: trtcore.Input((3,), "complex64"), "complex64 is not supported"),
+        (lambda graph: trtcore.Input((3,), "int16"), "int16 is not supported"),
     ],
 )
 def test_bad_arguments_are_refused(model, call, message):

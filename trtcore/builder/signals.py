@@ -88,7 +88,8 @@ class Signals(Control):
         turn = self.multiply(self.iota(length, wide), self.divide(2 * math.pi, self.tensor(period, wide)))
         total = self.full((length,), weights[0], wide)
         for order, weight in enumerate(weights[1:], 1):
-            total = self.add(total, self.multiply(self.unary("cos", self.multiply(turn, order)), weight * (-1) ** order))
+            wave = self.unary("cos", self.multiply(turn, order))
+            total = self.add(total, self.multiply(wave, weight * (-1) ** order))
         return self.cast(total, dtype)
 
     def _transformed(

@@ -8,21 +8,29 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from trtcore.errors import ConversionError, InputError
+from trtcore.errors import ConversionError, GraphError, InputError
+from trtcore.ir.pairs import ComplexType, as_complex, as_pairs
 
-Kind = Literal["tensor", "number", "frozen", "tuple", "list", "dict", "record"]
+Kind = Literal["tensor", "complex", "number", "frozen", "tuple", "list", "dict", "record"]
 _PLAIN = (type(None), bool, int, float, str)
 
 
 @dataclass(frozen=True)
 class Tree:
-    """A "number" is a 0-d tensor handed back as a Python number. A "record" is a named tuple or a dataclass."""
+    """A "number" is a 0-d tensor handed back as a Python number. A "record" is a named tuple or a dataclass.
+
+    A "complex" tensor is flattened to its pairs.
+    """
 
     kind: Kind
     keys: tuple[str | int, ...] = ()
     children: tuple[Tree, ...] = ()
-    value: Any = None  # a frozen value, or a record's `module:class`
+    value: Any = None  # a frozen value, a record's `module:class`, or a complex dtype
     record_type: type | None = field(default=None, compare=False, metadata={"saved": False})
+
+    def __post_init__(self) -> None:
+        if self.kind == "complex" and self.value not in list(ComplexType):
+            raise GraphError(f"a complex tensor cannot have the dtype {self.value!r:.60}")
 
     @classmethod
     def of(cls, item: object, leaf_kind: Callable[[Any], Kind | None], leaves: list[Any]) -> Tree:
@@ -50,15 +58,23 @@ class Tree:
         return self.kind == "number" or any(child.has_numbers for child in self.children)
 
     def leaf_paths(self) -> Iterator[tuple[str | int, ...]]:
-        if self.kind in ("tensor", "number"):
+        if self.kind in ("tensor", "complex", "number"):
             yield ()
         for key, child in zip(self.keys, self.children, strict=True):
             yield from ((key, *path) for path in child.leaf_paths())
+
+    def with_complex(self, dtypes: Iterator[ComplexType | None]) -> Tree:
+        """This tree, with each leaf that has a dtype made complex."""
+        if self.kind in ("tensor", "number"):
+            return Tree("complex", value=dtype.value) if (dtype := next(dtypes)) else self
+        return dataclasses.replace(self, children=tuple(child.with_complex(dtypes) for child in self.children))
 
     def flatten(self, item: Any, name: str, leaves: list[Any]) -> None:
         """Append the leaves of `item`, which must be nested like this tree."""
         if self.kind in ("tensor", "number"):
             leaves.append(item)
+        elif self.kind == "complex":
+            leaves.append(as_pairs(item, ComplexType(self.value), name))
         elif self.kind == "frozen":
             if not isinstance(item, _PLAIN) or repr(item) != repr(self.value):
                 given = repr(item) if isinstance(item, _PLAIN) else f"a {type(item).__name__}"
@@ -77,6 +93,8 @@ class Tree:
     def build(self, leaves: Iterator[Any]) -> Any:
         if self.kind == "tensor":
             return next(leaves)
+        if self.kind == "complex":
+            return as_complex(next(leaves), ComplexType(self.value))
         if self.kind == "number":
             return next(leaves).item()
         if self.kind == "frozen":

@@ -50,9 +50,13 @@ from trtcore.ir import (
     size_max,
     size_min,
 )
+from trtcore.ir.pairs import ComplexType, argument_type
 from trtcore.ops import constant_of
+from trtcore.sdk import complex_arithmetic as complex_numbers
 from trtcore.sdk.arguments import Arguments, TensorArgument, bind_arguments, flatten_tensors, positional_names
 from trtcore.sdk.cases import Case, CaseInput, CaseWriter, NotExpressibleError
+from trtcore.sdk.complex_arithmetic import Complex
+from trtcore.sdk.complex_importer import ComplexImporter
 from trtcore.sdk.composite import CompositeOp
 from trtcore.sdk.converters import MATH_FUNCTIONS, with_kind
 from trtcore.sdk.declared import bind_declared_inputs
@@ -80,6 +84,9 @@ __all__ = [
     "Case",
     "CaseInput",
     "CaseWriter",
+    "Complex",
+    "ComplexImporter",
+    "ComplexType",
     "CompositeOp",
     "ConversionError",
     "ConverterRegistry",
@@ -124,10 +131,12 @@ __all__ = [
     "Tree",
     "UnsupportedFormError",
     "Value",
+    "argument_type",
     "bind_arguments",
     "bind_declared_inputs",
     "bounds",
     "ceil_divide",
+    "complex_numbers",
     "constant_of",
     "dims_in",
     "dims_to_trace",

@@ -32,6 +32,16 @@ class TensorAdapter(abc.ABC):
     def copy(self, tensor: Any) -> Any:
         return self.from_numpy(self.to_numpy(tensor).copy(), tensor)
 
+    def as_pairs(self, tensor: Any) -> Any:
+        """A complex tensor as a real one with a last axis of 2. To be written or bound, it must be a view.
+
+        This and the next are for models with complex arguments or results.
+        """
+        raise InputError(f"{type(self).__name__} cannot read complex tensors")
+
+    def as_complex(self, pairs: Any) -> Any:
+        raise InputError(f"{type(self).__name__} cannot make complex tensors")
+
     def memory_span(self, tensor: Any) -> tuple[int, int] | None:
         """The first address of the contents and the one after them. This and the next two are for models that
         change an argument in place.

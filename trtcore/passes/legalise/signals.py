@@ -24,7 +24,7 @@ from trtcore.passes.workarounds.tf32 import leading_bits
 
 rules = Rules()
 
-LONGEST = 1 << 22  # the tables for it take up to 160 MB of the plan
+LONGEST = 1 << 22  # the tables for it take up to 170 MB of the plan
 _LONGEST_REAL_MATRIX, _LONGEST_COMPLEX_MATRIX = 512, 256  # 3 MB each
 _LARGEST_CHOSEN_FACTOR = 64
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from trtcore.errors import InputError
 from trtcore.ir import Array, Interface
-from trtcore.runtime.tensors.dlpack import DLPackAdapter
+from trtcore.ir.pairs import ComplexType, as_complex, as_pairs
+from trtcore.runtime.tensors.dlpack import DLPackAdapter, viewed_as_complex, viewed_as_pairs
 from trtcore.sdk import TensorAdapter, TensorInfo
 from trtcore.sdk.plugins import plugins
 
@@ -23,6 +24,12 @@ class _NumPyAdapter(TensorAdapter):
 
     def from_numpy(self, array: Array, like: Any) -> Any:
         return array
+
+    def as_pairs(self, tensor: Any) -> Any:
+        return viewed_as_pairs(np.asarray(tensor))
+
+    def as_complex(self, pairs: Any) -> Any:
+        return viewed_as_complex(np.ascontiguousarray(pairs))
 
     def memory_span(self, tensor: Any) -> tuple[int, int]:
         return np.lib.array_utils.byte_bounds(np.asarray(tensor))
@@ -57,6 +64,22 @@ def adapter_for(tensor: object, name: str) -> TensorAdapter:
     if adapter is None:
         raise InputError(f"{name!r} must be a tensor or a NumPy array, not a {type(tensor).__name__}")
     return adapter
+
+
+@as_pairs.register(object)
+def _as_pairs(tensor: object, dtype: ComplexType, name: str) -> Any:
+    adapter = adapter_for(tensor, name)
+    if (given := adapter.describe(tensor).dtype) != dtype:
+        raise InputError(f"{name!r} must be {dtype}, but is {given}; convert it first")
+    return adapter.as_pairs(tensor)
+
+
+@as_complex.register(object)
+def _as_complex(pairs: object, dtype: ComplexType) -> Any:
+    adapter = adapter_for(pairs, "a complex tensor")
+    if (info := adapter.describe(pairs)).dtype != dtype.part or info.shape[-1:] != (2,):
+        raise InputError(f"{dtype} is held as {dtype.part}[..., 2], and not as {info.dtype}{list(info.shape)}")
+    return adapter.as_complex(pairs)
 
 
 def on_host(tensor: object, name: str = "a tensor") -> Array:

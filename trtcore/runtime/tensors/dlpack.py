@@ -101,6 +101,15 @@ class DLPackArray:
         return capsule
 
 
+def viewed_as_pairs(tensor: Any) -> Any:
+    """For arrays that have NumPy's `view`, as CuPy's and JAX's do."""
+    return tensor[..., None].view(np.dtype(f"f{tensor.dtype.itemsize // 2}"))
+
+
+def viewed_as_complex(pairs: Any) -> Any:
+    return pairs.view(np.dtype(f"c{pairs.dtype.itemsize * 2}"))[..., 0]
+
+
 class DLPackAdapter(TensorAdapter):
     """Results go through the `from_dlpack` of the input's library, if it has one."""
 
@@ -119,6 +128,12 @@ class DLPackAdapter(TensorAdapter):
             cuda.copy(address, array.ctypes.data, array.nbytes, _LEGACY_STREAM)
             cuda.synchronise(_LEGACY_STREAM)
         return self.publish(tensor, like)
+
+    def as_pairs(self, tensor: Any) -> Any:
+        return viewed_as_pairs(tensor) if hasattr(tensor, "view") else super().as_pairs(tensor)
+
+    def as_complex(self, pairs: Any) -> Any:
+        return viewed_as_complex(pairs) if hasattr(pairs, "view") else super().as_complex(pairs)
 
     def device_address(self, tensor: Any, stream: int) -> tuple[int, Any] | None:
         borrowed = _Borrowed(tensor, stream)
