@@ -68,7 +68,7 @@ class Trial:
             if is_compared and wanted.dtype.kind in "biu":
                 np.testing.assert_array_equal(actual, wanted)
             elif is_compared:
-                np.testing.assert_allclose(actual.astype(float), wanted.astype(float), RELATIVE, ABSOLUTE)
+                np.testing.assert_allclose(actual.astype(complex), wanted.astype(complex), RELATIVE, ABSOLUTE)
 
     def run(self):
         model = trtcore.compile(self.graph, options=EXACT_FLOAT32)

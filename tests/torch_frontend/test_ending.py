@@ -43,7 +43,7 @@ class Model(nn.Module):
 X = torch.randn(3, 4, generator=torch.Generator().manual_seed(0))
 TAILS = {
     "no converter": torch.lgamma,
-    "complex": lambda x: torch.fft.fft(x).abs(),
+    "complex": lambda x: torch.fft.fft(x).acosh().abs(),
     "size from data": lambda x: x[x > 0].max(),
 }
 

@@ -28,8 +28,8 @@ def in_a_branch(x):
 MIDDLES = {
     "no_converter": (lambda x: x.exp().lgamma(), 2),
     "two_side_by_side": (lambda x: x.exp().lgamma() + x.erfinv().nan_to_num(), 2),
-    "complex_between": (lambda x: torch.fft.ifft(torch.fft.fft(x) * 1j).imag, 2),
-    "sizes_as_arguments": (lambda x: torch.fft.fft(x, x.shape[0] + 1, 0).abs()[1:] / x.shape[0], 2),
+    "complex_between": (lambda x: torch.fft.ifft(torch.fft.fft(x).asinh() * 1j).imag, 2),
+    "sizes_as_arguments": (lambda x: torch.special.zeta(x.exp() + 2, x.shape[0] + 1), 2),
     "mask": (lambda x: x[x[:, 0] > 0.3], 2),
     "mask_of_nothing": (lambda x: x[x[:, 0] > 99], 2),
     "size_without_limit": (lambda x: x.round().unique()[:, None].expand(-1, 8), 1),
@@ -109,10 +109,10 @@ def test_a_weight_that_the_ir_cannot_hold_follows_the_caller_s_device(place):
     class Filter(nn.Module):
         def __init__(self):
             super().__init__()
-            self.register_buffer("response", torch.randn(8, dtype=torch.complex64))
+            self.register_buffer("response", torch.arange(8, dtype=torch.int16))
 
         def forward(self, x):
-            return torch.fft.ifft(torch.fft.fft(x) * self.response.exp()).real
+            return x * self.response.flip(0)
 
     module, x = Between(Filter()), torch.randn(3, 8)
     model = trtcore.compile(module, (x,), fallback=True, options=EXACT_FLOAT32)
@@ -121,7 +121,7 @@ def test_a_weight_that_the_ir_cannot_hold_follows_the_caller_s_device(place):
 
 def test_a_result_that_the_ir_cannot_hold_is_still_refused():
     with pytest.raises(trtcore.UnsupportedOpError, match="the type of this result"):
-        trtcore.compile(Function(torch.fft.fft), (torch.ones(2),), fallback=True)
+        trtcore.compile(Function(torch.Tensor.short), (torch.ones(2),), fallback=True)
 
 
 def test_torchvision_s_detection_ops(place):

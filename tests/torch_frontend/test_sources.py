@@ -146,7 +146,7 @@ mystery.register_fake(torch.empty_like)
 
 class Exotic(nn.Module):
     def forward(self, x):
-        spectrum = torch.fft.rfft(x).abs()
+        spectrum = torch.digamma(x).abs()
         first = torch.lgamma(spectrum + 1)
         second = torch.lgamma(first)
         return mystery(second).relu()
@@ -157,7 +157,7 @@ def test_one_error_names_every_unsupported_op_with_its_lines():
     with pytest.raises(trtcore.UnsupportedOpError) as refusal:
         trtcore.compile(module, (x,), dynamic=[{0: ROWS}])
     counts = [(op.name, op.count) for op in refusal.value.ops]
-    assert counts == [("aten.fft_rfft.default", 1), ("aten.lgamma.default", 2), ("tests.mystery.default", 1)]
+    assert counts == [("aten.digamma.default", 1), ("aten.lgamma.default", 2), ("tests.mystery.default", 1)]
     lines, first = inspect.getsourcelines(Exotic.forward)
     for number, code in enumerate(lines[1:], first + 1):
         assert f"{__file__}:{number} in 1: {code.strip()}" in str(refusal.value)

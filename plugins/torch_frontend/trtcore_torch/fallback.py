@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 from trtcore.sdk import Value
 from trtcore_torch.mutating_ops import memory_orders, with_new_values
-from trtcore_torch.tensors import device_among, from_numpy, to_numpy
+from trtcore_torch.tensors import as_complex, device_among, from_numpy, to_numpy
 
 _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float, bool)
 
@@ -31,9 +31,14 @@ def torch_call(node: fx.Node, operands: Sequence[Any], is_typed: Sequence[bool])
             for source, each, held in zip(sources, moved, is_held, strict=True)
         }
         pairs = zip(pytree.tree_leaves(_called(node, known, device)), is_typed, strict=True)
-        return [torch.as_tensor(each) if typed else each for each, typed in pairs]
+        return [_held(each) if typed else each for each, typed in pairs]
 
     return run
+
+
+def _held(result: Any) -> torch.Tensor:
+    tensor = torch.as_tensor(result)
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
 def run_custom_op(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
@@ -55,6 +60,8 @@ def _restored(operand: Any, source: fx.Node, device: torch.device, order: list[i
     if isinstance(source.meta["val"], _NUMBERS):
         return operand.item()
     tensor = from_numpy(np.asarray(operand), device) if isinstance(operand, np.ndarray | np.generic) else operand
+    if source.meta["val"].is_complex():
+        tensor = as_complex(tensor)
     if order is None:
         return tensor.to(device).contiguous()
     return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=device).copy_(tensor)

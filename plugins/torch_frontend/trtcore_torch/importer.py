@@ -11,7 +11,7 @@ from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from trtcore.sdk import Arguments, ConversionError, Graph, LayerOp, Tree, layer_results
+from trtcore.sdk import Arguments, Complex, ConversionError, Graph, LayerOp, Tree, complex_numbers, layer_results
 from trtcore_torch.assumptions import Path, require_assumptions, require_dynamic
 from trtcore_torch.decomposing import decomposed, effects_in
 from trtcore_torch.locations import layers_of
@@ -59,7 +59,7 @@ def import_program(
     _refuse_shared_state(program, changed)
     returned = list(zip(walker.walk(program.graph_module, given), _returned(program), specs, strict=True))
     outputs = [
-        walker.as_tensor(item)
+        item if isinstance(item, Complex) else walker.as_tensor(item)
         for item, node, spec in returned
         if spec.kind is OutputKind.USER_OUTPUT and leaf_kind(_example_of(node))
     ]
@@ -68,6 +68,9 @@ def import_program(
     updates = {}
     for item, _, spec in (each for each in returned if each[2].kind is not OutputKind.USER_OUTPUT):
         target = by_target[str(spec.target)]
+        if isinstance(target, Complex):
+            new = complex_numbers.lifted(b, item if isinstance(item, Complex) else walker.as_tensor(item))
+            target, item = target.pairs(b), new.pairs(b)
         updates[target] = b.full(target.shape, walker.as_tensor(item), target.dtype)
     return Imported(walker.finish(outputs, result, updates=updates), walker.is_whole, program)
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from trtcore_torch.converters.windows import pool_settings
+from trtcore_torch.signal_substitutes import SIGNAL_SUBSTITUTES
 
 _INDICES = (torch.int32, torch.int64)
 _RECURRENT = {"lstm": torch.lstm, "gru": torch.gru, "tanh": torch.rnn_tanh, "relu": torch.rnn_relu}
@@ -127,6 +128,7 @@ def _index(x: Any, index: Any) -> Any:
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     **{function: functools.partial(_whole_layer, kind) for kind, function in _RECURRENT.items()},
     Tensor.__getitem__: _index,
+    **SIGNAL_SUBSTITUTES,
     **{
         getattr(F, f"{kind}_pool{count}d"): functools.partial(_pool_of_dynamic_size, kind, count)
         for kind in ("max", "avg")

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from trtcore.sdk import Array, DType, InputError, TensorAdapter, TensorInfo
+from trtcore.sdk import Array, ComplexType, DType, InputError, TensorAdapter, TensorInfo
 
 CPU = torch.device("cpu")
 TORCH_DTYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.value) for dtype in DType}
-_NAMES = {torch_dtype: dtype.value for dtype, torch_dtype in TORCH_DTYPES.items()}
+_NAMES = {getattr(torch, dtype.value): dtype.value for dtype in (*DType, *ComplexType)}
 
 
 def to_numpy(tensor: torch.Tensor) -> Array:
@@ -25,6 +25,12 @@ def from_numpy(array: Array, device: torch.device) -> torch.Tensor:
     if array.dtype == DType.BFLOAT16.numpy:
         return from_numpy(array.view(np.int16), device).view(torch.bfloat16)
     return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device)
+
+
+def as_complex(pairs: torch.Tensor) -> torch.Tensor:
+    """A view, unless the pairs lie apart or askew."""
+    is_viewable = pairs.stride(-1) == 1 and not any(each % 2 for each in (pairs.storage_offset(), *pairs.stride()[:-1]))
+    return torch.view_as_complex(pairs) if is_viewable else torch.complex(*pairs.unbind(-1))
 
 
 def device_among(items: Any, default: torch.device = CPU) -> torch.device:
@@ -49,13 +55,22 @@ class TorchAdapter(TensorAdapter):
     def copy(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.detach().clone(memory_format=torch.contiguous_format)
 
+    def as_pairs(self, tensor: torch.Tensor) -> torch.Tensor:
+        if not tensor.is_conj():
+            return torch.view_as_real(tensor.detach())
+        # A lazy conjugate has no such view. As a lazy negation, its copy can be neither bound nor written.
+        return torch._neg_view(-torch.view_as_real(tensor.detach().resolve_conj()))
+
+    def as_complex(self, pairs: torch.Tensor) -> torch.Tensor:
+        return as_complex(pairs.resolve_neg())
+
     def memory_span(self, tensor: torch.Tensor) -> tuple[int, int]:
         reach = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
         return tensor.data_ptr(), tensor.data_ptr() + (reach * tensor.element_size() if tensor.numel() else 0)
 
     def is_writable(self, tensor: torch.Tensor) -> bool:
         is_expanded = any(size > 1 and not stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-        return not is_expanded and (not tensor.is_inference() or torch.is_inference_mode_enabled())
+        return not (is_expanded or tensor.is_neg()) and (not tensor.is_inference() or torch.is_inference_mode_enabled())
 
     def assign(self, tensor: torch.Tensor, contents: torch.Tensor) -> None:
         with torch.no_grad():

@@ -16,17 +16,21 @@ from torch.utils import _pytree as pytree
 
 from trtcore.sdk import (
     Absent,
+    Complex,
+    ComplexImporter,
+    ComplexType,
     DType,
-    Importer,
     Size,
     SizeCondition,
     SizeSymbols,
     TensorType,
     UnsupportedFormError,
     Value,
+    argument_type,
     bounds,
 )
 from trtcore_torch.converters import converters
+from trtcore_torch.converters.complex_forms import convert_complex, is_complex_call
 from trtcore_torch.converters.registry import traced_node
 from trtcore_torch.decomposing import calls_in, converter_names
 from trtcore_torch.fallback import run_custom_op, torch_call
@@ -55,12 +59,12 @@ class Subgraph:
         return self.walker.body_results(x if isinstance(x, Absent) else self.walker.as_tensor(x) for x in results)
 
 
-class Walker(Importer):
+class Walker(ComplexImporter):
     def __init__(self, layer_prefix: str) -> None:
         super().__init__(converters, "torch", adapter=TorchAdapter())
         self._layer_prefix = layer_prefix
         self._symbols = SizeSymbols()
-        self._weights: dict[int, Value] = {}
+        self._weights: dict[int, Value | Complex] = {}
 
     def walk(self, module: fx.GraphModule, arguments: Sequence[Any]) -> list[Any]:
         """The flat results. An argument that is a real tensor is a weight."""
@@ -81,6 +85,8 @@ class Walker(Importer):
     def as_tensor(self, item: Any) -> Value:
         if isinstance(item, Absent):
             return self.output(item)
+        if isinstance(item, Complex):
+            raise UnsupportedFormError("its body gives a complex tensor; return torch.view_as_real of it")
         return item.as_tensor(self.b) if isinstance(item, SizeCondition) else self.b.tensor(item)
 
     def _weight(self, node: fx.Node, weight: Any) -> Any:
@@ -90,13 +96,14 @@ class Walker(Importer):
             is_plain = type(weight) in (torch.Tensor, torch.nn.Parameter) and weight.layout is torch.strided
             if not is_plain:
                 raise UnsupportedFormError("weights must be plain dense tensors")
-            tensor = TensorType(DType.of(weight.dtype), tuple(weight.shape))
+            is_complex = ComplexType.named(weight.dtype) is not None
+            stored = torch.view_as_real(weight.detach().resolve_conj()) if is_complex else weight
+            tensor = TensorType(DType.of(stored.dtype), tuple(stored.shape))
             if id(weight) not in self._weights:  # tied weights are one
                 self.is_whole &= not weight.is_meta
-                contents = tensor if weight.is_meta else to_numpy(weight)
-                self._weights[id(weight)] = self.b.weight(
-                    node.name, contents, is_parameter=isinstance(weight, torch.nn.Parameter)
-                )
+                contents = tensor if weight.is_meta else to_numpy(stored)
+                value = self.b.weight(node.name, contents, is_parameter=isinstance(weight, torch.nn.Parameter))
+                self._weights[id(weight)] = Complex.of_pairs(self.b, value) if is_complex else value
             return self._weights[id(weight)]
         except UnsupportedFormError as refusal:
             run = None if getattr(weight, "is_meta", False) else lambda: [weight]
@@ -125,12 +132,15 @@ class Walker(Importer):
             self.require_present((args, kwargs))
             _check_form(node, name, args, kwargs)
         call = tuple(given), dict(named)
-        if not converter_names(name) and triton_function(op_of(node)):
+        is_complex = is_complex_call((args, kwargs), node.meta.get("val"))
+        if not converter_names(name) and triton_function(op_of(node)) and not is_complex:
             result = self._by_triton(node, call)
         else:
-            args, kwargs = pytree.tree_map_only(torch.dtype, DType.of, (args, kwargs))
             outer = traced_node.set(node)
             try:
+                if is_complex:
+                    return convert_complex(converter_names(name), self.b, args, kwargs)
+                args, kwargs = pytree.tree_map_only(torch.dtype, DType.of, (args, kwargs))
                 result = converters.convert(converter_names(name), self.b, args, kwargs)
             finally:
                 traced_node.reset(outer)
@@ -155,12 +165,13 @@ class Walker(Importer):
         if isinstance(result, tuple | list) and isinstance(example, tuple | list):
             for pair in zip(result, example, strict=False):
                 self._learn_sizes(*pair)
-        elif isinstance(result, Value) and isinstance(example, torch.Tensor):
+        elif isinstance(result, Value | Complex) and isinstance(example, torch.Tensor):
             for traced, size in zip(example.shape, result.shape, strict=False):
                 self._symbols.learn(expression_of(traced), size)
 
     def _refused(self, node: fx.Node, reason: str, values: dict[fx.Node, Any]) -> Any:
         operands = [x.module if isinstance(x, Subgraph) else x for x in map(values.get, node.all_input_nodes)]
+        operands = self.in_pairs(operands)
         examples, structure = pytree.tree_flatten(node.meta.get("val"))
         types = list(map(self._type_of, examples))
         run = None
@@ -168,14 +179,21 @@ class Walker(Importer):
             run = None if _reads_storage(node) else torch_call(node, operands, list(map(bool, types)))
         op = None if reason else op_name(node)
         results = self.refuse(reason or "it reads memory by strides" * (run is None), operands, types, run, op=op)
+        results = [
+            Complex.of_pairs(self.b, x) if isinstance(x, Value) and is_complex_call((), example) else x
+            for x, example in zip(results, examples or [None], strict=True)
+        ]
         return pytree.tree_unflatten(results, structure)
 
     def _type_of(self, example: Any) -> TensorType | None:
         """A size that torch does not know either becomes a dim, which is found when the op has run."""
         if not isinstance(example, torch.Tensor):
             return TensorType(_NUMBER_TYPES[type(example)], ()) if type(example) in _NUMBER_TYPES else None
-        is_dense = example.layout is torch.strided
-        return self.tensor_type(example.dtype, map(self._size_of, example.shape)) if is_dense else None
+        if example.layout is not torch.strided:
+            return None
+        if dtype := ComplexType.named(example.dtype):
+            return self.tensor_type(dtype.part, (*map(self._size_of, example.shape), 2))
+        return self.tensor_type(example.dtype, map(self._size_of, example.shape))
 
     def _size_of(self, traced: Any) -> Size:
         try:
@@ -196,7 +214,7 @@ def _reads_storage(node: fx.Node) -> bool:
 def _check_form(node: fx.Node, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     for example in pytree.tree_leaves(node.meta.get("val")):
         if isinstance(example, torch.Tensor):
-            DType.of(example.dtype)
+            argument_type(example.dtype)
             if example.layout is not torch.strided:
                 raise UnsupportedFormError("sparse tensors are not supported")
     if _reads_storage(node):
@@ -227,13 +245,14 @@ def _check_against_torch(node: fx.Node, result: Any, example: Any) -> None:
             )
         for part, expected in zip(result, example, strict=False):
             _check_against_torch(node, part, expected)
-    elif isinstance(example, torch.Tensor) and isinstance(result, Value):
+    elif isinstance(example, torch.Tensor) and isinstance(result, Value | Complex):
         ranges = zip(map(bounds, result.shape), example.shape, strict=False)
         fits = all(low <= size <= high for (low, high), size in ranges if isinstance(size, int))
         device = example.device.type
-        if result.dtype != DType.of(example.dtype) and device != "meta" and torch.is_autocast_enabled(device):
+        if result.dtype != argument_type(example.dtype) and device != "meta" and torch.is_autocast_enabled(device):
             raise UnsupportedFormError(
                 "torch.autocast is on and changes its type; compile outside of it, and ask for half with precision="
             )
-        if not fits or result.rank != example.dim() or result.dtype != DType.of(example.dtype):
-            raise UnsupportedFormError(f"it gives {result.type}, but in torch {example.dtype}{list(example.shape)}")
+        if not fits or result.rank != example.dim() or result.dtype != argument_type(example.dtype):
+            given = f"{result.dtype}{list(result.shape)}"
+            raise UnsupportedFormError(f"it gives {given}, but in torch {example.dtype}{list(example.shape)}")

@@ -3,57 +3,33 @@
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
 
-from trtcore.sdk import Builder, DType, Operand, UnsupportedFormError, Value, constant_of
+from trtcore.sdk import Builder, DType, Operand, UnsupportedFormError, Value, complex_numbers, constant_of
 from trtcore_torch.converters.elementwise import in_float32, promoted
 from trtcore_torch.converters.registry import converters
 
 
-def _is_negative(b: Builder, x: Value) -> Value:
-    """True for -0.0 too."""
-    return b.logical_or(b.less(x, 0), b.less(b.unary("reciprocal", x), 0)) if x.dtype.is_float else b.less(x, 0)
-
-
-def _with_sign(b: Builder, magnitude: Operand, sign: Value) -> Value:
-    return b.where(_is_negative(b, sign), b.unary("negative", magnitude), magnitude)
-
-
 @converters.register("aten.signbit")
 def signbit(b: Builder, x: Value) -> Value:
-    return _is_negative(b, x)
+    return complex_numbers.is_negative(b, x)
 
 
 @converters.register("aten.copysign")
 def copysign(b: Builder, x: Value, sign: Operand) -> Value:
-    return _with_sign(b, b.unary("abs", b.as_float(promoted(b, x, sign)[0])), b.tensor(sign))
+    return complex_numbers.with_sign(b, b.unary("abs", b.as_float(promoted(b, x, sign)[0])), b.tensor(sign))
 
 
 @converters.register("aten.atan2")
 def atan2(b: Builder, y: Value, x: Value) -> Value:
-    def angle(y: Value, x: Value) -> Value:
-        y, x = b.as_float(y), b.as_float(x)
-        rise, run = b.unary("abs", y), b.unary("abs", x)
-        slope = b.where(b.equal(rise, run), b.cast(b.not_equal(rise, 0), y.dtype), b.divide(rise, run))
-        acute = b.unary("atan", slope)
-        return _with_sign(b, b.where(_is_negative(b, x), b.subtract(math.pi, acute), acute), y)
-
-    return in_float32(b, angle, y, x)
+    return in_float32(b, functools.partial(complex_numbers.atan2, b), y, x)
 
 
 @converters.register("aten.hypot")
 def hypot(b: Builder, x: Value, y: Value) -> Value:
-    def length(*sides: Value) -> Value:
-        first, second = (b.unary("abs", each) for each in sides)
-        long, short = b.maximum(first, second), b.minimum(first, second)
-        ratio = b.where(b.equal(long, 0), 0, b.divide(short, long))
-        is_infinite = b.logical_or(b.unary("isinf", first), b.unary("isinf", second))
-        return b.where(is_infinite, math.inf, b.multiply(long, b.unary("sqrt", b.add(b.multiply(ratio, ratio), 1))))
-
-    return in_float32(b, length, x, y)
+    return in_float32(b, functools.partial(complex_numbers.hypot, b), x, y)
 
 
 @converters.register("aten.exp2")
