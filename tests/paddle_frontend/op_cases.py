@@ -126,7 +126,22 @@ COMPARISONS = "equal not_equal less_than less_equal greater_than greater_equal"
 PADDINGS = (0, [1, 0], [1, 2, 0, 1], "SAME", "VALID")
 MODES = [{"align_corners": True}, {"align_mode": 0}, {"align_mode": 1}]
 
+
+def spectra(image):
+    z = paddle.fft.rfft2(image, norm="ortho")
+    turned = paddle.fft.ifft(paddle.as_complex(image[..., :2]) * paddle.complex(image[..., 2], image[..., 3]))
+    return z.real(), z.conj().imag(), paddle.fft.irfft2(z * z), paddle.as_real(turned), turned.angle()
+
+
+def short_times(last):
+    rows = last[:, :6].reshape([-1, 144])
+    frames = paddle.signal.frame(rows, 10, 4)
+    return frames, paddle.signal.overlap_add(frames, 3), C.stft(rows, const(16), 16, 5, True, True).abs()
+
+
 OP_CASES = {
+    "spectra": spectra,
+    "short_times": short_times,
     "rounding": lambda k, x: (paddle.round(k.astype("float32") / 2), paddle.round(x, 1)),
     "arithmetic": lambda x, y, v: (
         x + v,

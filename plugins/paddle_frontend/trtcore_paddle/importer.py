@@ -11,21 +11,24 @@ from trtcore.sdk import (
     Absent,
     Arguments,
     Array,
+    Complex,
+    ComplexImporter,
     ConversionError,
     DType,
     FileError,
     Graph,
-    Importer,
     LayerOp,
     Location,
     Size,
     Tree,
     UnsupportedFormError,
     Value,
+    complex_numbers,
     layer_results,
 )
 from trtcore_paddle.control_flow import convert_if, convert_while
 from trtcore_paddle.converters import converters
+from trtcore_paddle.converters.complex_forms import convert_complex, is_complex_call
 from trtcore_paddle.counting import COMPARISONS, margin_of
 from trtcore_paddle.fallback import LoneOp, can_run_alone, flattened
 from trtcore_paddle.program import Block, Operation
@@ -60,7 +63,7 @@ def import_program(
     return walker.finish((scope.get(walker.variables[each]) for each in program.outputs), result)
 
 
-class Walker(Importer):
+class Walker(ComplexImporter):
     def __init__(self, program: Block) -> None:
         super().__init__(converters, "Paddle", reads_files=True)
         self.variables = Variables(program)
@@ -125,11 +128,16 @@ class Walker(Importer):
         if operation.name in converters or operation.name in CONTROL_FLOW:
             self.require_present(operands)
         if operation.name in CONTROL_FLOW:
+            if complex_numbers.has_complex(operands):
+                raise UnsupportedFormError("it carries a complex tensor; carry paddle.as_real of it")
             return CONTROL_FLOW[operation.name](self, operation, *operands)
-        converted = converters.convert(operation.name, self.b, operands, operation.attributes)
+        if is_complex_call(operation, operands):
+            converted = convert_complex(self.b, operation, operands)
+        else:
+            converted = converters.convert(operation.name, self.b, operands, operation.attributes)
         results = converted if isinstance(converted, tuple) else (converted,)
         # Only the first result's declared type can be trusted.
-        if isinstance(results[0], Value) and operation.results[0].dtype not in (None, results[0].dtype):
+        if isinstance(results[0], Value | Complex) and operation.results[0].dtype not in (None, results[0].dtype):
             raise UnsupportedFormError(f"it gives {results[0].dtype}, but in Paddle {operation.results[0].dtype}")
         if operation.name in COMPARISONS:
             left, right = map(self.number_in, operands)
@@ -154,7 +162,7 @@ class Walker(Importer):
         types = [
             None if x.shape is None or -1 in x.shape else self.tensor_type(x.dtype, x.shape) for x in operation.results
         ]
-        results = self.refuse(reason, operands, types)
+        results = self.refuse(reason, self.in_pairs(operands), types)
         for block in operation.blocks:
             for inner in block.walk():
                 if inner.name not in (*converters, *CONTROL_FLOW, *_PORTS):

@@ -6,7 +6,17 @@ import dataclasses
 import warnings
 from collections.abc import Callable, Mapping
 
-from trtcore.sdk import Array, ConversionError, Dim, DType, Graph, Input, Request, TensorArgument, bind_declared_inputs
+from trtcore.sdk import (
+    Array,
+    ConversionError,
+    Dim,
+    Graph,
+    Input,
+    Request,
+    TensorArgument,
+    argument_type,
+    bind_declared_inputs,
+)
 from trtcore_paddle.importer import import_program
 from trtcore_paddle.program import Block, Result
 
@@ -20,7 +30,7 @@ def convert_program(
     given = {**dict(zip(declared, request.args, strict=False)), **request.kwargs}
     ranges = {} if all(isinstance(given.get(name), Input) for name in declared) else read_ranges()
     defaults = {
-        name: Input(_default_shape(name, each, {} if name in given else ranges), DType.of(each.dtype))
+        name: Input(_default_shape(name, each, {} if name in given else ranges), argument_type(each.dtype))
         for name, each in declared.items()
     }
     bound, listed = bind_declared_inputs(request, defaults, resizable=True), {} if request.dynamic else ranges

@@ -61,7 +61,7 @@ class _Caller(paddle.nn.Layer):  # type: ignore[misc]
 def _convert_layer(layer: Any, request: Request) -> Graph:
     arguments = bind_arguments(request, positional_names(layer.forward, request), in_given_order=True)
     try:
-        with _left_unchanged(layer):
+        with _left_unchanged(layer), _traceable_windows():
             text, weights, result = _traced(
                 _Caller(layer), list(arguments.unflatten(map(_input_spec, arguments.tensors)))
             )
@@ -90,6 +90,17 @@ def _traced(caller: Any, specs: list[Any]) -> tuple[bytes, dict[str, Array], Tre
             paddle._pir_ops.fetch(value, f"output_{column}", column)
     weights = {tensor.name: to_numpy(tensor) for tensor in traced.parameters[0] if tensor._is_initialized()}
     return as_json(traced.main_program), weights, result
+
+
+@contextlib.contextmanager
+def _traceable_windows() -> Iterator[None]:
+    """Paddle's `stft` and `istft` take `len(window)`, which a traced tensor does not have."""
+    names = vars(paddle.signal)
+    names["len"] = lambda item: item.shape[0] if isinstance(item, paddle.pir.Value) else len(item)
+    try:
+        yield
+    finally:
+        names.pop("len", None)
 
 
 @contextlib.contextmanager

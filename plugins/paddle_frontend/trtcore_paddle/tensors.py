@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from trtcore.sdk import Array, DType, TensorAdapter, TensorInfo
+from trtcore.sdk import Array, DType, TensorAdapter, TensorInfo, complex_numbers
 
 
 def to_numpy(tensor: Any) -> Array:
@@ -29,3 +29,9 @@ class PaddleAdapter(TensorAdapter):
 
     def from_numpy(self, array: Array, like: Any) -> Any:
         return from_numpy(array, like.place)
+
+    def as_pairs(self, tensor: Any) -> Any:
+        return from_numpy(complex_numbers.array_pairs(to_numpy(tensor)), tensor.place)
+
+    def as_complex(self, pairs: Any) -> Any:
+        return paddle.as_complex(pairs)

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from trtcore.sdk import Array, DType, FileError
+from trtcore.sdk import Array, ComplexType, DType, FileError, argument_type
 from trtcore_paddle.program import Block, Result
 
 DTYPE_CODES = {0: "bool", 2: "int32", 3: "int64", 4: "float16", 5: "float32", 6: "float64"}
-DTYPE_CODES |= {20: "uint8", 21: "int8", 22: "bfloat16"}
+DTYPE_CODES |= {20: "uint8", 21: "int8", 22: "bfloat16", 23: "complex64", 24: "complex128"}
 _LONGEST_DESCRIPTION = 128
 _MOST_LOD_LEVELS = 16
 
@@ -44,7 +44,7 @@ def read_weights(path: Path, program: Block) -> dict[str, Array]:
                 f"{path} belongs to another program: {name!r} should be {expected.dtype}{list(expected.shape or ())}, "
                 f"but is {dtype}{list(shape)}"
             )
-        if offset + math.prod(shape) * dtype.itemsize > len(data):
+        if offset + math.prod(shape) * dtype.numpy.itemsize > len(data):
             raise FileError(f"{path} is cut short: it ends inside the parameter {name!r}")
         weights[name] = np.frombuffer(data, dtype.numpy, math.prod(shape), offset).reshape(shape)
         offset += weights[name].nbytes
@@ -65,7 +65,7 @@ def _mapped(path: Path) -> mmap.mmap | bytes:
         raise FileError(f"cannot read {path}: {error.strerror}") from error
 
 
-def _read_header(data: mmap.mmap | bytes, offset: int) -> tuple[DType, tuple[int, ...], int]:
+def _read_header(data: mmap.mmap | bytes, offset: int) -> tuple[DType | ComplexType, tuple[int, ...], int]:
     version, levels = struct.unpack_from("<IQ", data, offset)
     if version or levels > _MOST_LOD_LEVELS:
         raise ValueError("the record does not start as one should")
@@ -79,7 +79,7 @@ def _read_header(data: mmap.mmap | bytes, offset: int) -> tuple[DType, tuple[int
     tags, values = numbers[::2], numbers[1::2]
     if len(tags) != len(values) or tags != [8] + [16] * (len(tags) - 1) or values[0] not in DTYPE_CODES:
         raise ValueError("the tensor has an unknown dtype or layout")
-    return DType(DTYPE_CODES[values[0]]), tuple(values[1:]), offset + 8 + length
+    return argument_type(DTYPE_CODES[values[0]]), tuple(values[1:]), offset + 8 + length
 
 
 def _varints(message: bytes) -> Iterator[int]:
