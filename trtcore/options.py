@@ -10,6 +10,7 @@ from trtcore.errors import ConversionError
 from trtcore.target.architectures import architecture_named
 
 CALIBRATION_METHODS = ("minmax", "percentile", "entropy")
+MAX_DATA_SIZE = 1 << 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +28,7 @@ class BuildOptions:
     kernels: bool = False
     tune: bool = False
     tune_seconds: float = 120
+    max_data_size: int = MAX_DATA_SIZE
     specialise: tuple[dict[str, int], ...] = field(default=(), hash=False)
     hot_shape_bytes: int = 1 << 30
     refittable: bool = False
@@ -55,7 +57,7 @@ class BuildOptions:
             raise ConversionError(f"BuildOptions.tune_seconds must be a positive number, not {self.tune_seconds!r}")
         if not isinstance(self.optimization_level, int) or not 0 <= self.optimization_level <= 5:
             raise ConversionError(f"BuildOptions.optimization_level must be 0 to 5, not {self.optimization_level!r}")
-        for name in ("workspace_bytes", "max_cuda_graphs", "max_cuda_graph_bytes"):
+        for name in ("workspace_bytes", "max_data_size", "max_cuda_graphs", "max_cuda_graph_bytes"):
             amount = getattr(self, name)
             if not (isinstance(amount, int) and amount > 0) and (name, amount) != ("workspace_bytes", None):
                 raise ConversionError(f"BuildOptions.{name} must be a positive integer, not {amount!r}")

@@ -17,6 +17,7 @@ from trtcore.compiler.preparation import Preparation, check_specialised_shapes
 from trtcore.compiler.programs import build_program
 from trtcore.errors import ConversionError
 from trtcore.ir import Array, Dim, DType, Graph, Size, bounds, evaluate_graph, resolve
+from trtcore.ir.trimming import trimmed_outputs
 from trtcore.lowering import Progress, check_profile
 from trtcore.ops.quantisation import LEVELS
 from trtcore.options import BuildOptions
@@ -98,11 +99,15 @@ def model_from(
     check_specialised_shapes(graph.interface, options)
     report("Optimising the graph", None)
     graph = _extended(graph if options.kernels else inline_kernels(graph), fallback)
-    parts = Partition(graph) if fallback else None
+    may_have_parts = fallback or any(node.op.finds for node in graph.nodes)
+    parts = Partition(graph, fallback=fallback, max_data_size=options.max_data_size) if may_have_parts else None
     summary = None if parts is None else parts.report()
     if parts is not None and summary is not None and not summary.is_whole:
         return model_of(build_program(parts, inside, calibration, options, report))
-    return model_of(Preparation(graph, inside, calibration, options).build(report, options.specialise), summary)
+    return model_of(
+        Preparation(graph, inside, calibration, options).build(report, options.specialise),
+        summary if fallback else None,
+    )
 
 
 def checked_precision(precision: Any, calibration: Any, options: Any) -> Precision | None:
@@ -150,7 +155,8 @@ def evaluate(graph: Graph, *arrays: Any) -> list[Array]:
     if not isinstance(graph, Graph):
         raise ConversionError(f"evaluate takes a Graph from trtcore.convert, not a {type(graph).__name__}")
     ops.refuse_opaque_nodes(graph)
-    return evaluate_graph(graph, [on_host(each, f"input {i}") for i, each in enumerate(arrays)])
+    outputs = evaluate_graph(graph, [on_host(each, f"input {i}") for i, each in enumerate(arrays)])
+    return trimmed_outputs(graph.signature, outputs)
 
 
 def imported_like(model: CompiledModel, source: Any) -> Graph:

@@ -13,6 +13,7 @@ from trtcore.api.steps import StepReport
 from trtcore.compiler.linking import current_engines, link
 from trtcore.errors import ConversionError, ExecutionError, FileError, InputError, NoGpuError
 from trtcore.ir import Array, DType, Graph, Interface, evaluate_graph
+from trtcore.ir.trimming import Trimming, trimmed_interface, trimming_of
 from trtcore.options import BuildOptions
 from trtcore.passes import PartitionReport
 from trtcore.runtime.bound import BoundCall
@@ -23,6 +24,7 @@ from trtcore.runtime.gpu import cuda
 from trtcore.runtime.launcher import Launcher, Shapes
 from trtcore.runtime.sequencer import Sequencer
 from trtcore.runtime.tensors import CallTensors
+from trtcore.runtime.trimming import trimmed
 from trtcore.storage import saved_model
 from trtcore.storage.chain import Built, Chain
 from trtcore.storage.contents import Contents, ProgramContents
@@ -31,7 +33,7 @@ from trtcore.storage.scales import Scales
 
 
 class CompiledModel:
-    """Call it as you would the source. `partition` is the report of `fallback=True`, and otherwise None."""
+    """Call it as you would the source. `partition` reports `fallback=True` or several engines, and else is None."""
 
     def __init__(
         self,
@@ -59,6 +61,10 @@ class CompiledModel:
         self.partition = partition
         self.scales = saved.scales
         self._saved, self._interface = saved, saved.interface
+        self._callers_interface, self._trimming = (
+            trimmed_interface(saved.interface),
+            trimming_of(saved.interface.signature),
+        )
         self._device: int | None = None
         self._program, self._engines = link(saved)
         self._sole = self._engines[0] if self._program.outline is None else None  # where all runs on one executor
@@ -69,7 +75,7 @@ class CompiledModel:
     @property
     def interface(self) -> Interface:
         """The names, types and ranges of the inputs and outputs."""
-        return self._interface
+        return self._callers_interface
 
     @property
     def plans(self) -> list[bytes]:
@@ -111,14 +117,16 @@ class CompiledModel:
         self._run = self._runner()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        signature = self._interface.signature
+        signature = self._callers_interface.signature
         arguments = signature.flatten(args, kwargs)
         results = None if self._repeater is None else self._repeater.repeat(arguments, self._device)
+        if results and self._trimming:
+            results = trimmed(self._trimming, results)
         return signature.result.build(iter(results or self._results(self._on_gpu, self._effects, arguments)))
 
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
         """The same call on the NumPy evaluator, which needs no GPU. It has a state of its own."""
-        signature = self._interface.signature
+        signature = self._callers_interface.signature
         arguments = signature.flatten(args, kwargs)
         return signature.result.build(iter(self._results(self._on_evaluator, self._reference_effects, arguments)))
 
@@ -126,6 +134,7 @@ class CompiledModel:
         """A function of no arguments that runs on these GPU tensors and writes into `out`, with no copies.
 
         `out` is nested like the result; with None, it is allocated once. Steps outside TensorRT still make copies.
+        With sizes from data, the result is a pair: the padded tensors, and their counts.
         """
         signature = self._interface.signature
         if signature.state or signature.result.has_numbers:
@@ -207,6 +216,8 @@ class CompiledModel:
 
     def _results(self, run: Callable[[CallTensors], list[Any]], effects: Effects, arguments: list[Any]) -> list[Any]:
         has_effects = self._interface.signature.updates
+        if self._trimming is not None:
+            run = functools.partial(_trimmed_run, run, self._trimming)
         return effects.call(run, arguments) if has_effects else run(CallTensors(self._interface, arguments))
 
     def _on_gpu(self, given: CallTensors) -> list[Any]:
@@ -245,8 +256,14 @@ def forget_calls(model: CompiledModel) -> None:
 
 def _unpickled(manifest: Any, blobs: dict[str, Array], state: list[Array], reference: list[Array]) -> CompiledModel:
     model = model_of(saved_model.unpacked(manifest, blobs))
-    model._effects, model._reference_effects = Effects(model.interface, state), Effects(model.interface, reference)
+    model._effects, model._reference_effects = Effects(model._interface, state), Effects(model._interface, reference)
     return model
+
+
+def _trimmed_run(run: Callable[[CallTensors], list[Any]], trimming: Trimming, given: CallTensors) -> list[Any]:
+    """It raises for a size that is out of bounds before any state is changed."""
+    outputs, count = run(given), len(trimming.types)
+    return [*trimmed(trimming, outputs[: count + 1]), *outputs[count:]]
 
 
 def _need_a_gpu(given: CallTensors) -> None:

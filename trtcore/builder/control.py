@@ -77,9 +77,16 @@ class Control(Layers):
     def conditional(
         self, condition: Operand, if_true: Callable[[], Sequence[Operand]], if_false: Callable[[], Sequence[Operand]]
     ) -> list[Value]:
-        """The results of one of two functions, which must give the same types."""
-        flag = self._flag(condition)
-        return self.emit_all(ops.If(), [flag], [self.region([], if_true), self.region([], if_false)])
+        """The results of one of two functions, which must give the same types, but for sizes that depend on data."""
+        flag, regions = self._flag(condition), [self.region([], if_true), self.region([], if_false)]
+        names: dict[tuple[Size, Size], str] = {}
+        axes = tuple(
+            (place, axis, names.get(pair) or names.setdefault(pair, self.new_dim_name()))
+            for place, (a, b) in enumerate(zip(*(each.results for each in regions), strict=False))
+            for axis, pair in enumerate(zip(a.shape, b.shape, strict=False))
+            if pair[0] != pair[1] and any(map(self.depends_on_data, pair))
+        )
+        return self.emit_all(ops.RaggedIf(axes) if axes else ops.If(), [flag], regions)
 
     def _flag(self, condition: Operand) -> Value:
         return self.reshape(self.tensor(condition, DType.BOOL), ())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -29,17 +29,16 @@ from trtcore.ir import (
     Tree,
     Value,
     check_graph,
-    dims_in,
     evaluate_op,
 )
+from trtcore.ir.data_dims import FOUND, depends_on_data, found_size
 from trtcore.ir.graph import infer_types
 
 Scalar: TypeAlias = bool | int | float | SymbolicSize
 Operand: TypeAlias = Value | Scalar | Array
 DTypeLike: TypeAlias = DType | str
 
-_FOUND = "found#"
-_NEVER_KNOWN = ops.Opaque | ops.NonZero | ops.Kernel
+_NEVER_KNOWN = ops.Opaque | ops.Kernel
 
 
 class Core:
@@ -50,6 +49,7 @@ class Core:
         self._input_names: list[str] = []
         self._dim_numbers = itertools.count()
         self._known: dict[Value, Array] = {}
+        self._finds: dict[Hashable, Value] = {}  # those that the present region can see
 
     def input(self, name: str, shape: Iterable[Size | Dim], dtype: DTypeLike = DType.FLOAT32) -> Value:
         """A new input of the graph. A dynamic axis is a `Dim`, or a size computed from one."""
@@ -91,16 +91,16 @@ class Core:
 
     def new_dim_name(self) -> str:
         """A name of its own for a `Dim` that depends on data."""
-        return f"{_FOUND}{next(self._dim_numbers)}"
+        return f"{FOUND}{next(self._dim_numbers)}"
 
     def size_from_data(self) -> Size:
         """A new size of 0 or more, with no upper limit, for an opaque node's result. It is found when that has run."""
-        return Dim(self.new_dim_name()).size - 1
+        return found_size(self.new_dim_name(), None)
 
     @staticmethod
     def depends_on_data(size: Size) -> bool:
         """Whether a size is known only once some node has run, and not from the input shapes."""
-        return any(dim.name.startswith(_FOUND) for dim in dims_in(size))
+        return depends_on_data(size)
 
     def emit(self, op: Op, *operands: Value) -> Value:
         """Add an op that has one result."""
@@ -112,8 +112,9 @@ class Core:
         types = infer_types(op, operands, regions, self.guards)
         node = Node(op, tuple(operands), self.location, tuple(regions))
         node.results = tuple(Value(each, node) for each in types)
-        # What has no operands is the same on every trip and in every branch.
-        (self._region if operands or regions else self._root).nodes.append(node)
+        # What has no operands is the same on every trip and in every branch, unless a size of it is found there.
+        is_local = operands or regions or (self._region is not self._root and depends_on_data(*op.symbolic_sizes))
+        (self._region if is_local else self._root).nodes.append(node)
         if (known := fold_sizes(node, self._known)) is not None:
             self._known[node.results[0]] = known
             if operands and not any(isinstance(size, SymbolicSize) for size in known.flat):
@@ -130,7 +131,13 @@ class Core:
         pending = [x]
         while pending:
             node = pending[-1].producer
-            if node is None or node.regions or node.op.is_symbolic or isinstance(node.op, _NEVER_KNOWN):
+            if (
+                node is None
+                or node.regions
+                or node.op.is_symbolic
+                or node.op.finds
+                or isinstance(node.op, _NEVER_KNOWN)
+            ):
                 return None
             if missing := [operand for operand in node.operands if operand not in arrays]:
                 pending += missing
@@ -203,12 +210,19 @@ class Core:
     def region(self, parameters: Iterable[TensorType], build: Callable[..., Sequence[Operand]]) -> Region:
         """A region whose results are `build(*parameters)`."""
         outer, inner = self._region, Region([Value(each) for each in parameters])
-        self._region = inner
+        self._region, finds, self._finds = inner, self._finds, dict(self._finds)
         try:
-            inner.results = [self.tensor(result) for result in build(*inner.parameters)]
+            with self.guards.in_region():
+                inner.results = [self.tensor(result) for result in build(*inner.parameters)]
         finally:
-            self._region = outer
+            self._region, self._finds = outer, finds
         return inner
+
+    def _found_once(self, key: Hashable, find: Callable[[], Value]) -> Value:
+        """So that one mask, or one count, gives one size wherever it is used."""
+        if key not in self._finds:
+            self._finds[key] = find()
+        return self._finds[key]
 
 
 def normalise_axis(axis: int, rank: int) -> int:

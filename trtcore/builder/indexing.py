@@ -44,8 +44,10 @@ class Indexing(Layout):
         return self.transpose(written, _inverse(order))
 
     def nonzero(self, x: Value) -> Value:
-        """The coordinates of what is not zero, one row each. It can be evaluated, but TensorRT-RTX cannot build it."""
-        return self.emit(ops.NonZero(self.new_dim_name()), self.cast(x, DType.BOOL))
+        """The coordinates of what is not zero, one row each. Their number is a size from data."""
+        return self._found_once(
+            (ops.NonZero, x), lambda: self.emit(ops.NonZero(self.new_dim_name()), self.cast(x, DType.BOOL))
+        )
 
     def masked_select(self, x: Value, mask: Value) -> Value:
         """The vector of x's elements where the mask is true, after the two are broadcast. It uses `nonzero`."""

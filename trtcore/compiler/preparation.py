@@ -41,7 +41,8 @@ class Preparation:
         follows_uses: bool = True,
     ) -> None:
         self._source, self._precision, self._options = extended, precision, options
-        graph = fuse(extended, precision, narrows_weights=keeps_no_layer_wide(options.keep_fp32, calibration))
+        narrows = keeps_no_layer_wide(options.keep_fp32, calibration)
+        graph = fuse(extended, precision, narrows_weights=narrows, max_data_size=options.max_data_size)
         self.scales: Scales | None = None if calibration is None else scales_for(graph, calibration, precision, options)
         graph = in_precision(graph, precision, options.keep_fp32, self.scales, follows_uses)
         self._is_kept = options.kernels or bool(graph.interface.dim_sources and options.hot_shape_bytes)

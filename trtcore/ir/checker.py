@@ -36,7 +36,8 @@ def _check_region(region: Region, visible: set[Value], defined: set[Value], guar
         if not visible.issuperset(node.operands):
             raise GraphError(f"{node} uses a value before its definition, or outside its region")
         for inner in node.regions:
-            _check_region(inner, visible, defined, guards)
+            with guards.in_region():
+                _check_region(inner, visible, defined, guards)
         _check_types(node, guards)
         define(node.results)
     if not visible.issuperset(region.results):

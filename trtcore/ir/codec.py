@@ -20,6 +20,7 @@ from trtcore.ir.launches import Argument, Launch, LibraryCall
 from trtcore.ir.op import Op, unset_attributes
 from trtcore.ir.signature import Port, Signature
 from trtcore.ir.trees import Tree
+from trtcore.ir.trimming import PaddedSignature, Trimming
 from trtcore.ir.types import Location, TensorType
 
 # These names, and the field names of these classes and of every op, are part of the file format.
@@ -31,10 +32,12 @@ _RECORDS: dict[str, type] = {
     "launch": Launch,
     "library_call": LibraryCall,
     "location": Location,
+    "padded_signature": PaddedSignature,
     "port": Port,
     "signature": Signature,
     "tensor": TensorType,
     "tree": Tree,
+    "trimming": Trimming,
 }
 _RECORD_NAMES = {cls: name for name, cls in _RECORDS.items()}
 

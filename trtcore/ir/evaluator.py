@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from trtcore.errors import GraphError, InputError
+from trtcore.ir.data_dims import depends_on_data
 from trtcore.ir.dims import dims_in, linear_form
 from trtcore.ir.dtypes import Array, DType
 from trtcore.ir.graph import Graph, Node, Region, Value
@@ -30,6 +31,8 @@ class BoundDims(dict[str, int]):
 
     def check(self, node: Node, shapes: Sequence[tuple[int, ...]]) -> None:
         """Hold the shapes that a node computed against its types."""
+        for name in node.op.finds:  # a loop finds them anew on each trip
+            self.pop(name, None)
         for result, shape in zip(node.results, shapes, strict=True):
             self._learn(result.type, shape)
             if shape != result.type.shape_at(self):
@@ -117,6 +120,10 @@ def evaluate_node(
     try:
         results = evaluate_op(node.op.at(dims), [arrays[value] for value in node.operands], types, regions)
     except (IndexError, ZeroDivisionError) as error:
+        raise InputError(f"{node}: {error}") from None
+    except ValueError as error:
+        if not depends_on_data(*(size for x in node.operands for size in x.shape)):
+            raise
         raise InputError(f"{node}: {error}") from None
     dims.check(node, [array.shape for array in results])
     if observe is not None:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from trtcore.errors import GraphError
+from trtcore.ir.data_dims import depends_on_data
 from trtcore.ir.dims import Size, bounds, resolve
 from trtcore.ir.types import Location, TensorType
 
@@ -42,6 +45,15 @@ class Guards:
 
     def keep(self, guard: Guard) -> None:
         self._open.setdefault((guard.right - guard.left, guard.relation), guard)
+
+    @contextlib.contextmanager
+    def in_region(self) -> Iterator[None]:
+        """What its ops need of a size from data holds only if it runs, so is checked then and not kept here."""
+        known = len(self._open)
+        yield
+        for key, guard in list(itertools.islice(self._open.items(), known, None)):
+            if guard.relation != "!=" and depends_on_data(guard.left, guard.right):
+                del self._open[key]
 
     def require(self, left: Size, relation: Relation, right: Size, reason: str) -> None:
         low, high = (0, 0) if left == right else bounds(right - left)

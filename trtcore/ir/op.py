@@ -60,6 +60,11 @@ class Op(abc.ABC):
         return str(getattr(self, "kind", self.name))
 
     @property
+    def finds(self) -> tuple[str, ...]:
+        """The names of the dims in its result types whose values it finds in data."""
+        return ()
+
+    @property
     def attributes(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.compare}
 

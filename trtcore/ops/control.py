@@ -32,12 +32,13 @@ class If(_ControlFlow):
     def infer(self, regions: Sequence[Region], guards: Guards, condition: TensorType) -> list[TensorType]:
         need(condition == _FLAG, "the condition must be a 0-d bool")
         need(len(regions) == 2 and not any(region.parameters for region in regions), "it takes two plain regions")
-        first, second = (region.results for region in regions)
+        first, second = self.branch_types(regions)
         need(len(first) == len(second) > 0, "the branches must give the same number of results, and at least one")
-        return [
-            guards.same_type(a.type, b.type, "the branches must give the same types")
-            for a, b in zip(first, second, strict=True)
-        ]
+        pairs = zip(first, second, strict=True)
+        return [guards.same_type(a, b, "the branches must give the same types") for a, b in pairs]
+
+    def branch_types(self, regions: Sequence[Region]) -> list[list[TensorType]]:
+        return [[result.type for result in region.results] for region in regions]
 
     def evaluate(self, regions: Sequence[RegionFunction], condition: Array) -> list[Array]:
         return regions[0 if condition else 1]()

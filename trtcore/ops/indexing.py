@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from trtcore.ir import Array, Dim, DType, Guards, TensorType, bounds
+from trtcore.ir import Array, DType, Guards, TensorType
+from trtcore.ir.data_dims import found_size
 from trtcore.ops.rules import DataMovement, need, need_axes, need_indices, need_same_dtype, need_shape, replace_axis
 
 
@@ -138,12 +139,13 @@ class NonZero(DataMovement):
     name = "nonzero"
     count: str
 
+    @property
+    def finds(self) -> tuple[str, ...]:
+        return (self.count,)
+
     def infer(self, guards: Guards, x: TensorType) -> TensorType:
         need(x.dtype is DType.BOOL and x.rank > 0, "the operand must be bool and have an axis")
-        most = bounds(x.element_count)[1]
-        return TensorType(
-            DType.INT64, (Dim(self.count, max=None if most == np.inf else int(most) + 1).size - 1, x.rank)
-        )
+        return TensorType(DType.INT64, (found_size(self.count, x.element_count), x.rank))
 
     def evaluate(self, x: Array) -> Array:
         return np.argwhere(x)

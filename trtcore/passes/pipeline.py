@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from trtcore import ops
 from trtcore.ir import Graph
+from trtcore.options import MAX_DATA_SIZE
 from trtcore.passes.fuse.projections import move_attention_biases, split_projections
 from trtcore.passes.fuse.recognition import recognise_composites
 from trtcore.passes.fuse.weights import fold_into_weights
@@ -19,6 +20,7 @@ from trtcore.passes.legalise.nans import keep_nans
 from trtcore.passes.legalise.quantisation import place_quantisers
 from trtcore.passes.legalise.refusals import SIZE_FROM_DATA, buildable, refuse_unbuildable
 from trtcore.passes.manager import Pass, Pipeline
+from trtcore.passes.padding.padder import pad_to_bounds
 from trtcore.passes.precision.accumulation import clear_accumulation, set_accumulation
 from trtcore.passes.precision.half import set_precision
 from trtcore.passes.precision.quantise import quantise, ranges_for
@@ -88,6 +90,8 @@ PIPELINE = Pipeline(
         Pass("fold", lambda g, s: deduplicate_and_fold(g), prunes=True, needs_change=True),
     ],
     fuse=[
+        Pass("pad_to_bounds", lambda g, s: pad_to_bounds(g, s.max_data_size)),
+        Pass("fold", lambda g, s: deduplicate_and_fold(g), prunes=True, needs_change=True),
         Pass("refuse_unbuildable", lambda g, s: buildable(g)),
         Pass("narrow_float64", lambda g, s: narrow_float64(g)),
         Pass("recognise_composites", lambda g, s: recognise_composites(g), prunes=True),
@@ -259,9 +263,13 @@ def keeps_no_layer_wide(pins: Sequence[str], calibration: object) -> bool:
     return not pins and calibration is None
 
 
-def fuse(graph: Graph, precision: Precision | None, *, narrows_weights: bool = False) -> Graph:
+def fuse(
+    graph: Graph, precision: Precision | None, *, narrows_weights: bool = False, max_data_size: int = MAX_DATA_SIZE
+) -> Graph:
     """The graph that calibration measures."""
-    return PIPELINE.run(graph, Settings(precision, narrows_weights=narrows_weights), "fuse")
+    return PIPELINE.run(
+        graph, Settings(precision, narrows_weights=narrows_weights, max_data_size=max_data_size), "fuse"
+    )
 
 
 def in_precision(

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from trtcore.ir import DType, Graph
 from trtcore.ops.quantisation import LEVELS
+from trtcore.options import MAX_DATA_SIZE
 from trtcore.passes.kernels.support import KernelSupport
 from trtcore.passes.precision.ranges import Batches, Ranges
 from trtcore.passes.rewrite.policy import Policy
@@ -58,6 +59,7 @@ class Settings:
     follows_uses: bool = True  # without it, precision is placed as in a model of format 2
     dims: Mapping[str, int] | None = None  # the one shape to specialise for
     variants: Variants = Variants()
+    max_data_size: int = MAX_DATA_SIZE
     tf32: bool = True
     float32_sums: bool | None = None
     source: Graph | None = None  # whose memory the final graph must not share

@@ -1,4 +1,4 @@
-"""A model as a list of steps: engines, NumPy on the host, and calls of a framework."""
+"""A model as a list of steps: engines, reads of sizes, NumPy on the host, and calls of a framework."""
 
 from __future__ import annotations
 
@@ -45,11 +45,15 @@ class HostStep(NodeStep):
     """A node that the evaluator runs, in NumPy."""
 
 
+class ReadStep(NodeStep):
+    """Reads an engine's counts, and trims its results where they are."""
+
+
 class FrameworkStep(NodeStep):
     """A refused op, which runs in its framework."""
 
 
-Step = EngineStep | HostStep | FrameworkStep
+Step = EngineStep | HostStep | ReadStep | FrameworkStep
 
 
 @dataclass(frozen=True)
@@ -101,6 +105,8 @@ def _lone_step(node: Node, plans: Sequence[Built]) -> Step:
 
 
 def outside_step(node: Node) -> Step:
+    if isinstance(node.op, ops.Trim):
+        return ReadStep(node)
     return FrameworkStep(node) if isinstance(node.op, ops.Opaque) and node.op.call is not None else HostStep(node)
 
 

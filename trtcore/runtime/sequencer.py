@@ -12,6 +12,7 @@ from trtcore.ir import Value
 from trtcore.ir.evaluator import BoundDims, evaluate_node
 from trtcore.runtime.program import EngineStep, FrameworkStep, Program, Step
 from trtcore.runtime.tensors import CallTensors, adapter_for, on_host
+from trtcore.runtime.trimming import trimmed
 
 EngineCall = Callable[[Sequence[Any]], list[Any]]
 
@@ -54,11 +55,14 @@ class Sequencer:
             return engine([_like(tensors[each], given) for each in step.operands])
         # An engine whose input may be empty is a step of its own.
         node = step.nodes[0] if isinstance(step, EngineStep) else step.node
-        if not isinstance(step, FrameworkStep):
+        if isinstance(node.op, ops.Trim):
+            results: Sequence[Any] = trimmed(node.op.trimming, [tensors[each] for each in node.operands])
+        elif isinstance(step, FrameworkStep):
+            assert isinstance(node.op, ops.Opaque)
+            assert node.op.call is not None
+            results = node.op.call(*(self._placed(each, tensors[each], given) for each in node.operands))
+        else:
             return evaluate_node(node, {value: on_host(tensor) for value, tensor in tensors.items()}, dims)
-        assert isinstance(node.op, ops.Opaque)
-        assert node.op.call is not None
-        results = node.op.call(*(self._placed(each, tensors[each], given) for each in node.operands))
         dims.check(node, [adapter_for(each, str(node)).describe(each).shape for each in results])
         return results
 
@@ -73,7 +77,7 @@ class Sequencer:
 
     def _result(self, value: Value, tensor: Any, given: CallTensors) -> Any:
         """In memory of its own: outside an engine, a result may be a view of an input or a weight."""
-        is_fresh = value.producer is not None and isinstance(value.producer.op, ops.Segment)
+        is_fresh = value.producer is not None and isinstance(value.producer.op, ops.Segment | ops.Trim)
         tensor = _like(tensor, given)
         return tensor if is_fresh and self._graph.outputs.count(value) == 1 else given.adapter.copy(tensor)
 

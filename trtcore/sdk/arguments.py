@@ -11,6 +11,7 @@ from typing import Any
 from trtcore.errors import ConversionError, InputError
 from trtcore.ir import Dim, DType, Size, Tree, dims_in, linear_form, resolve
 from trtcore.ir.dims import substitute
+from trtcore.ir.pairs import ComplexType, argument_type
 from trtcore.ir.signature import name_arguments
 from trtcore.ir.trees import entries_of
 from trtcore.sdk.fallback import Absent
@@ -26,7 +27,7 @@ class TensorArgument:
 
     name: str
     shape: tuple[Size, ...]
-    dtype: DType | None  # None if an Input left it open
+    dtype: DType | ComplexType | None  # None if an Input left it open
     example: Any  # None for an Input
 
 
@@ -175,7 +176,7 @@ def _tensor_argument(name: str, leaf: Any, spec: Any, foreign_dim: ForeignDim | 
         shape[axis] = shape[axis] if size is None else size
     if isinstance(leaf, Input):
         return TensorArgument(name, tuple(shape), leaf.dtype, None)
-    return TensorArgument(name, tuple(shape), DType.of(leaf.dtype), leaf)
+    return TensorArgument(name, tuple(shape), argument_type(leaf.dtype), leaf)
 
 
 def _optima(tensors: Sequence[TensorArgument]) -> dict[Dim, Size]:

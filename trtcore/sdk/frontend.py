@@ -11,6 +11,7 @@ import numpy as np
 
 from trtcore.errors import ConversionError
 from trtcore.ir import Dim, DType, Graph
+from trtcore.ir.pairs import ComplexType, argument_type, as_complex
 
 
 @dataclass(frozen=True, init=False)
@@ -18,7 +19,7 @@ class Input:
     """Stands for a tensor argument where there is no example. With no dtype, it has the source's own or float32."""
 
     shape: tuple[int | Dim, ...]
-    dtype: DType | None
+    dtype: DType | ComplexType | None
 
     def __init__(self, shape: Iterable[int | Dim], dtype: object = None) -> None:
         sizes = (
@@ -27,7 +28,12 @@ class Input:
         if sizes is None or not all(isinstance(size, Dim) or (isinstance(size, int) and size >= 0) for size in sizes):
             raise ConversionError(f"an Input's shape is a tuple of sizes and trtcore.Dims, not {shape!r}")
         object.__setattr__(self, "shape", sizes)
-        object.__setattr__(self, "dtype", None if dtype is None else DType.of(dtype))
+        object.__setattr__(self, "dtype", None if dtype is None else argument_type(dtype))
+
+
+@as_complex.register(Input)
+def _complex_input(pairs: Input, dtype: ComplexType) -> Input:
+    return Input(pairs.shape[:-1], dtype)
 
 
 @dataclass(frozen=True)

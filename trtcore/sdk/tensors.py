@@ -42,6 +42,10 @@ class TensorAdapter(abc.ABC):
     def as_complex(self, pairs: Any) -> Any:
         raise InputError(f"{type(self).__name__} cannot make complex tensors")
 
+    def corner(self, tensor: Any, index: tuple[slice, ...]) -> Any:
+        """`tensor[index]`, for results whose size comes from data."""
+        return self.from_numpy(self.to_numpy(tensor)[index].copy(), tensor)
+
     def memory_span(self, tensor: Any) -> tuple[int, int] | None:
         """The first address of the contents and the one after them. This and the next two are for models that
         change an argument in place.

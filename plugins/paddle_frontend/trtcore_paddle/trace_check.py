@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 import paddle
 
-from trtcore.sdk import Arguments, Array, ConversionError, Graph, InputError, evaluate_graph, example_at, small_dims
+from trtcore.sdk import (
+    Arguments,
+    Array,
+    ConversionError,
+    Graph,
+    InputError,
+    complex_numbers,
+    evaluate_graph,
+    example_at,
+    small_dims,
+)
 from trtcore_paddle.tensors import from_numpy, to_numpy
 
 # Far above rounding, even in a deep network, and far below a lost op.
@@ -22,7 +32,7 @@ def check_trace(graph: Graph, arguments: Arguments, call: Callable[[list[Any]], 
     dims = small_dims(graph, graph.interface.optimum) or graph.interface.optimum
     arrays = [example_at(each, dims, to_numpy) for each in arguments.tensors]
     try:
-        traced = evaluate_graph(graph, arrays)
+        traced = evaluate_graph(graph, [complex_numbers.array_pairs(x) if x.dtype.kind == "c" else x for x in arrays])
     except InputError:
         return  # made-up values or sizes that the model cannot take show nothing
     expected: list[Any] = []

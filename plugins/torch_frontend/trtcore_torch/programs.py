@@ -14,7 +14,6 @@ from trtcore.sdk import (
     Arguments,
     ConversionError,
     Dim,
-    DType,
     Graph,
     Input,
     Request,
@@ -95,7 +94,7 @@ def _stated_sizes(own: TensorArgument, fake: Any, given: TensorArgument | None) 
         return stated
     if len(given.shape) != fake.dim() or given.dtype not in (None, own.dtype):
         raise ConversionError(
-            f"the input {own.name!r} was exported with {fake.dim()} axes as {DType.of(fake.dtype)}, "
+            f"the input {own.name!r} was exported with {fake.dim()} axes as {own.dtype}, "
             f"but is given with {len(given.shape)} as {given.dtype or own.dtype}"
         )
     asked = {

@@ -64,6 +64,9 @@ class TorchAdapter(TensorAdapter):
     def as_complex(self, pairs: torch.Tensor) -> torch.Tensor:
         return as_complex(pairs.resolve_neg())
 
+    def corner(self, tensor: torch.Tensor, index: tuple[slice, ...]) -> torch.Tensor:
+        return tensor[index].clone(memory_format=torch.contiguous_format)
+
     def memory_span(self, tensor: torch.Tensor) -> tuple[int, int]:
         reach = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
         return tensor.data_ptr(), tensor.data_ptr() + (reach * tensor.element_size() if tensor.numel() else 0)

@@ -91,12 +91,15 @@ def _difference(
     shapes = [list(output.type.shape_at(dims)) for output in imported.graph.outputs[: len(traced)]]
     # A returned size is a plain int outside the trace, and so no longer among the module's leaves.
     tensors = [(each, shape) for each, shape in zip(traced, shapes, strict=True) if isinstance(each, torch.Tensor)]
+    tensors = [(each, shape[:-1] if each.is_complex() else shape) for each, shape in tensors]
     if [list(each.shape) for each in expected] != [shape for _, shape in tensors]:
         return f"gives shapes {[list(each.shape) for each in expected]} but its trace {[shape for _, shape in tensors]}"
     return "" if all(map(_is_close, expected, (each for each, _ in tensors))) else "gives other values than its trace"
 
 
 def _is_close(expected: torch.Tensor, traced: Any) -> bool:
+    if expected.is_complex() and traced.is_complex():
+        expected, traced = (torch.view_as_real(each.resolve_conj()) for each in (expected, traced))
     if expected.dtype != traced.dtype or not expected.is_floating_point():
         return expected.dtype == traced.dtype and torch.equal(expected, traced)
     tolerance = _TOLERANCES.get(expected.dtype, _DEFAULT_TOLERANCE)

@@ -31,6 +31,7 @@ from trtcore.sdk import (
 )
 from trtcore_torch.converters import converters
 from trtcore_torch.converters.complex_forms import convert_complex, is_complex_call
+from trtcore_torch.converters.data_sizes import with_sizes
 from trtcore_torch.converters.registry import traced_node
 from trtcore_torch.decomposing import calls_in, converter_names
 from trtcore_torch.fallback import run_custom_op, torch_call
@@ -43,7 +44,12 @@ from trtcore_torch.triton_ops import convert_triton, triton_function
 
 _NUMBER_TYPES = {torch.SymInt: DType.INT64, torch.SymFloat: DType.FLOAT32, torch.SymBool: DType.BOOL}
 # Their converters take as a 0-d tensor what the schema has as a plain number.
-_TAKE_NUMBERS_FROM_DATA = {"aten.select.int", "aten.scaled_dot_product_attention.default", "aten.narrow.default"}
+_TAKE_NUMBERS_FROM_DATA = {
+    "aten.select.int",
+    "aten.scaled_dot_product_attention.default",
+    "aten.narrow.default",
+    "aten.slice.Tensor",
+}
 _READ_STORAGE = {"aten.as_strided", "aten.as_strided_copy", "aten.as_strided_scatter", "aten.resize"}
 
 
@@ -130,6 +136,7 @@ class Walker(ComplexImporter):
         args, kwargs = full_arguments(op_of(node), given, named, node.meta.get("val"))
         if name != "operator.getitem" and _is_converted(node):
             self.require_present((args, kwargs))
+            args, kwargs = self._with_sizes(node, args, kwargs)
             _check_form(node, name, args, kwargs)
         call = tuple(given), dict(named)
         is_complex = is_complex_call((args, kwargs), node.meta.get("val"))
@@ -146,6 +153,15 @@ class Walker(ComplexImporter):
                 traced_node.reset(outer)
         self.evaluate_by(functools.partial(run_custom_op, op_of(node)), call, pytree.tree_leaves(result))
         return result
+
+    def _with_sizes(self, node: fx.Node, args: list[Any], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        schema = getattr(node.target, "_schema", None)
+        if schema is None or not any(isinstance(x.meta.get("val"), torch.SymInt) for x in node.all_input_nodes):
+            return args, kwargs
+        names = [each.name for each in schema.arguments if not each.kwarg_only]
+        traced = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
+        sized = with_sizes(self.b, schema, dict(zip(names, args, strict=True)) | kwargs, traced)
+        return [sized[name] for name in names], {name: sized[name] for name in kwargs}
 
     def _by_triton(self, node: fx.Node, call: Any) -> Any:
         if node.graph.find_nodes(op="call_function", target=torch.ops.higher_order.while_loop):

@@ -9,9 +9,14 @@ from dataclasses import dataclass
 
 from trtcore import ops
 from trtcore.errors import UnsupportedOp
-from trtcore.ir import Dim, Graph, Node, Region, Value, resolve
+from trtcore.ir import Dim, Graph, Guard, Node, Region, Value, dims_in, resolve
+from trtcore.options import MAX_DATA_SIZE
 from trtcore.passes.legalise import legalise
-from trtcore.passes.pipeline import SIZE_FROM_DATA, copy_constants
+from trtcore.passes.padding.bounding import bound_data_sizes
+from trtcore.passes.padding.limits import found_dims
+from trtcore.passes.padding.padder import pad_to_bounds
+from trtcore.passes.padding.reads import dims_to_read
+from trtcore.passes.pipeline import copy_constants
 from trtcore.passes.rewrite.assembly import Assembler
 from trtcore.passes.rewrite.extraction import Extract, dims_used, extract, is_source, with_sources
 from trtcore.passes.simplify.dead_code import remove_dead_code
@@ -54,19 +59,25 @@ class PartitionReport:
 
 
 class Partition:
-    """The stages of a graph. Each of `cuts` starts a new engine, where it would else share one with earlier nodes."""
+    """The stages of a graph. Each of `cuts` starts a new engine, where it would else share one with earlier nodes.
 
-    def __init__(self, graph: Graph, cuts: Collection[Node] = ()) -> None:
-        self._graph = graph
+    So does a size from data that is read. With no `fallback`, nothing goes outside TensorRT.
+    """
+
+    def __init__(
+        self, graph: Graph, cuts: Collection[Node] = (), *, fallback: bool = True, max_data_size: int = MAX_DATA_SIZE
+    ) -> None:
+        self._graph = graph = bound_data_sizes(graph, max_data_size)
         nodes = [node for node in graph.nodes if not is_source(node)]
-        self._reasons = {node: reason for node in nodes if (reason := _obstacle(node)) is not None}
+        self._reasons = {x: reason for x in nodes if fallback and (reason := _obstacle(x)) is not None}
+        self._read = dims_to_read(graph, self._reasons)
         self._stages = self._staged(nodes)
         if self._reasons:
             for stage in (each for each in self._stages if each[0] not in self._reasons):
                 if reason := self._objection(stage):
                     self._reasons |= dict.fromkeys(stage, "") | {stage[0]: reason}
-            runs = itertools.groupby(itertools.chain(*self._stages), self._reasons.__contains__)
-            self._stages = [list(run) for _, run in runs]
+            runs = itertools.groupby(self._stages, lambda stage: stage[0] in self._reasons)
+            self._stages = [x for is_outside, run in runs for x in ([[*itertools.chain(*run)]] if is_outside else run)]
         cuts = set(cuts) - self._reasons.keys()
         self._stages = [part for stage in self._stages for part in _cut(stage, cuts)]
 
@@ -96,7 +107,7 @@ class Partition:
         for node in nodes:
             dims = [dim for dim in dims_used(with_sources([node])) if dim not in known]
             needs: list[Value | Dim] = [*node.reads(), *dims]
-            stage = max((ready.get(each, 0) for each in needs), default=0)
+            stage = max((ready.get(each, 0) + (each in self._read and each in ready) for each in needs), default=0)
             stage += stage % 2 != (node in self._reasons)
             stages[stage].append(node)
             ready |= dict.fromkeys(node.results, stage) | {dim: stage for dim in dims if dim not in ready}
@@ -108,14 +119,31 @@ class Partition:
             *self._graph.outputs,
             *(each for node in self._graph.nodes if node not in inside for each in node.reads()),
         }
-        return extract(stage, [result for node in stage for result in node.results if result in wanted])
+        outputs = [result for node in stage for result in node.results if result in wanted]
+        # A size that leaves an engine is learnt from the result of the node that finds it.
+        leaving = {
+            *dims_used(x for x in self._graph.nodes if x not in inside and (not is_source(x) or x.results[0] in wanted))
+        }
+        leaving.update(dims_in(*(size for y in outputs for size in y.shape)))
+        leaving.update(
+            dim for x in self._graph.guards if not self._is_checked_in(x, stage) for dim in dims_in(x.left, x.right)
+        )
+        for node in reversed(stage):
+            if node.op.finds and leaving.intersection(found_dims(node)):
+                outputs[:0] = node.results
+                leaving.update(dims_in(*(size for y in node.results for size in y.shape)))
+        return extract(stage, list(dict.fromkeys(outputs)), self._graph.guards)
+
+    @staticmethod
+    def _is_checked_in(guard: Guard, stage: list[Node]) -> bool:
+        return {*dims_used(stage)} >= {*dims_in(guard.left, guard.right)}
 
     def _objection(self, stage: list[Node]) -> str:
         part = self._extract(stage)
         interface = part.graph.interface
-        if not all(guard.holds(interface.optimum) for guard in interface.guards):
+        if not all(guard.holds(interface.optimum) for guard in interface.input_guards):
             return "no size that TensorRT could tune for is known to fit it"
-        largest = {dim.name: int(dim.highest) for dim in interface.dim_sources}
+        largest = {dim.name: int(dim.highest) for dim in dims_used(stage)}
         costs = list(_costs(stage, largest))
         elements = sum(resolve(value.type.element_count, largest) for node in stage for value in node.results)
         is_cheap = not any(x.regions or isinstance(x.op, ops.Kernel) for x in stage) and not any(
@@ -160,9 +188,10 @@ def _costs(nodes: list[Node], dims: dict[str, int]) -> Iterator[tuple[int, int]]
 def _obstacle(node: Node) -> str | None:
     """Why TensorRT cannot run the node. It is empty for an op that only depends on a refused one."""
     for inner in Region(nodes=[node]).walk():
-        if isinstance(inner.op, ops.Opaque | ops.NonZero):
-            return inner.op.reason if isinstance(inner.op, ops.Opaque) else SIZE_FROM_DATA
+        if isinstance(inner.op, ops.Opaque):
+            return inner.op.reason
     part = extract([node], list(node.results))
     if any(dim.max is None for dim in part.graph.interface.dim_sources):
         return "a size of it has no upper limit"
-    return next((each.op.reason for each in legalise(part.graph).body.walk() if isinstance(each.op, ops.Opaque)), None)
+    legal = legalise(pad_to_bounds(part.graph, MAX_DATA_SIZE))
+    return next((each.op.reason for each in legal.body.walk() if isinstance(each.op, ops.Opaque)), None)

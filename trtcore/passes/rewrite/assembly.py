@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
-from trtcore.ir import Graph, Location, Node, Region, Value
+from trtcore.ir import Graph, Location, Node, Region, Value, dims_in
+from trtcore.ir.trimming import trimming_of
 from trtcore.passes.rewrite.extraction import Extract
 
 
@@ -36,7 +37,11 @@ class Assembler(Rewriter):
             results = self.inline(final.body, *narrowed)
             return [b.cast(each, port.dtype) for each, port in zip(results, final.signature.outputs, strict=True)]
 
-        return b.emit_all(ops.Segment(len(self.engines) - 1), operands, [b.region([x.type for x in operands], run)])
+        results = b.emit_all(ops.Segment(len(self.engines) - 1), operands, [b.region([x.type for x in operands], run)])
+        if (trimming := trimming_of(final.signature)) is None:
+            return results
+        found = (dim for dim in dims_in(*trimming.sizes) if dim not in final.interface.dim_sources)
+        return b.emit_all(ops.Trim(trimming, tuple(dim.name for dim in found)), results)
 
 
 def engine_graph(segment: Node) -> Graph:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from trtcore import ops
 from trtcore.builder.rewriter import Rewriter
-from trtcore.ir import Dim, DType, Graph, Node, Region, Value, dims_in, linear_form
+from trtcore.ir import Dim, DType, Graph, Guard, Node, Region, Value, dims_in, linear_form
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,18 @@ def with_sources(nodes: Sequence[Node]) -> list[Node]:
     return [*(each for each in producers if each is not None and is_source(each)), *nodes]
 
 
-def extract(nodes: Sequence[Node], outputs: list[Value]) -> Extract:
+def extract(nodes: Sequence[Node], outputs: list[Value], guards: Iterable[Guard] = ()) -> Extract:
+    """Of `guards`, it keeps those about sizes that its nodes find."""
     region = Region(nodes=with_sources(nodes), results=outputs)
     inputs = region.parameters = region.captures()
     readable = {form[1] for value in inputs for size in value.shape if (form := linear_form(size))}
     needed = [*dims_in(*(size for value in inputs for size in value.shape)), *dims_used(region.nodes)]
-    dims = [dim for dim in dict.fromkeys(needed) if dim not in readable]
+    found = {name for node in region.walk() for name in node.op.finds}
+    dims = [dim for dim in dict.fromkeys(needed) if dim not in readable and dim.name not in found]
     copier = Rewriter()
+    for guard in guards if found else ():
+        if {*needed} >= (own := {*dims_in(guard.left, guard.right)}) and any(dim.name in found for dim in own):
+            copier.b.guards.keep(guard)
     arguments = [copier.b.input(f"input_{index}", value.shape, value.dtype) for index, value in enumerate(inputs)]
     for index, dim in enumerate(dims):
         copier.b.input(f"size_{index}", (dim,), DType.BOOL)

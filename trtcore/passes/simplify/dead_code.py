@@ -26,9 +26,9 @@ def _size_finders(graph: Graph) -> dict[Dim, Node]:
     """For each size that depends on data, the node that has to run for it to be known."""
     finders: dict[Dim, Node] = {}
     for node in graph.body.walk():
-        if isinstance(node.op, ops.Opaque | ops.NonZero):
+        if isinstance(node.op, ops.Opaque) or node.op.finds:
             for dim in dims_in(*(size for value in node.results for size in value.shape)):
-                if Builder.depends_on_data(dim.size):
+                if dim.name in node.op.finds or (not node.op.finds and Builder.depends_on_data(dim.size)):
                     finders.setdefault(dim, node)
     return finders
 

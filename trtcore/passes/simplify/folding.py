@@ -48,7 +48,7 @@ class FoldingBuilder(Builder):
 
 
 def _is_computable(op: Op, operands: Sequence[Value]) -> bool:
-    if isinstance(op, ops.Constant | ops.Opaque | ops.Kernel | ops.NonZero | ops.QuantizeDequantize):
+    if isinstance(op, ops.Constant | ops.Opaque | ops.Kernel | ops.QuantizeDequantize) or op.finds:
         return False
     return all(ops.constant_of(each) is not None for each in operands) and not op.is_symbolic
 

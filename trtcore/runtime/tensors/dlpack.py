@@ -135,6 +135,9 @@ class DLPackAdapter(TensorAdapter):
     def as_complex(self, pairs: Any) -> Any:
         return viewed_as_complex(pairs) if hasattr(pairs, "view") else super().as_complex(pairs)
 
+    def corner(self, tensor: Any, index: tuple[slice, ...]) -> Any:
+        return tensor[index] if hasattr(tensor, "__getitem__") else super().corner(tensor, index)
+
     def device_address(self, tensor: Any, stream: int) -> tuple[int, Any] | None:
         borrowed = _Borrowed(tensor, stream)
         return (borrowed.address, borrowed) if borrowed.is_dense else None

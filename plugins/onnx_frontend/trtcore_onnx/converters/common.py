@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from onnx import TensorProto, TypeProto, helper
 
-from trtcore.sdk import Array, Builder, ConverterRegistry, DType, Size, UnsupportedFormError, Value, fixed_sizes
+from trtcore.sdk import Array, Builder, ConverterRegistry, DType, Size, UnsupportedFormError, Value, bounds, fixed_sizes
 
 converters = ConverterRegistry("onnx")
 register = converters.register
@@ -42,6 +43,24 @@ def sizes_in(b: Builder, listed: Listed) -> list[Size]:
         return list(listed)
     known = b.known_sizes(listed)
     return [int(each) for each in contents_of(b, listed).flat] if known is None else list(known)
+
+
+def lengths_in(b: Builder, listed: Value) -> list[Size]:
+    """As `sizes_in`, but one of them may come from data. More would be padded to the product of their bounds."""
+    scalars = b.scalars(listed) if b.known_contents(listed) is None else sizes_in(b, listed)
+    sizes = [b.as_size(each) for each in scalars]
+    if (
+        len(
+            {
+                size
+                for size, each in zip(sizes, scalars, strict=True)
+                if isinstance(each, Value) and bounds(size)[1] == math.inf
+            }
+        )
+        > 1
+    ):
+        raise NotConstantError(listed)
+    return sizes
 
 
 def ints_in(b: Builder, listed: Listed) -> list[int]:

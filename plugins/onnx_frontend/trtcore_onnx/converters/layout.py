@@ -19,7 +19,7 @@ from trtcore.sdk import (
     size_max,
     size_min,
 )
-from trtcore_onnx.converters.common import Listed, contents_of, dtype_of, ints_in, register, sizes_in
+from trtcore_onnx.converters.common import Listed, contents_of, dtype_of, ints_in, lengths_in, register, sizes_in
 
 
 def _is_dense(**forms: Any) -> str | None:
@@ -38,7 +38,7 @@ def constant(b: Builder, **forms: Any) -> Value:
 
 @register("ConstantOfShape")
 def constant_of_shape(b: Builder, shape: Value, *, value: Array | None = None) -> Value:
-    return b.full(sizes_in(b, shape), 0.0 if value is None else value.reshape(()))
+    return b.full(lengths_in(b, shape), 0.0 if value is None else value.reshape(()))
 
 
 @register("Shape")
@@ -53,6 +53,9 @@ def size(b: Builder, x: Value) -> Value:
 
 @register("Range")
 def arange(b: Builder, *limits: Value, stash_type: int = 1) -> Value:
+    if any(b.known_sizes(each) is None and b.known_contents(each) is None for each in limits):
+        start, stop, step = (each if each.dtype.is_float else b.scalars(each)[0] for each in limits)
+        return b.arange_by_data(start, stop, step, limits[0].dtype)
     start, stop, step = (
         contents_of(b, each).item() if each.dtype.is_float else sizes_in(b, each)[0] for each in limits
     )
@@ -78,7 +81,8 @@ def reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
         if wanted == 0:
             sizes[axis] = x.shape[axis]
         elif not isinstance(wanted, int) and wanted not in x.shape[axis : axis + 1]:
-            b.guards.require(wanted, "!=", 0, "a size of 0 would stand for the input's own")
+            own = size_min(x.shape[axis], 1) if axis < x.rank and b.depends_on_data(wanted) else 1
+            b.guards.require(own, "<=", wanted, "a size of 0 would stand for the input's own")
     return b.reshape(x, sizes)
 
 
@@ -105,12 +109,12 @@ def transpose(b: Builder, x: Value, *, perm: list[int] | None = None) -> Value:
 
 @register("Expand")
 def expand(b: Builder, x: Value, shape: Value) -> Value:
-    return b.broadcast(x, b.full(sizes_in(b, shape), False))[0]
+    return b.broadcast(x, b.full(lengths_in(b, shape), False))[0]
 
 
 @register("Tile")
 def tile(b: Builder, x: Value, repeats: Value) -> Value:
-    return b.tile(x, sizes_in(b, repeats))
+    return b.tile(x, lengths_in(b, repeats))
 
 
 @register("Concat")
@@ -132,14 +136,17 @@ def split(
 def strided_slice(
     b: Builder, x: Value, starts: Listed, ends: Listed, axes: Listed | None = None, steps: Value | None = None
 ) -> Value:
-    firsts, stops = sizes_in(b, starts), sizes_in(b, ends)
+    firsts, stops = (b.scalars(each) if isinstance(each, Value) else list(each) for each in (starts, ends))
     listed = range(len(firsts)) if axes is None else ints_in(b, axes)
     strides = ints_in(b, steps or [1] * len(firsts))
-    firsts = [  # going back from before the first element, ONNX starts at it, and Python gives nothing
-        size_max(start + x.shape[axis], 0) if step < 0 and bounds(start)[1] < 0 else start
-        for axis, start, step in zip(listed, firsts, strides, strict=True)
-    ]
-    return b.strided_slice(x, firsts, stops, strides, listed)
+    for axis, start, stop, step in zip(listed, firsts, stops, strides, strict=True):
+        # Going back from before the first element, ONNX starts at it, and Python gives nothing.
+        if step < 0 and isinstance(start, Value):
+            start = b.maximum(start, -x.shape[axis])
+        elif step < 0 and not isinstance(start, Value) and bounds(start)[1] < 0:
+            start = size_max(start + x.shape[axis], 0)
+        x = b.slice_by_data(x, axis, start, stop, step)
+    return x
 
 
 @register("Pad")

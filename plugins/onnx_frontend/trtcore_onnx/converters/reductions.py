@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 
 from trtcore.sdk import Builder, DType, Value
-from trtcore_onnx.converters.common import Listed, ints_in, register, sizes_in
+from trtcore_onnx.converters.common import Listed, ints_in, register
 
 Axes = list[int] | None
 
@@ -76,4 +76,6 @@ def cumulative_sum(b: Builder, x: Value, axis: Value, *, exclusive: int, reverse
 def top_k(
     b: Builder, x: Value, count: Value | None = None, *, axis: int, k: int = 0, largest: int = 1, sorted: int = 1
 ) -> list[Value]:
-    return b.top_k(x, sizes_in(b, count or [k])[0], axis, bool(largest), stable=True)
+    return b.top_k(
+        x, b.as_size(k if count is None else b.scalars(count)[0], x.shape[axis]), axis, bool(largest), stable=True
+    )

@@ -66,9 +66,7 @@ def full_batch_size_like(
 def arange(b: Builder, *bounds: Value, dtype: str) -> Value:
     start, stop, step = (scalar_in(b, each) for each in bounds)
     if any(isinstance(each, Value) for each in (start, stop, step)):
-        raise UnsupportedFormError(
-            "the ends of a range must be constants, or integers that follow from the input shapes"
-        )
+        return b.arange_by_data(start, stop, step, dtype)
     return b.arange(start, stop, step, dtype)
 
 

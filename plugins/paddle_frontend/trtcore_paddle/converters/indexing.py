@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,21 +16,13 @@ masked_select = register("masked_select")(Builder.masked_select)
 
 def _bounds_in(b: Builder, operand: Listed) -> list[Any]:
     """Each bound as a size, or as a 0-d tensor if it comes from data."""
-    vectors = [b.flatten(each) for each in (operand if isinstance(operand, list) else [operand])]
-    while any(each.producer and each.producer.op.label == "concat" and not b.known_sizes(each) for each in vectors):
-        vectors = [part for each in vectors for part in _parts(each)]
-    scalars = [b.select(each, 0, index) for each in vectors for index in range(int_in(b, b.shape_of(each)))]
-    return [known[0] if (known := b.known_sizes(each)) else each for each in scalars]
-
-
-def _parts(vector: Value) -> Sequence[Value]:
-    return vector.producer.operands if vector.producer and vector.producer.op.label == "concat" else [vector]
+    return [each for part in (operand if isinstance(operand, list) else [operand]) for each in b.scalars(part)]
 
 
 def _sliced(b: Builder, x: Value, axis: int, start: Any, end: Any, step: int, is_dropped: bool) -> Value:
     if isinstance(start, Value) or isinstance(end, Value):
         if not is_dropped:
-            raise UnsupportedFormError("a slice whose bounds come from data has a length that depends on it")
+            return b.slice_by_data(x, axis, start, end, step)
         return b.gather(x, b.reshape(b.tensor(start), (1,)), axis)
     if is_dropped and step == 1:
         return b.unsqueeze(b.select(x, axis, start), normalise_axis(axis, x.rank))
@@ -56,7 +47,9 @@ def slice_(
 
 @register("strided_slice")
 def strided_slice(b: Builder, x: Value, starts: Listed, ends: Listed, steps: Listed, *, axes: list[int]) -> Value:
-    return b.strided_slice(x, sizes_in(b, starts), sizes_in(b, ends), ints_in(b, steps), axes)
+    for cut in zip(axes, _bounds_in(b, starts), _bounds_in(b, ends), ints_in(b, steps), strict=True):
+        x = b.slice_by_data(x, *cut)
+    return x
 
 
 @register("set_value_with_tensor set_value_with_tensor_")

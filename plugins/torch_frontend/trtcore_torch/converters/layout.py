@@ -29,7 +29,7 @@ permute = converters.register("aten.permute", "aten.permute_copy")(Builder.trans
 unsqueeze = converters.register("aten.unsqueeze")(Builder.unsqueeze)
 squeeze = converters.register("aten.squeeze.dims")(Builder.squeeze_ones)
 repeat = converters.register("aten.repeat")(Builder.tile)
-strided_slice = converters.register("aten.slice.Tensor")(Builder.slice)
+strided_slice = converters.register("aten.slice.Tensor")(Builder.slice_by_data)
 split = converters.register("aten.split_with_sizes")(Builder.split)
 
 
@@ -61,7 +61,7 @@ def empty_like(b: Builder, x: Value, *, dtype: DType) -> Value:
 @converters.register("aten.arange.start_step")
 def arange(b: Builder, start: Scalar, stop: Scalar, step: Scalar, *, dtype: DType) -> Value:
     if any(isinstance(each, Value) for each in (start, stop, step)):
-        raise UnsupportedFormError("the length of the range comes from a tensor or a computed float")
+        return b.arange_by_data(start, stop, step, dtype)
     if dtype.is_integer and any(isinstance(each, float) and not each.is_integer() for each in (start, stop, step)):
         raise UnsupportedFormError("an integer range needs whole numbers")
     return b.arange(start, stop, step, dtype)
