@@ -6,7 +6,8 @@ from dataclasses import dataclass
 OCR, DYNAMIC = "PP-OCRv5 det", "ResNet-50, batch 1..64"
 SPLITS = TUNED, HELD_OUT = "tuned", "held-out"
 OURS = "trtcore", "kernels", "fp8"
-PEERS = "onnx", "reduce-overhead", "max-autotune", "torch-tensorrt", "eager"
+AUTOTUNE = "max-autotune"
+PEERS = "onnx", "reduce-overhead", AUTOTUNE, "torch-tensorrt", "eager"
 FP8_ROUTES = "fp8", "fp8-compile"
 
 
@@ -59,8 +60,9 @@ def rows_for(names: Iterable[str], split: str | None, with_ocr: bool, with_onnx:
 
 def shares_of(name: str, batch: int, routes: Collection[str]) -> list[tuple[str, ...]]:
     """The routes of a row that each process makes. Only those of one process take turns when they are timed."""
-    entry, half = ENTRIES.get(name, Entry(())), [each for each in routes if each not in FP8_ROUTES]
+    entry, half = ENTRIES.get(name, Entry(())), [each for each in routes if each not in (*FP8_ROUTES, AUTOTUNE)]
     shares = [tuple(half)]
     if entry.is_large:
         shares = [tuple(x for x in half if x in (*OURS, "eager")), *((x,) for x in half if x not in (*OURS, "eager"))]
+    shares += [(AUTOTUNE,)] * (AUTOTUNE in routes and name in ENTRIES)
     return shares + [FP8_ROUTES] * (entry.fp8_batch == batch and "fp8" in routes)

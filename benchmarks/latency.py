@@ -20,6 +20,7 @@ from typing import Any
 
 import catalogue
 import tables
+from catalogue import AUTOTUNE
 
 NAMES = tuple(catalogue.ENTRIES)
 _GRACE_SECONDS = 60  # for a route that was begun in time
@@ -29,7 +30,8 @@ def run_row(name: str, batch: int, routes: tuple[str, ...], arguments: Any, fold
     """Rows are made side by side, each in its own process with its own caches, and timed one at a time."""
     for variable in ("TRTCORE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
         os.environ[variable] = str(folder / f"{variable}-{os.getpid()}")
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(max((os.cpu_count() or 1) // ready.parties, 1))
+    sharers = 2 if routes == (AUTOTUNE,) else ready.parties  # it compiles hundreds of kernels
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(max((os.cpu_count() or 1) // sharers, 1))
     os.nice(0 if name in catalogue.ENTRIES and catalogue.ENTRIES[name].is_large else 5)  # all wait for the slowest
     import rows
 
@@ -70,7 +72,15 @@ def main() -> int:
     parser.add_argument("--peers", nargs="*", choices=catalogue.PEERS, default=catalogue.PEERS)
     parser.add_argument("--ocr", type=Path, help="a folder from benchmarks/export_ocr.py")
     parser.add_argument("--device", default="H100", help="the GPU's name in the cost model")
-    parser.add_argument("--tune", action="store_true", help="build the route with kernels with tune=True")
+    parser.add_argument(
+        "--tune",
+        type=float,
+        nargs="?",
+        const=120,
+        metavar="SECONDS",
+        help="tune the route with kernels, with this budget",
+    )
+    parser.add_argument("--autotune", nargs="*", choices=NAMES, default=NAMES, help="the models for max-autotune")
     parser.add_argument("--fp8", action="store_true", help="add fp8 routes to the transformers of 4,096 rows or more")
     parser.add_argument("--starts", action="store_true", help="also time cold and cached starts, in new processes")
     parser.add_argument("--seconds", type=float, default=1800, help="begin none of torch's compilers after this long")
@@ -89,7 +99,8 @@ def main() -> int:
     if not trtcore.gpu_count():
         sys.exit("error: the benchmark needs a CUDA GPU and a CUDA build of torch")
     routes = "trtcore", "kernels", *arguments.peers, *["fp8"] * arguments.fp8
-    jobs = [(*row, share) for row in wanted for share in catalogue.shares_of(*row, routes)]
+    shared = ((*row, share) for row in wanted for share in catalogue.shares_of(*row, routes))
+    jobs = [(name, batch, share) for name, batch, share in shared if share != (AUTOTUNE,) or name in arguments.autotune]
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder:
         for start in range(0, len(jobs), arguments.jobs):

@@ -36,7 +36,7 @@ class Settings:
     device: str
     routes: tuple[str, ...]
     ocr: Path | None
-    tune: bool
+    tune_seconds: float | None
     seconds_to_prepare: float
     times_starts: bool
 
@@ -160,7 +160,8 @@ class Row:
             return routes.calls_of(trtcore.load(path), inputs)
 
         self._add("trtcore", expected, plain)
-        self._add("kernels", expected, lambda: self._compiled(graph(), inputs, kernels=True, tune=self._settings.tune))
+        tuning = {"tune": True, "tune_seconds": seconds} if (seconds := self._settings.tune_seconds) else {}
+        self._add("kernels", expected, lambda: self._compiled(graph(), inputs, kernels=True, **tuning))
 
     @staticmethod
     def _compiled(graph: Graph, inputs: Sequence[Tensor], precision: str = "fp16", **options: Any) -> routes.Calls:
