@@ -92,12 +92,6 @@ def test_a_stem_or_a_small_volume_is_convolved_frame_by_frame(place, shape, wind
     assert all(node.results[0].rank == 4 for node in layers) == is_stacked
 
 
-@pytest.mark.parametrize(("side", "outputs", "is_shifted"), [(448, 3, True), (448, 4, False), (64, 3, False)])
-def test_a_large_convolution_to_few_channels_is_a_matmul(place, side, outputs, is_shifted):
-    graph = graph_of(lambda b, x: conv(b, x, outputs, (3, 3), padding=1), x=(1, 32, side, side))
-    assert ("conv_transpose" not in labels(checked(place, graph, normal(1, 32, side, side, seed=1)))) == is_shifted
-
-
 def test_convolutions_of_a_dynamic_channel_axis_stay_as_they_are():
     def build(b, x):
         return b.add(*(b.conv(x, normal(64, 32, 1, 1, seed=seed) / 6) for seed in (1, 2)))

@@ -45,13 +45,15 @@ class Contest:
         entered = [(choices, engine) for choices in rivals if (engine := self._checked(choices)) is not None]
         if not entered:
             return False
-        to_beat, *times = launch_seconds(
-            [self._leader, *(engine for _, engine in entered)], self._inputs, _ROUND_SECONDS
-        )
         self.has_timed = True
-        if gains := min(times) < to_beat * self._clear_gain:
-            self.best, self._leader = entered[times.index(min(times))]
-        return gains
+        for _ in range(2):  # other work on the GPU can make any engine seem slow for a while
+            engines = [self._leader, *(engine for _, engine in entered)]
+            to_beat, *times = launch_seconds(engines, self._inputs, _ROUND_SECONDS, fastest=True)
+            if min(times) >= to_beat * self._clear_gain:
+                return False
+            entered = [entered[times.index(min(times))]]
+        self.best, self._leader = entered[0]
+        return True
 
     def _checked(self, choices: Choices) -> Launcher | None:
         final = self._final(choices)

@@ -23,10 +23,14 @@ _ROUNDS, _ROUND_SECONDS, _UNTIMED_CALLS, _PROFILED_RUNS = 7, 0.01, 2, 10
 def seconds_per_call(
     calls: Sequence[Callable[[], object]], finish: Callable[[], object], round_seconds: float = _ROUND_SECONDS
 ) -> list[float]:
-    """The median for each. They take turns, so that a change in clock speed meets them all.
+    """The median for each. They take turns, so that a change in clock speed meets them all."""
+    return list(map(statistics.median, _rounds(calls, finish, round_seconds, False)))
 
-    The first calls after another's turn are slower, by an amount that depends on that other, so they are not timed.
-    """
+
+def _rounds(
+    calls: Sequence[Callable[[], object]], finish: Callable[[], object], round_seconds: float, are_alike: bool
+) -> list[list[float]]:
+    """The first calls after another's turn are slower, by an amount that depends on it, so they are not timed."""
 
     def timed(call: Callable[[], object], count: int) -> float:
         for _ in range(_UNTIMED_CALLS):
@@ -39,23 +43,29 @@ def seconds_per_call(
         return (time.perf_counter() - started) / count
 
     counts = [int(round_seconds / min(timed(call, 2), timed(call, 2))) + 2 for call in calls]
+    counts = [max(counts)] * len(calls) if are_alike else counts  # so that all have one share of the last wait
     rounds: list[list[float]] = [[] for _ in calls]
     shuffler = random.Random(0)
     for _ in range(_ROUNDS):
         for place in shuffler.sample(range(len(calls)), len(calls)):
             rounds[place].append(timed(calls[place], counts[place]))
-    return list(map(statistics.median, rounds))
+    return rounds
 
 
 def launch_seconds(
-    engines: Sequence[Launcher], inputs: Sequence[Array], round_seconds: float = _ROUND_SECONDS
+    engines: Sequence[Launcher],
+    inputs: Sequence[Array],
+    round_seconds: float = _ROUND_SECONDS,
+    *,
+    fastest: bool = False,
 ) -> list[float]:
-    """For engines on one GPU that take these same inputs."""
+    """For engines on one GPU that take these same inputs: the median round's, or the one least disturbed."""
     stream = engines[0].stream.handle
     with engines[0].gpu:
         executors = [_loaded_with(engine, inputs) for engine in engines]
         calls = [lambda executor=executor: executor.launch(stream) for executor in executors]
-        return seconds_per_call(calls, lambda: cuda.synchronise(stream), round_seconds)
+        rounds = _rounds(calls, lambda: cuda.synchronise(stream), round_seconds, fastest)
+    return [min(each) if fastest else statistics.median(each) for each in rounds]
 
 
 def layer_seconds(engine: Launcher, inputs: Sequence[Array]) -> dict[str, float]:

@@ -84,11 +84,11 @@ def im2col(b: Builder, op: ops.Conv, x: Value, weight: Value, *bias: Value, matc
 
 @rule(
     P(ops.Conv, "x", "weight", ..., strides=(1, 1), where=_is_plain_and_static),
-    check=lambda match: match["weight"].shape[2:] != (1, 1),
+    check=lambda match: op_of(match.result, ops.Conv).dilations != (1, 1),
     pays=profit.shifted_taps,
 )
 def shifted_taps(b: Builder, op: ops.Conv, x: Value, weight: Value, *bias: Value, match: Match) -> Value:
-    """A widely dilated or a thin convolution as one GEMM for all taps, and the sum of its shifted parts."""
+    """A widely dilated convolution as one GEMM for all taps, and the sum of its parts, each shifted by its tap."""
     (_, outputs, rows, columns), (_, inputs, height, width) = match.result.shape, weight.type.shape_at({})
     matrix = np.ascontiguousarray(np.moveaxis(np.asarray(b.known_contents(weight)), (2, 3), (0, 1))).reshape(-1, inputs)
     parts = b.split(b.linear(b.move_axis(x, 1, 3), matrix), [outputs] * (height * width), 3)

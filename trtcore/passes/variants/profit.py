@@ -25,13 +25,12 @@ _WIDE_INPUTS, _WIDE_OUTPUTS = 384, 256
 _MOST_PIXEL_ROWS, _FEWEST_PIXEL_WEIGHTS = 8, 1 << 20
 _MOST_POSITIONS_SPLIT, _LEAST_DEPTH_SPLIT, _LEAST_CHANNELS_SPLIT = 256, 2048, 1024
 _MOST_TAPS_GATHERED = 9
-_PAIRED_CHANNELS, _MANY_POSITIONS = 16, 200_000
+_PAIRED_CHANNELS, _FEWEST_POSITIONS_PAIRED = 16, 200_000
 _SMALLEST_STEM_WINDOW, _SMALLEST_PATCH, _MOST_STEM_CHANNELS = 5, 4, 4
 _FEWEST_ELEMENTS_POOLED = 1 << 20
 _MOST_TOKENS_MERGED = 1024  # with more, the three kernels overlap, and are the faster
 _MOST_KEYS_DECOMPOSED = 256  # with more, the layer gains by skipping what a mask hides
 _LEAST_SPAN_SHIFTED = 32  # beyond it, the kernels that load with the copy engine do not apply
-_MOST_PARTS_IF_THIN = 32  # outputs times taps, as from features to RGB
 # For these counts of rows TensorRT picks an older GPU's kernels, unless they fill whole tiles.
 _SLOW_ROWS, _SLOW_ROWS_IF_NARROW, _ROW_TILE, _LEAST_WIDTH_PADDED = range(129, 384), range(193, 256), 128, 512
 _FEWEST_SCORES_FOR_CUDNN = 10_000_000  # with fewer, the cut between engines costs what it gains
@@ -89,7 +88,7 @@ def im2col(match: Match) -> bool:
 
 
 def paired_columns(match: Match) -> bool:
-    is_large = _count(match["x"]) >= _MANY_POSITIONS * _PAIRED_CHANNELS
+    is_large = _count(match["x"]) >= _FEWEST_POSITIONS_PAIRED * _PAIRED_CHANNELS
     return is_large and match["weight"].shape[1] == _PAIRED_CHANNELS
 
 
@@ -150,9 +149,6 @@ def gemv(layer: Node) -> bool:
 def shifted_taps(match: Match) -> bool:
     outputs, inputs, *window = match["weight"].type.shape_at({})
     span = max(gap * (taps - 1) for gap, taps in zip(op_of(match.result, ops.Conv).dilations, window, strict=True))
-    is_thin = outputs * math.prod(window) <= min(inputs, _MOST_PARTS_IF_THIN) and inputs % CHANNEL_TILE == 0
-    if is_thin and _count(match.result) >= _MANY_POSITIONS * outputs:
-        return True
     return span >= _LEAST_SPAN_SHIFTED and outputs <= inputs and outputs % CHANNEL_TILE == 0
 
 
@@ -179,9 +175,13 @@ def group_norm_kernel(layer: Node, graph: Graph) -> bool:
 
 
 def cudnn_convolution(layer: Node, is_beside_relu: bool) -> bool:
-    """It takes in only a ReLU, and with any other activation an engine would lie between each two layers."""
+    """It takes in only a ReLU, and with any other activation an engine would lie between each two layers.
+
+    Its dilated kernels are slower than TensorRT's variants.
+    """
     result = layer.results[0]
-    return (is_beside_relu or result.rank == 5) and math.prod(result.type.shape_at({})[2:]) > 1
+    is_dilated = set(op_of(result, ops.Conv).dilations) != {1}
+    return (is_beside_relu or result.rank == 5) and not is_dilated and math.prod(result.type.shape_at({})[2:]) > 1
 
 
 def cudnn_attention(layer: Node) -> bool:
