@@ -12,7 +12,8 @@ from trtcore.api.diagnosis import Diagnosis, diagnose
 from trtcore.api.model import CompiledModel
 from trtcore.api.verify.comparison import OutputReport, compare, default_tolerance, is_all_nan
 from trtcore.api.verify.observation import from_model, from_source, observed_names
-from trtcore.errors import ConversionError, InputError
+from trtcore.api.verify.rankings import reranked, share_rows
+from trtcore.errors import ConversionError, InputError, TrtcoreError
 from trtcore.ir import Array, Graph
 from trtcore.runtime import gpu_count
 from trtcore.runtime.tensors import on_host
@@ -53,6 +54,7 @@ def verify(
     """Compare on one call: the engine if there is a GPU, else (or if `reference`) the evaluator.
 
     Integers and bools must be equal, and floats within a relative L2 error that by default suits the precision.
+    What follows from NMS or top-k is compared row by row, and may differ as far as near ties explain.
     No argument or state is changed; a model's state is taken as it was at conversion.
     If they differ, `locate` finds the stage, the pass and the layer at fault, which can take a dozen builds.
     """
@@ -77,6 +79,7 @@ def verify(
     outputs = tuple(
         _compared(*each, tolerance) for each in zip(observed_names(signature), actual, expected, strict=True)
     )
+    outputs = _but_for_near_ties(model, source, arguments, actual, expected, outputs, tolerance)
     diagnosis = None
     if locate and not all(output.ok for output in outputs):
         if model.partition is not None and not model.partition.is_whole:
@@ -85,6 +88,28 @@ def verify(
         results = expected[: len(signature.result_ports)]
         diagnosis = diagnose(model, imported_like(model, source), arrays, results, tolerance, on_gpu)
     return VerifyReport(outputs, "gpu" if on_gpu else "reference", tf32, tolerance, diagnosis)
+
+
+def _but_for_near_ties(
+    model: CompiledModel,
+    source: Any,
+    arguments: Sequence[Any],
+    actual: list[Array],
+    expected: list[Array],
+    outputs: tuple[OutputReport, ...],
+    tolerance: float,
+) -> tuple[OutputReport, ...]:
+    """The source is imported again only if the rows that it gives are much the same."""
+    failed = {place: each for place, each in enumerate(outputs) if not each.ok}
+    if not any(share_rows(actual[place], expected[place], tolerance) for place in failed):
+        return outputs
+    try:
+        graph = imported_like(model, source)
+    except TrtcoreError:
+        return outputs
+    is_whole = model.partition is None or model.partition.is_whole
+    excused = reranked(graph, arguments if is_whole else None, actual, expected, tolerance, failed)
+    return tuple(excused.get(place, each) for place, each in enumerate(outputs))
 
 
 def _compared(name: str, actual: Array, expected: Array, tolerance: float) -> OutputReport:

@@ -18,6 +18,7 @@ from trtcore.api.verify import causes
 from trtcore.api.verify.comparison import OutputReport, compare, default_tolerance, is_all_nan
 from trtcore.api.verify.near_ties import distance, reach_of_near_ties
 from trtcore.api.verify.observation import from_graph, from_model, from_source, observed_names
+from trtcore.api.verify.rankings import reranked
 from trtcore.compiler.samples import random_arguments, takes_any_values
 from trtcore.cost import CostReport
 from trtcore.errors import AccuracyWarning, ExecutionError, InputError, TrtcoreError, UnsupportedFormError
@@ -191,6 +192,10 @@ class _Checker:
                 report = dataclasses.replace(report, problem=f"{distance(got, wanted)} of its {got.size} values differ")
             if not report.ok and not self._is_noise(report, wanted, arguments):
                 found[place] = report
+        if found:
+            evaluates = may_evaluate and self._is_whole
+            excused = reranked(self._imported, arguments if evaluates else None, actual, expected, tolerance, found)
+            found = {place: each for place, each in found.items() if place not in excused}
         if not (found and may_evaluate and self._is_whole):
             return found
         reaches = reach_of_near_ties(self._imported, arguments, tolerance)
