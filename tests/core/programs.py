@@ -4,22 +4,32 @@ import numpy as np
 
 import trtcore
 from tests.support import graph_of, normal
-from trtcore import Dim
+from trtcore import Dim, ops
 from trtcore.api.model import model_of
 from trtcore.compiler.programs import build_program
 from trtcore.passes import Partition, extend
 
 ROWS = Dim("rows", 1, 4, 8)
-WIDE = 4000  # more than TensorRT can sort
+WIDE = 4000
 UP, DOWN = normal(WIDE, 16) / 4, normal(16, WIDE, seed=1) / 64
 LAYERS = [normal(16, 16, seed=seed) / 4 for seed in range(4)]
 
 
-def sorting_graph(layers_after=0):
-    """An engine, a sort on the host, and another engine."""
+def dilated_pool(b, x):
+    """Which TensorRT cannot do."""
+    return b.emit(ops.Pool((1,), ((0, 2),), (2,), "average_pool", (2,), True), x)
+
+
+def pooled(x):
+    return (x + np.pad(x[..., 2:], [(0, 0)] * (x.ndim - 1) + [(0, 2)])) / 2
+
+
+def pooling_graph(layers_after=0):
+    """An engine, a pool on the host, and another engine."""
 
     def build(b, x):
-        x = b.linear(b.top_k(b.linear(x, b.weight("up", UP)), WIDE, 1)[0], b.weight("down", DOWN))
+        x = dilated_pool(b, b.unsqueeze(b.linear(x, b.weight("up", UP)), 1))
+        x = b.linear(b.squeeze(x, 1), b.weight("down", DOWN))
         for weight in LAYERS[:layers_after]:
             x = b.linear(b.unary("sin", x), weight)
         return x
@@ -27,8 +37,8 @@ def sorting_graph(layers_after=0):
     return graph_of(build, x=(ROWS, 16))
 
 
-def sorting_result(x, layers_after=0):
-    x = np.sort(x @ UP.T, 1)[:, ::-1] @ DOWN.T
+def pooling_result(x, layers_after=0):
+    x = pooled(x @ UP.T) @ DOWN.T
     for weight in LAYERS[:layers_after]:
         x = np.sin(x) @ weight.T
     return x

@@ -176,8 +176,8 @@ def test_what_tensorrt_cannot_do_is_refused_with_every_reason():
         return [ordered, b.floor_divide(k, 0), b.power(k, k), b.unary("exp", b.with_rank(x, 9))]
 
     with pytest.raises(trtcore.UnsupportedOpError) as refusal:
-        trtcore.compile(graph_of(build, x=(Dim("n", max=5000),), k=Input((2,), "int32")))
-    for part in ("at most 3840", "model.py:7 in head", "constant zero", "integer power", "at most 8 axes"):
+        trtcore.compile(graph_of(build, x=(Dim("n", max=2**29),), k=Input((2,), "int32")))
+    for part in ("orders at most", "model.py:7 in head", "constant zero", "integer power", "at most 8 axes"):
         assert part in str(refusal.value)
 
 

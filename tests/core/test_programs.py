@@ -14,10 +14,12 @@ from tests.core.programs import (
     UP,
     assert_close,
     cut_at_each,
+    dilated_pool,
     masking_graph,
     masking_result,
-    sorting_graph,
-    sorting_result,
+    pooled,
+    pooling_graph,
+    pooling_result,
     stack_graph,
     stack_result,
     with_fallback,
@@ -37,7 +39,7 @@ X = normal(3, 16, seed=7)
 
 @pytest.fixture(scope="module")
 def model():
-    return with_fallback(sorting_graph(), specialise=[{"rows": 2}])
+    return with_fallback(pooling_graph(), specialise=[{"rows": 2}])
 
 
 def evaluated_chain(step, graphs):
@@ -82,7 +84,7 @@ def test_a_model_that_converts_whole_is_one_step_of_one_engine():
 
 def test_two_engines_around_a_host_step(model):
     assert [type(step) for step in model._program.steps] == [EngineStep, HostStep, EngineStep]
-    assert_close(by_steps(model, X)[0], sorting_result(X))
+    assert_close(by_steps(model, X)[0], pooling_result(X))
 
 
 @pytest.mark.parametrize("depth", [2, 4])
@@ -115,10 +117,10 @@ def test_buffers_between_engines_share_memory_by_liveness():
 
 
 def test_engines_in_a_row_after_a_host_step():
-    model = cut_at_each("sin", sorting_graph(2), specialise=[{"rows": 3}])
+    model = cut_at_each("sin", pooling_graph(2), specialise=[{"rows": 3}])
     assert [step.numbers for step in model._program.engine_steps] == [(0,), (1, 2, 3)]
-    assert model.specialised_shapes == [((3, 16),), ((3, 4000),)]
-    assert_close(by_steps(model, X)[0], sorting_result(X, 2))
+    assert model.specialised_shapes == [((3, 16),), ((3, 1, 4000),)]
+    assert_close(by_steps(model, X)[0], pooling_result(X, 2))
 
 
 def test_an_output_that_is_given_twice_has_memory_of_its_own():
@@ -136,13 +138,13 @@ def test_a_program_saves_and_pickles_whole(model, tmp_path):
     model.save(tmp_path / "m.trtc")
     for twin in (trtcore.load(tmp_path / "m.trtc"), pickle.loads(pickle.dumps(model))):
         assert (twin.plans, twin.partition, str(twin.graph)) == (model.plans, model.partition, str(model.graph))
-        assert twin.specialised_shapes == [((2, 16),), ((2, 4000),)]
-        assert_close(twin.reference(X), sorting_result(X))
-        assert_close(by_steps(twin, X)[0], sorting_result(X))
+        assert twin.specialised_shapes == [((2, 16),), ((2, 1, 4000),)]
+        assert_close(twin.reference(X), pooling_result(X))
+        assert_close(by_steps(twin, X)[0], pooling_result(X))
 
 
 def test_a_program_s_file_holds_each_weight_once(tmp_path):
-    trtcore.compile(sorting_graph(), fallback=True).save(tmp_path / "m.trtc")
+    trtcore.compile(pooling_graph(), fallback=True).save(tmp_path / "m.trtc")
     with saved_model._CONTAINER.reading(tmp_path / "m.trtc") as (_, blobs):
         assert [name for name in blobs if name.startswith("weight") and blobs[name].size > 99] == [
             "weight.up",
@@ -165,7 +167,7 @@ def test_a_lean_program_keeps_its_host_steps(model, tmp_path):
     lean.save(tmp_path / "again.trtc")
     plans = [plan.data for engine in lean.contents().engines for plan in (engine.plan, *engine.statics)]
     assert (tmp_path / "again.trtc").stat().st_size - sum(map(len, plans)) < UP.nbytes / 10
-    assert_close(by_steps(lean, X, [engine.graph for engine in model.contents().engines])[0], sorting_result(X))
+    assert_close(by_steps(lean, X, [engine.graph for engine in model.contents().engines])[0], pooling_result(X))
     with pytest.raises(FileError, match="lean=True"):
         lean.reference(X)
 
@@ -180,20 +182,20 @@ def test_a_lean_program_runs_where_a_size_from_data_is_zero(tmp_path):
 
 
 def test_a_program_with_no_engine_saves(tmp_path):
-    with_fallback(graph_of(lambda b, x: b.top_k(x, 4000, 0)[0], x=(4000,))).save(tmp_path / "m.trtc")
+    with_fallback(graph_of(dilated_pool, x=(1, 1, 9))).save(tmp_path / "m.trtc")
     model = trtcore.load(tmp_path / "m.trtc")
-    assert (model.plans, model.reference(normal(4000)).tolist()) == ([], np.sort(normal(4000))[::-1].tolist())
+    assert (model.plans, model.reference(normal(1, 1, 9)).tolist()) == ([], pooled(normal(1, 1, 9)).tolist())
 
 
 def test_the_released_constructor_makes_a_program(model):
     plans = [engine.plan for engine in model.contents().engines]
     twin = trtcore.CompiledModel(plans, model.graph, model.options, None, model.partition)
-    assert_close(pickle.loads(pickle.dumps(twin)).reference(X), sorting_result(X))
+    assert_close(pickle.loads(pickle.dumps(twin)).reference(X), pooling_result(X))
 
 
 def test_a_saved_program_is_a_source_and_is_not_exported(model, tmp_path, command):
     model.save(path := tmp_path / "m.trtc")
-    assert_close(trtcore.compile(path, fallback=True).reference(X), sorting_result(X))
+    assert_close(trtcore.compile(path, fallback=True).reference(X), pooling_result(X))
     assert command("run", path, "--reference").code == command("inspect", path).code == 0
     with pytest.raises(FileError, match="only a model that is one engine"):
         trtcore.export_engine(trtcore.load(path), tmp_path / "m.engine")
@@ -211,14 +213,14 @@ def test_each_engine_is_calibrated_on_what_reaches_it(place, tmp_path):
     settings = {"precision": "int8", "fallback": True}
     options = BuildOptions(calibration_method="minmax", spare_sensitive=False, check=False)
     batches = [X, 2 * X[:2]]
-    model = trtcore.compile(sorting_graph(), calibration=iter(batches), options=options, **settings)
+    model = trtcore.compile(pooling_graph(), calibration=iter(batches), options=options, **settings)
     assert model.scales.largest["engine 0: input_0 #0"] == max(np.abs(x).max() for x in batches)
-    inner = max(np.abs(x @ UP.T).max() for x in batches)
+    inner = max(np.abs(pooled(x @ UP.T)).max() for x in batches)
     assert model.scales.largest["engine 1: input_0 #0"] == pytest.approx(inner, rel=1e-5)
     assert all("quantize_dequantize" in labels(engine.graph) for engine in model.contents().engines)
-    assert np.linalg.norm(place.run(model)(X) - sorting_result(X)) < 0.05 * np.linalg.norm(sorting_result(X))
+    assert np.linalg.norm(place.run(model)(X) - pooling_result(X)) < 0.05 * np.linalg.norm(pooling_result(X))
     model.scales.save(tmp_path / "scales.json")
-    again = trtcore.compile(sorting_graph(), calibration=tmp_path / "scales.json", options=options, **settings)
+    again = trtcore.compile(pooling_graph(), calibration=tmp_path / "scales.json", options=options, **settings)
     assert (again.scales, model_of(again.contents()).scales) == (model.scales,) * 2
     assert np.array_equal(again.reference(X), model.reference(X))
 

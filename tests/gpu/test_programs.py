@@ -18,8 +18,8 @@ from tests.core.programs import (
     exact,
     masking_graph,
     masking_result,
-    sorting_graph,
-    sorting_result,
+    pooling_graph,
+    pooling_result,
     stack_graph,
     stack_result,
     with_fallback,
@@ -48,7 +48,7 @@ def launches(monkeypatch):
 
 @pytest.mark.parametrize("lean", [False, True])
 def test_two_engines_around_a_host_step_load_with_no_framework(lean, tmp_path):
-    model, x = with_fallback(sorting_graph()), normal(3, 16)
+    model, x = with_fallback(pooling_graph()), normal(3, 16)
     assert [part.in_engine for part in model.partition.parts] == [True, False, True]
     model.save(tmp_path / "m.trtc", lean=lean)
     np.save(tmp_path / "x.npy", x)
@@ -58,7 +58,7 @@ np.save(sys.argv[1] + "/y.npy", [model(x * gain) for gain in (1, 2, 3)])
 assert len(model.captured_shapes) == 2 and not {"torch", "paddle", "onnx"} & sys.modules.keys()"""
     done = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    assert_close(np.load(tmp_path / "y.npy"), np.stack([sorting_result(x * gain) for gain in (1, 2, 3)]))
+    assert_close(np.load(tmp_path / "y.npy"), np.stack([pooling_result(x * gain) for gain in (1, 2, 3)]))
 
 
 @pytest.mark.parametrize("depth", [2, 4])
@@ -111,37 +111,37 @@ def test_engines_in_a_row_bind_and_join_the_caller_s_cuda_graph(launches):
 
 
 def test_engines_in_a_row_after_a_host_step(launches):
-    model = cut_at_each("sin", sorting_graph(2), specialise=[{"rows": 2}])
+    model = cut_at_each("sin", pooling_graph(2), specialise=[{"rows": 2}])
     for seed, rows in enumerate((2, 5, 2, 5, 2)):
         launches.clear()
         x = normal(rows, 16, seed=seed)
-        assert_close(model(on_gpu(x)), sorting_result(x, 2))
+        assert_close(model(on_gpu(x)), pooling_result(x, 2))
     assert launches == ["graph", "graph"]
 
 
 @pytest.mark.parametrize("is_row", [False, True], ids=["around a host step", "in a row"])
 def test_a_program_s_hot_shape_gets_static_engines_that_are_saved(is_row, tmp_path):
-    model = cut_at_each("sin", stack_graph(2)) if is_row else with_fallback(sorting_graph())
+    model = cut_at_each("sin", stack_graph(2)) if is_row else with_fallback(pooling_graph())
     x = normal(3, 16)
     for _ in range(HOT_CALLS):
         model(x)
     model.wait_for_builds()
     model.save(tmp_path / "m.trtc")
     for each in (model, trtcore.load(tmp_path / "m.trtc")):
-        assert each.specialised_shapes == [((3, 16),)] + [((3, 4000),)] * (not is_row)
+        assert each.specialised_shapes == [((3, 16),)] + [((3, 1, 4000),)] * (not is_row)
         for _ in range(3):
-            assert_close(each(x), stack_result(x, 2) if is_row else sorting_result(x))
+            assert_close(each(x), stack_result(x, 2) if is_row else pooling_result(x))
 
 
 def test_a_program_of_another_release_is_built_again():
-    saved, x = cut_at_each("sin", sorting_graph(1)).contents(), normal(3, 16)
+    saved, x = cut_at_each("sin", pooling_graph(1)).contents(), normal(3, 16)
     engines = tuple(
         dataclasses.replace(each, plan=dataclasses.replace(each.plan, data=b"x", tensorrt_release="TensorRT-RTX 0.9"))
         for each in saved.engines
     )
     model = model_of(dataclasses.replace(saved, engines=engines))
     with pytest.warns(UserWarning, match="so it is built again"):
-        assert_close(model(x), sorting_result(x, 1))
+        assert_close(model(x), pooling_result(x, 1))
     assert b"x" not in model.plans
 
 
@@ -155,13 +155,13 @@ def test_a_lean_program_with_a_size_from_data(tmp_path):
 
 
 def test_a_program_with_a_host_step_binds():
-    model, x, y = with_fallback(sorting_graph()), on_gpu(normal(4, 16)), on_gpu(normal(4, 16))
+    model, x, y = with_fallback(pooling_graph()), on_gpu(normal(4, 16)), on_gpu(normal(4, 16))
     runs = model.bind(x, out=y), model.bind(x)
     for seed in (1, 2, 3):
         x.copy_(on_gpu(new := normal(4, 16, seed=seed)))
         for run in runs:
             assert run() is run.outputs
-            assert_close(run.outputs, sorting_result(new))
+            assert_close(run.outputs, pooling_result(new))
     assert runs[0].outputs is y
     for out, message in [(y[:2], r"must be float32\[4, 16\] on GPU"), (x, "must not share memory")]:
         with pytest.raises(trtcore.InputError, match=message):

@@ -54,7 +54,7 @@ class ScatterReduce(Op):
         )
         inside = (*[slice(None)] * self.axis, slice(length))
         result[inside] = x
-        positions = list(np.indices(updates.shape, sparse=True))
+        positions: list[Array] = list(np.indices(updates.shape, sparse=True))
         positions[self.axis] = np.where(indices < 0, indices + length, indices)
         flat = np.ravel_multi_index(tuple(positions), result.shape).ravel() if updates.size else np.zeros(0, int)
         REDUCTIONS[self.reduction].at(result.reshape(-1), flat, updates.astype(result.dtype).ravel())

@@ -13,7 +13,7 @@ from torch import Tensor
 @torch.library.custom_op("trtcore::batched_nms", mutates_args=())
 def _batched_nms(boxes: Tensor, scores: Tensor, classes: Tensor, threshold: float) -> Tensor:
     is_kept = torch.zeros_like(scores, dtype=torch.bool)
-    for each in classes.unique():  # type: ignore[no-untyped-call]
+    for each in classes.unique():
         members = (classes == each).nonzero()[:, 0]
         is_kept[members[torch.ops.torchvision.nms(boxes[members], scores[members], threshold)]] = True
     order = scores.argsort(stable=True, descending=True)

@@ -9,11 +9,13 @@ from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
 from trtcore.ir import DType, Op, Value, product
+from trtcore.passes.legalise.sorting import merge_sort
 from trtcore.passes.rewrite.idioms import along, in_float32, per_channel
 from trtcore.passes.rewrite.rules import Rules
 from trtcore.target import Workaround
 
 rules = Rules()
+limit_k = merge_sort  # the released name
 
 
 @rules.on(ops.Reduce)

@@ -47,8 +47,8 @@ def sorted_positions(b: Builder, x: Value, k: Size, *, largest: bool, valid: Val
     count = fan**levels
     run = size_max(ceil_divide(length, count), 1)
     span = max(math.ceil(most / count), 1) * count
-    keys, tags = _keyed(b, x, valid, run * count, span, largest)
-    runs = _Runs(b, *(b.reshape(each, (rows * count, run)) for each in (keys, tags)), largest)
+    keys, tags = (b.reshape(each, (rows * count, run)) for each in _keyed(b, x, valid, run * count, span, largest))
+    runs = _Runs(b, keys, tags, largest)
     runs = runs.placed(runs.ranks_within())
     for _ in range(levels):
         count //= fan
