@@ -68,6 +68,7 @@ def suppression(name, threshold, lowest, *inputs, precision=None, **settings):
 
 
 suppression("nms", 0.5, -1, boxes(BOXES), scores(BOXES))
+suppression("nms_of_a_few", 0.1, -9, boxes(N, field=20), scores(N))
 suppression("nms_of_nothing", 0.5, 9, boxes(700), scores(700))
 suppression("nms_at_the_threshold", 0.3, -9, boxes(6, 400, field=9, side=9), scores(6, 400))
 suppression("nms_of_classes", 0.45, 0, boxes(8400, field=600), scores(8400), ints(0, 80, 8400), precision="fp16")

@@ -106,7 +106,7 @@ __device__ inline float overlap(float4 a, float4 b) {
 
 __device__ inline float adapted(float threshold, float eta) { return threshold > 0.5f ? threshold * eta : threshold; }
 
-extern "C" __global__ void __launch_bounds__(THREADS) nms_suppress(
+extern "C" __global__ void __launch_bounds__(THREADS, 1) nms_suppress(
     const float* __restrict__ boxes, const Class* __restrict__ classes, const float* __restrict__ given_threshold,
     const int* __restrict__ order, State* states, float4* kept_boxes, Class* kept_classes, long long* positions,
     long long* counts, int count, int blocks, int sharers, int most_candidates, int most_kept, float fixed_threshold,

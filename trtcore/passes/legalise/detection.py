@@ -20,7 +20,9 @@ from trtcore.passes.rewrite.rules import Rules
 
 rules = Rules()
 
-_PAIRS_A_TRIP, _WINDOWS = 2**24, (4, 256)
+_PAIRS_A_TRIP = 2**24
+# TensorRT unrolls a reduction of a few elements, and its build of several in a row then never ends.
+_WINDOWS = 32, 256
 _ROUNDS = 4  # in a window; a longer chain of boxes that suppress one another takes another trip
 _GONE, _OPEN, _KEPT = 0, 1, 2
 _COARSE_STEPS = 64  # a multiple of their inverse has so few bits that its product with a whole area is exact
@@ -155,7 +157,7 @@ def matrix_decay(b: Builder, op: MatrixDecay, boxes: Value, valid: Value) -> Rep
 
 def _window_size(x: Value) -> int:
     size = _PAIRS_A_TRIP // int(min(bounds(x.type.element_count)[1], _PAIRS_A_TRIP))
-    return int(min(max(size, _WINDOWS[0]), _WINDOWS[1], bounds(x.shape[1])[1]))
+    return int(max(min(size, _WINDOWS[1], bounds(x.shape[1])[1]), _WINDOWS[0]))
 
 
 def _count(b: Builder, flags: Value, axis: int) -> Value:
