@@ -3,6 +3,7 @@ import pytest
 
 import trtcore
 from tests import detector_data as data
+from tests.paddle_frontend.records import as_list
 from tests.support import assert_same
 from trtcore import Dim, Input
 
@@ -31,9 +32,11 @@ def in_paddle(function, arrays):
 
 def check(function, inputs, calls, folder):
     graph = trtcore.convert(saved(function, inputs, folder), inputs)
+    model = trtcore.compile(graph, options=trtcore.BuildOptions(check=False))
     for arrays in calls:
-        for actual, expected in zip(trtcore.evaluate(graph, *arrays), in_paddle(function, arrays), strict=True):
-            assert_same(actual, expected)
+        for results in (trtcore.evaluate(graph, *arrays), as_list(model.reference(*arrays))):
+            for actual, expected in zip(results, in_paddle(function, arrays), strict=True):
+                assert_same(actual, expected)
 
 
 def boxes(generator, *shape, whole=True):

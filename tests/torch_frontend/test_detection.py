@@ -38,7 +38,9 @@ def test_nms_gives_what_torchvision_does(vision, threshold):
     count = Dim("count", 2, 100, 3000)
     graph = trtcore.convert(Function(select), (Input((count, 4)), Input((count,)), Input((count,), "int64")))
     assert batched_nms.__code__ is code
+    model = trtcore.compile(graph, options=BuildOptions(check=False))
     for args in map(candidates, (2, 150, 1500)):
+        assert_close(as_tensors(model.reference(*args)), list(select(*args)))
         assert_close(as_tensors(trtcore.evaluate(graph, *args)), list(select(*args)))
 
 

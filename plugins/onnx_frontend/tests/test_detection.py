@@ -60,10 +60,10 @@ def test_nms_with_settings_that_are_inputs():
         """main (float[2, 90, 4] boxes, float[2, 3, 90] scores, int64[1] most, float[1] iou, float[1] lowest)
         => (int64[found, 3] y) { y = NonMaxSuppression(boxes, scores, most, iou, lowest) }"""
     )
-    graph = trtcore.convert(model)
+    compiled = trtcore.compile(model)
     for most, iou, lowest in (5, 0.1, 0.5), (2**62, 0.6, 0), (5, 0.1, 2):
         arrays = *candidates(2, 90), np.int64([most]), np.float32([iou]), np.float32([lowest])
-        assert trtcore.evaluate(graph, *arrays)[0].tolist() == in_onnx(model, *arrays)[0].tolist()
+        assert compiled.reference(*arrays).tolist() == in_onnx(model, *arrays)[0].tolist()
 
 
 def test_nms_with_no_limit_keeps_nothing():

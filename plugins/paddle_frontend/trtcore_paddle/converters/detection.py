@@ -157,7 +157,7 @@ def matrix_nms(
 def nms(b: Builder, boxes: Value, *, threshold: float) -> Value:
     """The boxes come by falling score."""
     positions, count = b.non_max_suppression(boxes, b.full(boxes.shape[:1], 0.0), threshold)
-    return b.masked_select(positions, _is_filled(b, positions, count))
+    return b.first(positions, count)
 
 
 @register("generate_proposals")

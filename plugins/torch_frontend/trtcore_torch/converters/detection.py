@@ -19,4 +19,4 @@ def batched_nms(b: Builder, boxes: Value, scores: Value, classes: Value | None, 
         # torchvision compares a float32 IoU with the threshold as a double.
         threshold = float(np.nextafter(np.float32(threshold), np.float32(-np.inf)))
     positions, count = b.non_max_suppression(boxes, scores, threshold, classes=classes)
-    return b.masked_select(positions, b.less(b.iota(positions.shape[0]), count))
+    return b.first(positions, count)
