@@ -23,7 +23,7 @@ def test_imported_and_final_graphs_are_right_and_an_engine_builds(name, variant,
     model = trtcore.load(tmp_path / "case.trtc")
     assert model.plans[0]
     for arrays in case.calls(variant):
-        case.check(trtcore.evaluate(graph, *arrays), arrays)
+        case.check(trtcore.evaluate(graph, *arrays)[: len(graph.signature.result_ports)], arrays)
         case.check(model.reference(*arrays), arrays)
 
 

@@ -27,7 +27,7 @@ N, M = Dim("n", 1, 4, 8), Dim("m", 2, 4, 9)
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"min": 0}, "min must be an integer of 1 or more"),
+        ({"min": -1}, "min must be an integer of 0 or more"),
         ({"max": 2.5}, "max must be an integer"),
         ({"min": 5, "max": 4}, "no size fits"),
         ({"opt": 9, "max": 8}, "opt=9 is outside"),

@@ -197,7 +197,7 @@ def grows_with_data(x):
         (lambda: Function(exotic), r"(?s)3 unsupported ops.*lgamma \(2 uses\).*digamma.*nonzero"),
         (lambda: Function(loses_an_addition), "to_static changes the layer's result"),
         (lambda: Function(grows_with_data), "trips must follow from input shapes"),
-        (lambda: nn.Sequential(nn.Linear(3, 3), nn.Dropout()), r"(?s)call \.eval\(\).*in .*Dropout"),
+        (lambda: nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1D(3)), r"(?s)call \.eval\(\).*in .*BatchNorm"),
         (lambda: nn.BatchNorm1D(3), r"call \.eval\(\)"),
         (lambda: nn.Linear(4, 2), "cannot trace Linear"),
     ],
@@ -209,6 +209,7 @@ def test_what_would_be_wrong_is_refused(make, message):
 
 def test_every_registered_op_is_tested_against_paddle(tmp_path):
     from tests.paddle_frontend.op_cases import EVALUATED_CASES, OP_CASES, record_op_case
+    from tests.paddle_frontend.test_random import COUNT, DRAWS, Noise
     from trtcore_paddle.conformance import PaddleCaseWriter
 
     used = {"pd_op.dequantize_linear"}  # by the next test
@@ -221,6 +222,9 @@ def test_every_registered_op_is_tested_against_paddle(tmp_path):
     for name in ("loop_that_mutates_outer_values", "list_filled_in_a_loop"):
         paddle.jit.save(SEQUENCE_LAYERS[name](), str(tmp_path / name), [paddle.static.InputSpec([None, None, 8])])
         used |= {each.name for each in read_program(tmp_path / f"{name}.json").walk()}
+    for draw in DRAWS:
+        paddle.jit.save(Noise(draw), str(tmp_path / "noise"), [paddle.static.InputSpec([COUNT])])
+        used |= {each.name for each in read_program(tmp_path / "noise.json").walk()}
     assert {f"pd_op.{name}" for name in re.findall(r"`(\w+)`", op_table())} - used == set()
 
 
@@ -251,8 +255,6 @@ def test_breadth():
         name.removeprefix("pd_op.") for name in converted
     }
     assert missing == {
-        "uniform",
-        "randint",
         "bce_loss",
         "sigmoid_cross_entropy_with_logits",
         "cross_entropy_with_softmax",

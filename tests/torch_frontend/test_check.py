@@ -101,7 +101,7 @@ def test_the_check_changes_no_argument_and_no_state():
 
 
 def test_a_random_op_that_falls_back_is_no_departure():
-    module = Function(lambda x: x.tanh() + torch.rand_like(x))
+    module = Function(lambda x: x.tanh() + torch.poisson(x.abs()))
     assert not trtcore.compile(module, (torch.randn(8, 4),), precision="fp16", fallback=True).partition.is_whole
 
 

@@ -43,7 +43,7 @@ def in_folder(folder, monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ("", (1, 2, 64)),
+        ("", (0, 2, 64)),
         ("--input x:1..8..32x4:float32 --precision fp16", (1, 8, 32)),
         ("-i x:4..16x4 -i gate:4..16x1 --no-tf32 --lean", (4, 8, 16)),
         ("--minShapes=x:1x4,gate:1x1 --optShapes=x:8x4,gate:8x1 --maxShapes='x':32x4,gate:32x1", (1, 8, 32)),
@@ -96,7 +96,7 @@ def test_run_with_no_gpu_names_the_flag(command):
         ("convert m.pt2 -o no/folder/o", 1, "does not exist"),
         ("convert m.pt2 -o m.pt2", 1, "would overwrite"),
         ("convert m.pt2 -o o -i y:1x4", 1, "no input 'y'"),
-        ("convert m.pt2 -o o -i x:1..99x4", 1, "exported for sizes 1..64"),
+        ("convert m.pt2 -o o -i x:1..99x4", 1, "exported for sizes 0..64"),
         ("convert m.pt2 -o o -i x:2x1..8", 1, "fixed size 4"),
         ("convert m.pt2 -o o -i x:1..8x4 -i gate:1..4x1", 1, "tied to another axis"),
         ("convert m.pt2 -o o -i x:2x4:int32", 1, "as float32"),

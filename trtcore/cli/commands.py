@@ -131,7 +131,7 @@ app.command()(conformance)
 
 
 def _random_calls(interface: Interface) -> list[list[Array]]:
-    smallest = {dim.name: dim.lowest for dim in interface.dim_sources}
+    smallest = {dim.name: dim.lowest or dim.multiple_of for dim in interface.dim_sources}  # 0 would show little
     is_own_case = smallest != interface.optimum and all(guard.holds(smallest) for guard in interface.input_guards)
     return [random_arguments(interface, dims) for dims in ([smallest] if is_own_case else []) + [interface.optimum]]
 

@@ -122,12 +122,12 @@ def convert(
             model.save(output, lean=lean)
             steps, parts = model.steps, model.partition
     seconds, size = time.perf_counter() - started, output.stat().st_size
-    dims = list(graph.interface.dim_sources)
+    dims, optimum = list(graph.interface.dim_sources), graph.interface.optimum
     lines = [f"Saved {output} ({size / 1e6:.1f} MB) in {seconds:.1f} s", f"  {graph.interface}"]
-    lines += [f"  {dim.name}: {dim.describe_range()}, tuned for {dim.optimum}" for dim in dims]
+    lines += [f"  {dim.name}: {dim.describe_range()}, tuned for {optimum[dim.name]}" for dim in dims]
     lines += [str(parts)] * (parts is not None and not parts.is_whole)
     lines += [*step_lines(steps), *report_check(checked)]
-    ranges = {dim.name: {"min": dim.lowest, "opt": dim.optimum, "max": dim.highest} for dim in dims}
+    ranges = {dim.name: {"min": dim.lowest, "opt": optimum[dim.name], "max": dim.highest} for dim in dims}
     print_report(
         as_json,
         lines,

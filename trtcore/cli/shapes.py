@@ -1,4 +1,7 @@
-"""The two spellings of shape ranges: `--input x:1..8..32x3:float32`, and trtexec's `--minShapes x:1x3`."""
+"""The two spellings of shape ranges: `--input x:1..8..32x3:float32`, and trtexec's `--minShapes x:1x3`.
+
+In the first, brackets name a dim, as in `[past=0..512]`, and use it, as in `[past]` or `[past+new]`.
+"""
 
 from __future__ import annotations
 
@@ -8,35 +11,53 @@ from collections.abc import Mapping, Sequence
 import typer
 
 from trtcore.errors import ConversionError
-from trtcore.ir import Dim
+from trtcore.ir import Dim, Size
 from trtcore.sdk import Input
 
 _NUMBER = r"[0-9]{1,18}"
-_AXIS = rf"{_NUMBER}(?:\.\.{_NUMBER}){{0,2}}"
+_RANGE = rf"{_NUMBER}(?:\.\.{_NUMBER}){{0,2}}"
+_NAME = r"[A-Za-z_]\w*"
+_TERM = rf"(?:{_NAME}(?:={_RANGE})?|{_NUMBER})"
+_AXIS = rf"(?:{_RANGE}|\[{_TERM}(?:\+{_TERM})*\])"
 _INPUT = re.compile(rf"(?P<name>.+?):(?P<shape>scalar|{_AXIS}(?:x{_AXIS})*)(?::(?P<dtype>[a-z]\w*))?")
 _TRTEXEC_SHAPE = re.compile(rf"(?P<name>.+):(?P<shape>scalar|{_NUMBER}(?:x{_NUMBER})*)")
 
 
 def parse_inputs(specs: Sequence[str], trtexec: Mapping[str, str | Sequence[str] | None]) -> dict[str, Input]:
     """`trtexec` has the values of --minShapes, --optShapes and --maxShapes, in that order and by those names."""
-    inputs: dict[str, Input] = {}
+    matches: dict[str, re.Match[str]] = {}
     for spec in [*specs, *_as_input_specs(trtexec)]:
         match = _INPUT.fullmatch(spec.strip())
         if match is None:
             raise typer.BadParameter(f"{spec!r} is not NAME:SHAPE[:DTYPE], as in x:1..8..32x3x224x224:float32")
-        name = match["name"]
-        if name in inputs:
-            raise typer.BadParameter(f"the input {name!r} is given twice")
+        if matches.setdefault(match["name"], match) is not match:
+            raise typer.BadParameter(f"the input {match['name']!r} is given twice")
+    ranges: dict[str, str] = {}
+    for match in matches.values():
+        for name, text in re.findall(rf"({_NAME})=({_RANGE})", match["shape"]):
+            if ranges.setdefault(name, text) != text:
+                raise typer.BadParameter(f"the dim {name!r} is given as both {ranges[name]} and {text}")
+    inputs = {}
+    for name, match in matches.items():
         try:
             axes = enumerate(_axes(match["shape"]))
-            inputs[name] = Input([_size(f"{name}_{axis}", text) for axis, text in axes], match["dtype"])
+            shape = [_sum(text, ranges) if text[0] == "[" else _size(f"{name}_{axis}", text) for axis, text in axes]
+            inputs[name] = Input(shape, match["dtype"])
         except ConversionError as error:
-            raise typer.BadParameter(f"in {spec!r}, {error}") from None
+            raise typer.BadParameter(f"in {match[0]!r}, {error}") from None
     return inputs
 
 
 def _axes(shape: str) -> list[str]:
-    return [] if shape == "scalar" else shape.split("x")
+    return [] if shape == "scalar" else re.findall(_AXIS, shape)
+
+
+def _sum(text: str, ranges: Mapping[str, str]) -> Size | Dim:
+    names = [term.partition("=")[0] for term in text[1:-1].split("+")]
+    if unknown := [name for name in names if not name.isdigit() and name not in ranges]:
+        raise ConversionError(f"the dim {unknown[0]!r} has no range; give it one, as in [{unknown[0]}=1..64]")
+    first, *others = (_size(name, ranges.get(name, name)) for name in names)
+    return sum(others, first)
 
 
 def _size(name: str, text: str) -> int | Dim:

@@ -77,6 +77,17 @@ def linear_form(expression: Any) -> tuple[int, Dim, int] | None:
     return (int(factor), _dim_of(symbol), int(offset)) if symbol.is_Symbol else None
 
 
+def solved_for(expression: Any, dim: Dim) -> tuple[int, Any] | None:
+    symbol = steps_of(dim)
+    rest, scaled = sympy.S(expression).as_independent(symbol, as_Add=True)
+    factor, found = scaled.as_coeff_Mul()
+    return (int(factor), rest) if found == symbol else None
+
+
+def parts_of_quotient(expression: Any) -> tuple[Any, Any] | None:
+    return tuple(expression.args) if expression.func == _FLOOR_DIVIDE else None
+
+
 def formula_of(expression: Any) -> Formula:
     if expression.is_Integer:
         return int(expression)

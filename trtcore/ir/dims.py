@@ -6,7 +6,7 @@ import functools
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -20,7 +20,10 @@ _MOST_ENUMERATED = 1 << 16
 
 @dataclass(frozen=True)
 class Dim:
-    """A dynamic size. Equal names are one symbol. TensorRT tunes for `opt`, and needs `max` to build."""
+    """A dynamic size. Equal names are one symbol. TensorRT tunes for `opt`, and needs `max` to build.
+
+    Dims and integers add, subtract and multiply to the size of another axis, as in `past + new`.
+    """
 
     name: str
     min: int = 1
@@ -36,8 +39,11 @@ class Dim:
             number = getattr(self, field)
             if number is None and field in ("opt", "max"):
                 continue
-            if not isinstance(number, numbers.Integral) or number < 1:
-                raise ConversionError(f"Dim {self.name!r}: {field} must be an integer of 1 or more, not {number!r}")
+            least = int(field == "multiple_of")
+            if not isinstance(number, numbers.Integral) or number < least:
+                raise ConversionError(
+                    f"Dim {self.name!r}: {field} must be an integer of {least} or more, not {number!r}"
+                )
             object.__setattr__(self, field, int(number))
         if self.lowest > self.highest:
             raise ConversionError(f"Dim {self.name!r}: no size fits {self.describe_range()}")
@@ -54,10 +60,13 @@ class Dim:
 
     @property
     def optimum(self) -> int:
-        """`opt`, or else the allowed size nearest the geometric middle of the range."""
-        if self.opt is not None or self.max is None:
-            return self.opt or self.lowest
-        return round(math.sqrt(self.lowest * self.highest) / self.multiple_of) * self.multiple_of
+        """`opt`, or else the allowed size nearest the geometric middle of the range, leaving out 0."""
+        if self.opt is not None:
+            return self.opt
+        least = max(self.lowest, self.multiple_of)
+        if self.max is None:
+            return least
+        return round(math.sqrt(least * self.highest) / self.multiple_of) * self.multiple_of
 
     @property
     def size(self) -> Size:
@@ -69,7 +78,22 @@ class Dim:
 
     def describe_range(self) -> str:
         step = f" in multiples of {self.multiple_of}" if self.multiple_of > 1 else ""
-        return f"{self.min}..{self.max or ''}{step}"
+        return f"{self.min}..{'' if self.max is None else self.max}{step}"
+
+    def __add__(self, other: Size | Dim) -> Size:
+        return self.size + as_size(other)
+
+    def __sub__(self, other: Size | Dim) -> Size:
+        return self.size - as_size(other)
+
+    def __rsub__(self, other: Size) -> Size:
+        return as_size(other) - self.size
+
+    def __mul__(self, other: Size | Dim) -> Size:
+        return self.size * as_size(other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
 
 
 # An int; a Dim, standing for its size divided by its `multiple_of`; or (operator, operand, operand, ...).
@@ -87,26 +111,26 @@ class SymbolicSize:
         formula: Formula = _algebra().formula_of(self._expression)
         return formula
 
-    def __add__(self, other: Size) -> Size:
+    def __add__(self, other: Size | Dim) -> Size:
         return _wrap(self._expression + _unwrap(other))
 
-    def __sub__(self, other: Size) -> Size:
+    def __sub__(self, other: Size | Dim) -> Size:
         return _wrap(self._expression - _unwrap(other))
 
     def __rsub__(self, other: Size) -> Size:
         return _wrap(_unwrap(other) - self._expression)
 
-    def __mul__(self, other: Size) -> Size:
+    def __mul__(self, other: Size | Dim) -> Size:
         return _wrap(_algebra().multiply(self._expression, _unwrap(other)))
 
     def __neg__(self) -> Size:
         return _wrap(-self._expression)
 
     def __floordiv__(self, other: Size) -> Size:
-        return _settle(_algebra().floor_divide(self._expression, _unwrap(other)))
+        return _quotient(self, other)
 
     def __rfloordiv__(self, other: Size) -> Size:
-        return _settle(_algebra().floor_divide(_unwrap(other), self._expression))
+        return _quotient(other, self)
 
     def __mod__(self, other: Size) -> Size:
         return self - self // other * other
@@ -144,12 +168,27 @@ def _wrap(expression: Any) -> Size:
     return int(expression) if expression.is_Integer else SymbolicSize(expression)
 
 
-def _unwrap(size: Size) -> Any:
-    if isinstance(size, SymbolicSize):
-        return size._expression
+def as_size(size: Size | Dim) -> Size:
+    if isinstance(size, Dim | SymbolicSize):
+        return size.size if isinstance(size, Dim) else size
     if not isinstance(size, numbers.Integral):
         raise TypeError(f"sizes are integers, not {size!r}")
     return int(size)
+
+
+def _unwrap(size: Size | Dim) -> Any:
+    size = as_size(size)
+    return size._expression if isinstance(size, SymbolicSize) else size
+
+
+def _quotient(a: Size, b: Size) -> Size:
+    """A divisor that is 0 for an empty input counts as 1 there, so that no engine divides by zero."""
+    quotient = _algebra().floor_divide(_unwrap(a), _unwrap(b))
+    if isinstance(b, SymbolicSize) and (parts := _algebra().parts_of_quotient(quotient)):
+        divisor = _wrap(parts[1])
+        if has_dim_from_zero(divisor) and bounds(divisor)[0] == 0:
+            quotient = _algebra().floor_divide(parts[0], _unwrap(size_max(divisor, 1)))
+    return _settle(quotient)
 
 
 def _settle(expression: Any) -> Size:
@@ -203,6 +242,16 @@ def dims_in(*sizes: Size) -> list[Dim]:
     return list(found)
 
 
+def has_dim_from_zero(*sizes: Size) -> bool:
+    return any(dim.lowest == 0 for dim in dims_in(*sizes))
+
+
+def solved_for(size: Size, dim: Dim) -> tuple[int, Size] | None:
+    """(factor, rest) if the size is `factor * (dim / dim.multiple_of) + rest`, and the rest is free of the dim."""
+    form = _algebra().solved_for(_unwrap(size), dim)
+    return None if form is None else (form[0], _wrap(form[1]))
+
+
 def linear_form(size: Size) -> tuple[int, Dim, int] | None:
     """(factor, dim, offset) if the size is `factor * (dim / dim.multiple_of) + offset`."""
     form: tuple[int, Dim, int] | None = None if isinstance(size, int) else _algebra().linear_form(_unwrap(size))
@@ -216,6 +265,12 @@ def resolve(size: Size, values: Mapping[str, int]) -> int:
 
 def substitute(size: Size, replacements: Mapping[Dim, Size]) -> Size:
     return size if isinstance(size, int) else from_formula(size.formula, replacements)
+
+
+def without_zeros(size: Size, dims: Iterable[Dim]) -> Size:
+    """The size as it would be if these dims were never 0."""
+    narrowed = {dim: replace(dim, min=1, opt=dim.opt or None).size for dim in dims if not dim.lowest}
+    return substitute(size, narrowed) if narrowed else size
 
 
 def from_formula(formula: Formula, replacements: Mapping[Dim, Size] | None = None) -> Size:
@@ -241,12 +296,12 @@ def bounds(size: Size) -> tuple[float, float]:
     dims = dims_in(size)
     combinations = math.prod((dim.highest - dim.lowest) / dim.multiple_of + 1 for dim in dims)
     if combinations > _MOST_ENUMERATED:
-        return _interval(size.formula)
+        return interval(size.formula)
     # Object arrays would be slow and int64 could wrap; float64 is exact for any size that fits in memory.
     axes = [np.arange(dim.lowest, dim.highest + 1, dim.multiple_of, dtype=np.float64) for dim in dims]
     with np.errstate(all="ignore"):
         every = _compute(size.formula, dict(zip((dim.name for dim in dims), np.ix_(*axes), strict=True)))
-    return (int(every.min()), int(every.max())) if np.abs(every).max() < 2**53 else _interval(size.formula)
+    return (int(every.min()), int(every.max())) if np.abs(every).max() < 2**53 else interval(size.formula)
 
 
 _OPERATORS: dict[str, np.ufunc] = {
@@ -264,12 +319,15 @@ def _compute(formula: Formula, values: Mapping[str, Any]) -> Any:
     return values[formula.name] // formula.multiple_of if isinstance(formula, Dim) else formula
 
 
-def _interval(formula: Formula) -> tuple[float, float]:
+def interval(formula: Formula, narrowed: Mapping[Dim, tuple[int, int]] | None = None) -> tuple[float, float]:
+    """Limits by interval arithmetic. `narrowed` has other ranges for some dims, in steps of their `multiple_of`."""
     if isinstance(formula, int):
         return formula, formula
     if isinstance(formula, Dim):
-        return formula.lowest // formula.multiple_of, _floor_quotient(formula.highest, formula.multiple_of)
-    return functools.reduce(functools.partial(_combine_intervals, formula[0]), map(_interval, formula[1:]))
+        whole = formula.lowest // formula.multiple_of, _floor_quotient(formula.highest, formula.multiple_of)
+        return (narrowed or {}).get(formula, whole)
+    operands = (interval(operand, narrowed) for operand in formula[1:])
+    return functools.reduce(functools.partial(_combine_intervals, formula[0]), operands)
 
 
 def _combine_intervals(operator: str, a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:

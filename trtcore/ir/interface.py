@@ -8,20 +8,42 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from trtcore.errors import GraphError, InputError
-from trtcore.ir.dims import Dim, dims_in, linear_form, resolve
+from trtcore.ir.dims import Dim, Size, bounds, dims_in, linear_form, resolve, solved_for, without_zeros
 from trtcore.ir.guards import Guard
+from trtcore.ir.optima import nearest_allowed, rules_out_zero
 from trtcore.ir.signature import Signature
 from trtcore.ir.types import TensorType
 
 
 @dataclass(frozen=True)
 class DimSource:
-    """The input axis that a dim is read from: its size is `factor * (dim / dim.multiple_of) + offset`."""
+    """The input axis that a dim is read from: its size is `factor * (dim / dim.multiple_of) + offset`.
+
+    The offset may depend on dims that come earlier in `Interface.dim_sources`.
+    """
 
     input: int
     axis: int
     factor: int
-    offset: int
+    offset: Size
+
+
+def sources_of_dims(shapes: Sequence[Sequence[Size]]) -> dict[Dim, DimSource]:
+    """A dim that has no axis of its own may follow from a sum, as `past` does from `past + new` and `new`."""
+    axes = [(index, axis, size) for index, shape in enumerate(shapes) for axis, size in enumerate(shape)]
+    sources: dict[Dim, DimSource] = {}
+    for index, axis, size in axes:
+        if form := linear_form(size):
+            factor, dim, offset = form
+            sources.setdefault(dim, DimSource(index, axis, factor, offset))
+    known = -1
+    while known < len(sources):
+        known = len(sources)
+        for index, axis, size in axes:
+            unknown = [dim for dim in dims_in(size) if dim not in sources]
+            if len(unknown) == 1 and (solved := solved_for(size, unknown[0])):
+                sources[unknown[0]] = DimSource(index, axis, *solved)
+    return sources
 
 
 @dataclass(frozen=True)
@@ -33,13 +55,7 @@ class Interface:
 
     @functools.cached_property
     def dim_sources(self) -> dict[Dim, DimSource]:
-        sources: dict[Dim, DimSource] = {}
-        for index, tensor in enumerate(self.inputs):
-            for axis, size in enumerate(tensor.shape):
-                if form := linear_form(size):
-                    factor, dim, offset = form
-                    sources.setdefault(dim, DimSource(index, axis, factor, offset))
-        return sources
+        return sources_of_dims([tensor.shape for tensor in self.inputs])
 
     @functools.cached_property
     def input_guards(self) -> tuple[Guard, ...]:
@@ -48,7 +64,34 @@ class Interface:
 
     @property
     def optimum(self) -> dict[str, int]:
-        return {dim.name: dim.optimum for dim in self.dim_sources}
+        """Each dim's `opt`. Those that have none are as near their defaults as the guards allow."""
+        return dict(self._optimum)
+
+    @functools.cached_property
+    def _optimum(self) -> dict[str, int]:
+        wanted = {dim: dim.optimum for dim in self.dim_sources}
+        fixed = [dim for dim in wanted if dim.opt is not None]
+        # The others may have their optima from examples in which these were 0.
+        empty = wanted | {dim: 0 for dim in wanted if dim.opt is None and dim.allows(0)}
+        found = (nearest_allowed(each, self.input_guards, fixed) for each in (wanted, empty))
+        return next((dims for dims in found if dims is not None), {dim.name: value for dim, value in wanted.items()})
+
+    @property
+    def possible_inputs(self) -> tuple[TensorType, ...]:
+        """The inputs, with each dim from 1 whose size of 0 the guards refuse. An engine's profile has these ranges."""
+        return tuple(x.with_shape(without_zeros(size, self._refused_zeros) for size in x.shape) for x in self.inputs)
+
+    @property
+    def guards_beyond_profile(self) -> list[Guard]:
+        """Those that the ranges of `possible_inputs` do not ensure."""
+        margins = ((each, without_zeros(each.right - each.left, self._refused_zeros)) for each in self.guards)
+        return [
+            each for each, margin in margins if each.relation == "==" or bounds(margin)[0] < (each.relation == "!=")
+        ]
+
+    @functools.cached_property
+    def _refused_zeros(self) -> list[Dim]:
+        return [dim for dim in self.dim_sources if not dim.lowest and rules_out_zero(dim, self.input_guards)]
 
     def check(self) -> None:
         """Raise a GraphError unless the signature describes the tensors, and the inputs give every dim."""
@@ -80,9 +123,9 @@ class Interface:
         for index, (tensor, shape) in enumerate(zip(self.inputs, shapes, strict=True)):
             if len(shape) != tensor.rank:
                 raise self._misfit(index, shapes, f"it must have {tensor.rank} axes")
-        dims = {}
+        dims: dict[str, int] = {}
         for dim, source in self.dim_sources.items():
-            steps, rest = divmod(shapes[source.input][source.axis] - source.offset, source.factor)
+            steps, rest = divmod(shapes[source.input][source.axis] - resolve(source.offset, dims), source.factor)
             dims[dim.name] = steps * dim.multiple_of
             if rest or not dim.allows(dims[dim.name]):
                 raise self._misfit(source.input, shapes, f"axis {source.axis} does not fit")

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from trtcore.errors import InputError
 from trtcore.ir.dtypes import Array, DType
 from trtcore.ir.trees import Tree, entries_of
+
+RANDOM_STATE = "trtcore.random_state"
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,21 @@ class Signature:
     @property
     def result_ports(self) -> tuple[Port, ...]:
         return self.outputs[: len(self.outputs) - len(self.updates)]
+
+    @property
+    def is_random(self) -> bool:
+        """Whether the model draws random numbers. The generator's key is then the last of its state."""
+        return bool(self.state) and self.inputs[-1].name == RANDOM_STATE
+
+    def with_random_state(self, key: Array) -> Signature:
+        dtype = DType.of(key.dtype)
+        return replace(
+            self,
+            inputs=(*self.inputs, Port(RANDOM_STATE, dtype)),
+            outputs=(*self.outputs, Port(f"{RANDOM_STATE}.new", dtype)),
+            updates=(*self.updates, len(self.inputs)),
+            state=(*self.state, key),
+        )
 
     @classmethod
     def of(

@@ -14,7 +14,8 @@ _LONGEST_CONSTANT_SHOWN = 8
 
 def graph_text(graph: Graph) -> str:
     printer = _Printer({value: port.name for value, port in zip(graph.inputs, graph.signature.inputs, strict=True)})
-    lines = [f"dim {dim.name}: {dim.describe_range()}, opt {dim.optimum}" for dim in graph.interface.dim_sources]
+    dims, optimum = graph.interface.dim_sources, graph.interface.optimum
+    lines = [f"dim {dim.name}: {dim.describe_range()}, opt {optimum[dim.name]}" for dim in dims]
     lines += [f"guard {guard}" for guard in graph.guards]
     return "\n".join([*lines, *printer.region("graph", graph.body, "")])
 

@@ -28,7 +28,8 @@ def is_supported(node: Node) -> bool:
     is_depthwise = op.groups == x.shape[1] == weight.shape[0] and op.groups % 2 == 0
     is_plain = op.dilations == (1, 1) and op.strides in ((1, 1), (2, 2))
     fits = all(
-        0 < low <= high <= MOST_INDEXED for low, high in (bounds(y.type.element_count) for y in (x, *node.results))
+        bounds(product(y.shape[1:]))[0] > 0 and 0 < bounds(y.type.element_count)[1] <= MOST_INDEXED
+        for y in (x, *node.results)
     )
     return is_depthwise and is_plain and fits and math.prod(weight.type.shape_at({})[2:]) <= _MOST_TAPS
 

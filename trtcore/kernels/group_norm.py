@@ -19,11 +19,12 @@ def is_supported(node: Node) -> bool:
     x = node.operands[0]
     if not isinstance(node.op, ops.GroupNorm) or not x.dtype.is_half or x.rank < 3:
         return False
-    (low, high), channels = bounds(x.type.element_count), x.shape[1]
+    channels = x.shape[1]
     return (
         isinstance(channels, int)
         and channels in range(VECTOR, VECTOR * _THREADS + 1, VECTOR)
-        and 0 < low <= high <= MOST_INDEXED
+        and bounds(product(x.shape[1:]))[0] > 0  # an empty batch has an empty grid
+        and 0 < bounds(x.type.element_count)[1] <= MOST_INDEXED
     )
 
 
@@ -31,7 +32,7 @@ def group_norm(
     b: Builder, op: ops.GroupNorm, x: Value, scale: Value, bias: Value, *, activation: str, reason: str = ""
 ) -> Value:
     batch, channels, pixels = x.shape[0], resolve(x.shape[1], {}), product(x.shape[2:])
-    optimum = {dim.name: dim.optimum for dim in dims_in(*x.shape)}
+    optimum = {dim.name: dim.optimum or dim.multiple_of for dim in dims_in(*x.shape)}
     lines = _THREADS // (channels // VECTOR)
     chunks = max(min(resolve(pixels, optimum) // (lines * _FEWEST_LOADS), _ENOUGH_BLOCKS // resolve(batch, optimum)), 1)
     source = cuda_source(

@@ -18,11 +18,11 @@ def is_supported(node: Node) -> bool:
     op, x = node.op, node.operands[0]
     if not isinstance(op, ops.LayerNorm | ops.RmsNorm) or op.first_axis != x.rank - 1:
         return False
-    width, (low, high) = x.shape[-1], bounds(product(x.shape[:-1]))
+    width, rows = x.shape[-1], product(x.shape[:-1])
     return (
         isinstance(width, int)
         and width in range(VECTOR, VECTOR * _MOST_THREADS + 1, VECTOR)
-        and 0 < low <= high <= MOST_INDEXED
+        and 0 < bounds(rows)[1] <= MOST_INDEXED
     )
 
 

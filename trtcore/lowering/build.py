@@ -11,7 +11,7 @@ from trtcore.ir import DType, Graph, Interface, bounds
 from trtcore.lowering.interruption import Progress, interruptibly
 from trtcore.lowering.network import Network
 from trtcore.options import BuildOptions
-from trtcore.target import capabilities, collect_errors, load_tensorrt, tensorrt_logger
+from trtcore.target import LIMITS, capabilities, collect_errors, load_tensorrt, tensorrt_logger
 from trtcore.target.hardware import refuse_older_gpus
 from trtcore.target.messages import collect_build_errors
 
@@ -31,6 +31,7 @@ def build_plan(
     `channels_last` names the inputs and outputs whose second axis is innermost in memory.
     """
     check_profile(graph.interface)
+    _check_ranks(graph.interface)
     refuse_older_gpus(graph, architectures)
     build = functools.partial(_build, graph, options, timings, architectures, channels_last)
     return interruptibly(build, progress or (lambda step, done: None))
@@ -124,6 +125,16 @@ def check_profile(interface: Interface) -> None:
             raise ConversionError(f"the model cannot take the optimum sizes {optimum}: it needs {guard}; set `opt`")
 
 
+def _check_ranks(interface: Interface) -> None:
+    signature = interface.signature
+    for port, tensor in zip(signature.inputs + signature.outputs, interface.inputs + interface.outputs, strict=True):
+        if tensor.rank > LIMITS.rank:
+            raise ConversionError(
+                f"{port.name!r} has {tensor.rank} axes, and an engine's inputs and outputs have at most {LIMITS.rank}; "
+                "merge some with a reshape. Inside the model, a tensor may have more"
+            )
+
+
 def _configure(builder: Any, interface: Interface, options: BuildOptions, architectures: Sequence[int]) -> Any:
     trt = load_tensorrt()
     config = builder.create_builder_config()
@@ -144,7 +155,7 @@ def _configure(builder: Any, interface: Interface, options: BuildOptions, archit
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace_bytes)
     if interface.dim_sources:
         profile = builder.create_optimization_profile()
-        for port, tensor in zip(interface.signature.inputs, interface.inputs, strict=True):
+        for port, tensor in zip(interface.signature.inputs, interface.possible_inputs, strict=True):
             if not tensor.is_static:
                 lowest, highest = zip(*(map(int, bounds(size)) for size in tensor.shape), strict=True)
                 profile.set_shape(port.name, lowest, tensor.shape_at(interface.optimum), highest)

@@ -180,8 +180,8 @@ class Network:
         source = self._graph.interface.dim_sources[dim]
         shape = self.add("shape", self._inputs[source.input]).get_output(0)
         size = self.add("slice", shape, (source.axis,), (1,), (1,)).get_output(0)
-        if source.offset:
-            size = self._size_op("+", size, self._formula(-source.offset))
+        if source.offset != 0:
+            size = self._size_op("+", size, self.shape_tensor((-source.offset,)))
         return size if source.factor == 1 else self._size_op("//", size, self._formula(source.factor))
 
     def _size_op(self, operator: str, a: Tensor, b: Tensor) -> Tensor:

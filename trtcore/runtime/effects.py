@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import numbers
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from trtcore.errors import ExecutionError, InputError
 from trtcore.ir import Array, Interface
+from trtcore.ir.randomness import key_from, key_of_seed
 from trtcore.runtime.gpu import cuda
 from trtcore.runtime.tensors import CallTensors, on_host
+
+# The keys that callers' CUDA graphs read and write, which may be replayed at any time. Each is a few bytes.
+_captured_keys: dict[int, Any] = {}
 
 
 class Effects:
@@ -30,8 +37,26 @@ class Effects:
         if not signature.state:
             return self._apply(run(given), given, count)
         with self._lock:
+            if (stream := _capturing_stream(given)) is not None:
+                return self._captured_call(run, given, count, stream)
             self._move_state(given)
             return self._apply(run(CallTensors(self._interface, [*arguments, *self._state])), given, count)
+
+    def seed(self, seed: int) -> None:
+        if not isinstance(seed, numbers.Integral) or isinstance(seed, bool):
+            raise InputError(f"a seed is an integer, not {seed!r}")
+        if self._signature.is_random:
+            with self._lock:
+                self._state[-1] = key_of_seed(int(seed))
+
+    def state_to_bind(self, given: CallTensors) -> list[Any]:
+        """For a model that draws, a key of its own on the GPU. The model goes on with another."""
+        if not self._signature.is_random:
+            return []
+        with self._lock:
+            words = self._fetched_state()[-1].tolist()
+            self._state[-1] = key_from("rest", words)
+        return [given.adapter.from_numpy(key_from("bound", words), given.like)]
 
     def state_on_host(self) -> list[Array]:
         with self._lock:
@@ -56,14 +81,29 @@ class Effects:
             adapter.assign(tensor, update)
         return outputs[:results]
 
+    def _captured_call(
+        self, run: Callable[[CallTensors], list[Any]], given: CallTensors, count: int, stream: int
+    ) -> list[Any]:
+        """The graph writes the next key over the one that it read, so each replay draws anew."""
+        if len(self._state) > self._signature.is_random:
+            raise ExecutionError("a model with state cannot be captured into a CUDA graph")
+        key, adapter = self._state[-1], given.adapter
+        if isinstance(key, np.ndarray) or self._home is None or self._home[:2] != (type(adapter), given.gpu):
+            raise ExecutionError("a model that draws random numbers must be called on this GPU before it is captured")
+        outputs = run(CallTensors(self._interface, [*given.tensors[:count], key]))
+        located: list[Any] = [adapter.device_address(each, stream) for each in (key, outputs[-1])]
+        assert given.gpu is not None
+        with cuda.gpu(given.gpu):
+            cuda.copy(located[0][0], located[1][0], self._signature.state[-1].nbytes, stream)
+        _captured_keys[id(key)] = key
+        return self._apply([*outputs[:-1], key], given, count)
+
     def _move_state(self, given: CallTensors) -> None:
         stream = None if given.gpu is None else given.adapter.current_stream(given.gpu)
-        if given.gpu is not None and stream is not None:
-            with cuda.gpu(given.gpu):
-                if cuda.is_capturing(stream):
-                    raise ExecutionError("a model with state cannot be captured into a CUDA graph")
         home = type(given.adapter), given.gpu, stream
-        if self._home not in (None, home):
+        if id(self._state[-1]) in _captured_keys:  # or this call would draw what that graph draws next
+            self._state = [key_from("uncaptured", self._fetched_state()[-1].tolist())]
+        elif self._home not in (None, home):
             self._state = self._fetched_state()
         self._home = home
 
@@ -86,3 +126,10 @@ class Effects:
                     raise InputError(
                         f"input {names[index]!r} is changed in place, so it must not share memory with {names[other]!r}"
                     )
+
+
+def _capturing_stream(given: CallTensors) -> int | None:
+    if given.gpu is None or (stream := given.adapter.current_stream(given.gpu)) is None:
+        return None
+    with cuda.gpu(given.gpu):
+        return stream if cuda.is_capturing(stream) else None

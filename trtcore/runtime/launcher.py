@@ -126,7 +126,7 @@ class Launcher:
             executor.prepare(layout, addresses)
             executor.warm_up(samples)
             self._note_run(layout)
-            if self._captures and executor.can_be_captured() and not executor.capture():
+            if self._captures and layout.has_results and executor.can_be_captured() and not executor.capture():
                 self._captures = False
                 return self._own_executor(layout, addresses, samples)
         return executor
@@ -172,7 +172,7 @@ class Launcher:
             return executor
         record = self._record(shapes)
         record.plain_calls += 1
-        if not self._captures or record.plain_calls < record.captures_at:
+        if not (self._captures and layout.has_results) or record.plain_calls < record.captures_at:
             return None
         if len(self._records) == 1:
             self._plain = None  # a model that is called at one shape holds its memory once

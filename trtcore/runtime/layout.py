@@ -23,6 +23,7 @@ class BufferLayout:
         *offsets, self.size = itertools.accumulate(map(padded, sizes), initial=0)
         spans = list(zip(offsets, sizes, strict=True))
         self.input_spans, self.output_spans = spans[: len(input_shapes)], spans[len(input_shapes) :]
+        self.has_results = any(size for _, size in self.output_spans)  # with none, there is nothing to capture
 
 
 def padded(size: int) -> int:

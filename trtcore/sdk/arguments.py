@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from trtcore.errors import ConversionError, InputError
-from trtcore.ir import Dim, DType, Size, Tree, dims_in, linear_form, resolve
-from trtcore.ir.dims import substitute
+from trtcore.ir import Dim, DType, Size, SymbolicSize, Tree, bounds, dims_in, resolve
+from trtcore.ir.dims import as_size, substitute
+from trtcore.ir.interface import sources_of_dims
 from trtcore.ir.signature import name_arguments
 from trtcore.ir.trees import entries_of
 from trtcore.sdk.fallback import Absent
@@ -89,7 +90,7 @@ def bind_arguments(
     """The request's arguments, with a shape for each tensor. `positional` names the source's parameters.
 
     The tensors come in the order of those parameters, however the keywords were given, unless `in_given_order`.
-    A tensor needs `.shape` and `.dtype`. A Dim with no `opt` gets the size of its example.
+    A tensor needs `.shape` and `.dtype`. A Dim with no `opt` gets the size of its example, unless that is 0.
     """
     try:
         named = name_arguments(positional, request.args, request.kwargs)
@@ -155,14 +156,14 @@ def _specs_by_leaf(tree: Tree, spec: Any, where: str) -> Iterator[Any]:
 
 
 def _tensor_argument(name: str, leaf: Any, spec: Any, foreign_dim: ForeignDim | None) -> TensorArgument:
-    shape: list[Size] = [size.size if isinstance(size, Dim) else int(size) for size in leaf.shape]
+    shape: list[Size] = [as_size(size) if isinstance(leaf, Input) else int(size) for size in leaf.shape]
     marks = {} if spec is None else entries_of(spec)
     if marks is None or isinstance(spec, Dim):
         raise ConversionError(f"`dynamic` must give input {name!r} a dict of axes, as in {{0: Dim(...)}}, not {spec!r}")
     for axis, mark in marks.items():
         if not isinstance(axis, int) or not -len(shape) <= axis < len(shape):
             raise ConversionError(f"`dynamic` names axis {axis!r} of input {name!r}, which has {len(shape)} axes")
-        if mark is None or isinstance(mark, Dim | int):
+        if mark is None or isinstance(mark, Dim | SymbolicSize | int):
             size = mark.size if isinstance(mark, Dim) else mark
         elif foreign_dim is not None:
             size = foreign_dim(mark, f"{name}_{axis % len(shape)}")
@@ -173,6 +174,9 @@ def _tensor_argument(name: str, leaf: Any, spec: Any, foreign_dim: ForeignDim | 
                 f"axis {axis} of input {name!r} is marked as {size}, but its example has {shape[axis]}"
             )
         shape[axis] = shape[axis] if size is None else size
+    for axis, size in enumerate(shape):
+        if bounds(size)[0] < 0:
+            raise ConversionError(f"axis {axis} of input {name!r} is {size}, which can be negative; narrow the ranges")
     if isinstance(leaf, Input):
         return TensorArgument(name, tuple(shape), leaf.dtype, None)
     return TensorArgument(name, tuple(shape), DType.of(leaf.dtype), leaf)
@@ -183,15 +187,34 @@ def _optima(tensors: Sequence[TensorArgument]) -> dict[Dim, Size]:
     for dim in dims_in(*(size for tensor in tensors for size in tensor.shape)):
         if dims.setdefault(dim.name, dim) != dim:
             raise ConversionError(f"the name {dim.name!r} is used for both {dims[dim.name]} and {dim}")
+    readable = sources_of_dims([tensor.shape for tensor in tensors])
+    if hidden := [name for name, dim in dims.items() if dim not in readable]:
+        raise ConversionError(
+            f"the dim {hidden[0]!r} does not follow from the input shapes; give it an axis of its own, "
+            "or mark the axis that has it with one Dim"
+        )
+    seen = _dims_of_examples([each for each in tensors if each.example is not None])
+    return {
+        dim: dataclasses.replace(dim, opt=seen.get(name) or None).size if dim.opt is None else dim.size
+        for name, dim in dims.items()
+    }
+
+
+def _dims_of_examples(tensors: Sequence[TensorArgument]) -> dict[str, int]:
+    def where(tensor: TensorArgument, axis: int) -> str:
+        return f"the example for input {tensor.name!r} has size {tensor.example.shape[axis]} on axis {axis}"
+
     seen: dict[str, int] = {}
-    for tensor in (each for each in tensors if each.example is not None):
+    for dim, source in sources_of_dims([tensor.shape for tensor in tensors]).items():
+        tensor = tensors[source.input]
+        steps = (int(tensor.example.shape[source.axis]) - resolve(source.offset, seen)) // source.factor
+        seen[dim.name] = steps * dim.multiple_of
+        if not dim.allows(seen[dim.name]):
+            raise ConversionError(f"{where(tensor, source.axis)}, but {dim.name} is in {dim.describe_range()}")
+    for tensor in tensors:
         for axis, (size, actual) in enumerate(zip(tensor.shape, tensor.example.shape, strict=True)):
-            if form := linear_form(size):
-                factor, dim, offset = form
-                value = seen.setdefault(dim.name, (actual - offset) // factor * dim.multiple_of)
-                where = f"the example for input {tensor.name!r} has size {actual} on axis {axis}"
-                if not dim.allows(value):
-                    raise ConversionError(f"{where}, but {dim.name} is in {dim.describe_range()}")
-                if resolve(size, seen) != actual:
-                    raise ConversionError(f"{where}, which is not {size} for {dim.name} = {value}")
-    return {dim: dataclasses.replace(dim, opt=dim.opt or seen.get(name)).size for name, dim in dims.items()}
+            names = [dim.name for dim in dims_in(size)]
+            if names and seen.keys() >= set(names) and resolve(size, seen) != actual:
+                values = ", ".join(f"{name} = {seen[name]}" for name in names)
+                raise ConversionError(f"{where(tensor, axis)}, which is not {size} for {values}")
+    return seen

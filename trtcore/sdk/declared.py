@@ -32,7 +32,7 @@ def bind_declared_inputs(request: Request, declared: Mapping[str, Input], *, res
 
 def _checked(argument: TensorArgument, declared: Input, resizable: bool) -> TensorArgument:
     dtype, sizes = declared.dtype or argument.dtype, zip(declared.shape, argument.shape, strict=False)
-    fits = resizable or all(isinstance(own, Dim) or own == size for own, size in sizes)
+    fits = resizable or all(not isinstance(own, int) or own == size for own, size in sizes)
     if not fits or len(declared.shape) != len(argument.shape) or argument.dtype not in (None, dtype):
         own = [size.name if isinstance(size, Dim) else size for size in declared.shape]
         raise ConversionError(

@@ -10,21 +10,23 @@ from typing import Any
 import numpy as np
 
 from trtcore.errors import ConversionError
-from trtcore.ir import Dim, DType, Graph
+from trtcore.ir import Dim, DType, Graph, Size, SymbolicSize
 
 
 @dataclass(frozen=True, init=False)
 class Input:
     """Stands for a tensor argument where there is no example. With no dtype, it has the source's own or float32."""
 
-    shape: tuple[int | Dim, ...]
+    shape: tuple[Size | Dim, ...]
     dtype: DType | None
 
-    def __init__(self, shape: Iterable[int | Dim], dtype: object = None) -> None:
+    def __init__(self, shape: Iterable[Size | Dim], dtype: object = None) -> None:
         sizes = (
             tuple(int(x) if isinstance(x, np.integer) else x for x in shape) if isinstance(shape, Iterable) else None
         )
-        if sizes is None or not all(isinstance(size, Dim) or (isinstance(size, int) and size >= 0) for size in sizes):
+        if sizes is None or not all(
+            isinstance(size, Dim | SymbolicSize) or (isinstance(size, int) and size >= 0) for size in sizes
+        ):
             raise ConversionError(f"an Input's shape is a tuple of sizes and trtcore.Dims, not {shape!r}")
         object.__setattr__(self, "shape", sizes)
         object.__setattr__(self, "dtype", None if dtype is None else DType.of(dtype))

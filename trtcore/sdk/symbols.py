@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import Dim, Guards, Size, SymbolicSize, bounds, dims_in, linear_form, resolve, size_max, size_min
+from trtcore.ir.dims import without_zeros
 from trtcore.sdk.sizes import SizeCondition, scaled_size, size_power
 
 
@@ -37,10 +38,17 @@ class SizeSymbols(dict[str, Size]):
         return condition
 
     def require_known(self, assumptions: Iterable[str], guards: Guards) -> None:
-        """Refuse the op unless each condition holds over the whole range of the dims, or is a guard already."""
+        """Refuse the op unless each condition holds over the whole range of the dims, or is a guard already.
+
+        One that fails only where a dim is 0 becomes a guard.
+        """
         known = {each.right - each.left for each in guards.unproved if each.relation == "<="}
         for text in assumptions:
-            if (margin := self.condition_of(text).margin) not in known and bounds(margin)[0] < 0:
+            if (margin := self.condition_of(text).margin) in known or bounds(margin)[0] >= 0:
+                continue
+            if bounds(without_zeros(margin, dims_in(margin)))[0] >= 0:
+                guards.require(0, "<=", margin, f"its trace assumes {text}")  # only an empty input is refused
+            else:
                 meanings = ", ".join(f"{name} is {self[name]}" for name in sorted({*_symbols_in(_term_of(text))}))
                 raise UnsupportedFormError(
                     f"its trace assumes {text}, where {meanings}, and that does not hold over the whole range"

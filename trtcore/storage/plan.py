@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from trtcore import ops
 from trtcore.ir import Graph, Guard, Interface, bounds
+from trtcore.ir.dims import has_dim_from_zero
 from trtcore.storage.mapping import file_of
 from trtcore.target import Workaround
 from trtcore.target.architectures import AMPERE, TURING
@@ -87,6 +88,8 @@ def _room_needed(graph: Graph) -> Iterator[Guard]:
     for node in graph.body.walk():
         if isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Pool):
             window = node.op.window if isinstance(node.op, ops.Pool) else node.operands[1].shape[2:]
+            if has_dim_from_zero(batch := node.operands[0].shape[0]) and bounds(batch)[0] == 0:
+                yield Guard(1, "<=", batch, "")  # an empty batch compiles nothing, and leaves that to the next call
             for tensor in (node.operands[0], node.results[0]):
                 for size, span in zip(tensor.shape[2:], window, strict=True):
                     least = max(int(bounds(span)[0]), 2)

@@ -8,7 +8,18 @@ from typing import Any
 import numpy as np
 import paddle
 
-from trtcore.sdk import Arguments, Array, ConversionError, Graph, InputError, evaluate_graph, example_at, small_dims
+from trtcore.sdk import (
+    Arguments,
+    Array,
+    ConversionError,
+    Graph,
+    InputError,
+    dims_with_zeros,
+    evaluate_graph,
+    example_at,
+    random_outputs,
+    small_dims,
+)
 from trtcore_paddle.tensors import from_numpy, to_numpy
 
 # Far above rounding, even in a deep network, and far below a lost op.
@@ -20,7 +31,11 @@ def check_trace(graph: Graph, arguments: Arguments, call: Callable[[list[Any]], 
     if any(node.op.label == "opaque" or node.results[0].dtype.is_half for node in graph.body.walk()):
         return
     dims = small_dims(graph, graph.interface.optimum) or graph.interface.optimum
-    arrays = [example_at(each, dims, to_numpy) for each in arguments.tensors]
+    for sizes in (dims, *(each for _, each in dims_with_zeros(graph))):
+        _compare(graph, [example_at(each, sizes, to_numpy) for each in arguments.tensors], call)
+
+
+def _compare(graph: Graph, arrays: list[Array], call: Callable[[list[Any]], Any]) -> None:
     try:
         traced = evaluate_graph(graph, arrays)
     except InputError:
@@ -30,9 +45,11 @@ def check_trace(graph: Graph, arguments: Arguments, call: Callable[[list[Any]], 
         with paddle.no_grad():
             graph.signature.result.flatten(call(list(map(from_numpy, arrays))), "the result", expected)
     except Exception as error:
-        raise ConversionError(f"the layer does not run as its trace does: {error}") from error
-    for port, actual, wanted in zip(graph.signature.outputs, traced, expected, strict=True):
-        if not _is_close(actual, to_numpy(wanted)):
+        shapes = ", ".join(str(list(each.shape)) for each in arrays)
+        raise ConversionError(f"the layer does not run as its trace does, on {shapes}: {error}") from error
+    drawn = random_outputs(graph)
+    for place, (port, actual, wanted) in enumerate(zip(graph.signature.result_ports, traced, expected, strict=False)):
+        if place not in drawn and not _is_close(actual, to_numpy(wanted)):
             raise ConversionError(
                 f"paddle.jit.to_static changes the layer's result {port.name!r}. It is known to lose in-place ops "
                 "whose result is not assigned: write `y = y.add_(x)`"

@@ -68,6 +68,8 @@ def require_dynamic(arguments: Sequence[TensorArgument], fakes: Sequence[Any]) -
 
 def require(b: Builder, condition: SizeCondition, reason: str) -> None:
     low, high = bounds(condition.margin)
+    if low < 0 and (form := linear_form(condition.margin)) and not form[1].lowest and form[0] > 0:
+        low += form[0]  # torch's own default range starts at 0, so to rule that out takes only a guard
     if high < 0 or (low < 0 and linear_form(condition.margin) and not b.depends_on_data(condition.margin)):
         ranges = ", ".join(f"{dim.name} in {dim.describe_range()}" for dim in dims_in(condition.margin))
         raise AssumptionError(

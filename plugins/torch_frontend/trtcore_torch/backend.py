@@ -68,13 +68,15 @@ class _Compiled:
         with self._lock:
             if key not in self._models:
                 model = trtcore.compile(_WithWeights(self._graph, arguments, varying), inputs, **self._settings)
+                if model.interface.signature.is_random:  # or all graphs of a model would draw the same numbers
+                    model.seed(int(torch.randint(2**62, (), device="cpu")))
                 # Holding the weights keeps their addresses from being used again.
                 self._models[key] = model, weights
                 if len(self._models) > _MOST_MODELS:
                     self._models.popitem(last=False)
             self._models.move_to_end(key)
             model = self._models[key][0]
-        if model.interface.signature.state:
+        if len(model.interface.signature.state) > model.interface.signature.is_random:
             raise ConversionError("the model changes a weight in place; compile it with trtcore.compile")
         results = (model.reference if self._reference else model)(*inputs)
         return results if inputs else _as_tensors(results, arguments)

@@ -18,9 +18,11 @@ from trtcore.sdk import (
     ConversionError,
     Graph,
     Request,
+    Size,
     TensorArgument,
     Tree,
     bind_arguments,
+    dims_in,
     dims_to_trace,
     example_at,
     positional_names,
@@ -32,10 +34,11 @@ from trtcore_torch.importer import Imported, import_program, leaf_kind
 from trtcore_torch.isolation import stand_in
 from trtcore_torch.locations import failing_line
 from trtcore_torch.quantised import as_exportable
+from trtcore_torch.seeding import refusing_draws, sets_a_seed
 from trtcore_torch.sizes import size_for_torch_dim
 from trtcore_torch.substitutes import Substitutes
 from trtcore_torch.tensors import device_among, from_numpy, to_numpy
-from trtcore_torch.trace_checks import check_no_memory, check_size_one
+from trtcore_torch.trace_checks import check_no_memory, check_size_one, guard_size_zero
 from trtcore_torch.writes import drop_harmless_writes
 
 TORCHSCRIPT = "TorchScript, which torch.export cannot trace; give the Python module that it was made from"
@@ -52,7 +55,14 @@ def convert_module(module: torch.nn.Module, request: Request) -> Graph:
 
 def _traced(module: torch.nn.Module, request: Request) -> Graph:
     positional = positional_names(module.forward, request)
-    arguments = bind_arguments(request, positional, is_tensor, size_for_torch_dim, in_given_order=True)
+    torch_dims: set[str] = set()
+
+    def foreign_dim(mark: Any, name: str) -> Size | None:
+        size = size_for_torch_dim(mark, name)
+        torch_dims.update(dim.name for dim in dims_in(0 if size is None else size))
+        return size
+
+    arguments = bind_arguments(request, positional, is_tensor, foreign_dim, in_given_order=True)
     flat = _FlatModule(as_exportable(stand_in(module)), arguments)
     traced_dims = dims_to_trace(arguments.tensors)
     paths = [("tensors", index) for index in range(len(arguments.tensors))]
@@ -64,10 +74,14 @@ def _traced(module: torch.nn.Module, request: Request) -> Graph:
             return import_program(program, arguments, paths, flat.traced_result(), layer_prefix="source")
 
     imported = _least_assuming(attempt)
+    signature = imported.graph.signature
+    if signature.is_random and sets_a_seed(flat, flat.examples(traced_dims), len(signature.state) > 1):
+        with refusing_draws():
+            imported = _least_assuming(attempt)
     if assigned := flat.assigned_attributes():
         check_no_memory(flat, lambda: flat.examples(traced_dims), ", ".join(assigned[:3]), imported.program)
     check_size_one(imported, flat, flat.examples, traced_dims)
-    return imported.graph
+    return guard_size_zero(imported, flat, flat.examples, torch_dims)
 
 
 def _known_cause(module: torch.nn.Module) -> str | None:

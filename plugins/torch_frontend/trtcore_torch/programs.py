@@ -110,14 +110,17 @@ def _exported_range(program: ExportedProgram, expression: Any) -> tuple[int, flo
     limits = program.range_constraints.get(expression)
     if limits is None:
         return 1, math.inf
-    return max(int(limits.lower), 1), int(limits.upper) if limits.upper.is_Integer else math.inf
+    return max(int(limits.lower), 0), int(limits.upper) if limits.upper.is_Integer else math.inf
 
 
 def _own_dim(program: ExportedProgram, symbol: Any, name: str, size: Any) -> Dim:
     lowest, highest = _exported_range(program, symbol)
     example = traced_size(size) if size.node.expr == symbol else 0
     return Dim(
-        name, lowest, example if lowest <= example <= highest else None, None if highest == math.inf else int(highest)
+        name,
+        lowest,
+        example if max(lowest, 1) <= example <= highest else None,
+        None if highest == math.inf else int(highest),
     )
 
 
@@ -130,7 +133,8 @@ def _check_stated_size(program: ExportedProgram, where: str, stated: Size, expor
             )
         return
     lowest, highest = _exported_range(program, exported.node.expr)
-    if high > highest or (low < lowest and lowest > 2):  # torch writes 2 for "no minimum", and itself takes 1
+    # torch writes 2 for "no minimum", and itself takes less. The terms of a sum are checked on their own axes.
+    if high > highest or (low < lowest and lowest > 2 and len(exported.node.expr.free_symbols) == 1):
         raise ConversionError(f"{where} was exported for sizes {lowest}..{highest}, so it cannot be {low}..{high}")
     if (low, high) != bounds(result):
         raise ConversionError(f"{where} is tied to another axis, which makes it {result}; give both the same range")

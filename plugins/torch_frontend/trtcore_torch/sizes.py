@@ -26,7 +26,7 @@ def size_for_torch_dim(mark: Any, name: str) -> Size | None:
     if hint is None and not isinstance(mark, torch.export.Dim):
         raise ConversionError(f"a dynamic axis is marked with a trtcore.Dim or a torch.export.Dim, not {mark!r}")
     highest = mark.max if isinstance(mark.max, int) else None
-    return Dim(name if hint else mark.__name__, max(mark.min or 1, 1), max=highest).size
+    return Dim(name if hint else mark.__name__, 1 if mark.min is None else int(mark.min), max=highest).size
 
 
 def traced_size(size: Any) -> int:

@@ -30,7 +30,7 @@ def convert(request: Request) -> Graph:
         raise ConversionError(f"the function is {TORCHSCRIPT}")
     with TRACING:
         graph = (convert_program if isinstance(source, ExportedProgram) else convert_module)(source, request)
-    if graph.signature.state:
+    if len(graph.signature.state) > graph.signature.is_random:
         _with_state[id(source)] = source
     return graph
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 
-from trtcore.sdk import Builder, ConversionError, dims_with_ones
+from trtcore.sdk import Builder, ConversionError, Graph, Shape, dims_with_ones, dims_with_zeros, resolve
 from trtcore_torch.attributes import Attributes, unchanged
 from trtcore_torch.host_kernels import with_host_kernels
 from trtcore_torch.importer import Imported
 from trtcore_torch.isolation import as_traced
+from trtcore_torch.seeding import seeded
 
 # The module and its trace run the same kernels, so they differ by rounding at most.
 _TOLERANCES = {torch.float16: 2e-2, torch.bfloat16: 1e-1}
@@ -32,17 +34,47 @@ def check_size_one(
     ):
         return
     for ones, dims in dims_with_ones(imported.graph, traced_dims):
-        try:
-            problem = with_host_kernels(
-                imported.program, functools.partial(_difference, imported, module, examples, dims)
-            )
-        except Exception as error:
-            problem = f"fails ({type(error).__name__}: {error})"
-        if problem:
+        if problem := _problem(imported, module, examples, dims):
             raise ConversionError(
                 f"where {' and '.join(ones)} is 1, the model {problem}; torch.export cannot follow code that treats a "
                 "size of 1 apart. Give the dim min=2, and compile a second model for size 1 if you need one"
             )
+
+
+def guard_size_zero(
+    imported: Imported,
+    module: torch.nn.Module,
+    examples: Callable[[Mapping[str, int]], list[torch.Tensor]],
+    torch_dims: Container[str],
+) -> Graph:
+    """The same for 0. A torch Dim starts there unasked, so for one of those only such a call is refused."""
+    graph = imported.graph
+    if any(each.is_meta for each in module.parameters()):
+        return graph
+    sizes, refused = {dim.name: dim.size for dim in graph.interface.dim_sources}, Builder().guards
+    for zeros, dims in dims_with_zeros(graph):
+        if not all(guard.holds(dims) for guard in refused.unproved):
+            continue
+        if problem := _problem(imported, module, examples, dims):
+            reason = f"where {' and '.join(zeros)} is 0, the model {problem}"
+            if len(zeros) == 1 and zeros[0] not in torch_dims:
+                raise ConversionError(
+                    f"{reason}; torch.export cannot follow code that treats a size of 0 apart. Give the dim min=1"
+                )
+            refused.require(1, "<=", sum(sizes[name] for name in zeros), reason)
+    return dataclasses.replace(graph, guards=graph.guards + refused.unproved) if refused.unproved else graph
+
+
+def _problem(
+    imported: Imported,
+    module: torch.nn.Module,
+    examples: Callable[[Mapping[str, int]], list[torch.Tensor]],
+    dims: Mapping[str, int],
+) -> str:
+    try:
+        return with_host_kernels(imported.program, functools.partial(_difference, imported, module, examples, dims))
+    except Exception as error:
+        return f"fails ({type(error).__name__}: {error})"
 
 
 def check_no_memory(
@@ -84,16 +116,29 @@ def _difference(
     examples: Callable[[Mapping[str, int]], list[torch.Tensor]],
     dims: Mapping[str, int],
 ) -> str:
-    inputs = examples(dims)
-    with as_traced(), unchanged(module, bool(imported.graph.signature.state)):
-        traced = [each.clone() if isinstance(each, torch.Tensor) else each for each in imported.run(inputs)]
-        expected = module(inputs)
-    shapes = [list(output.type.shape_at(dims)) for output in imported.graph.outputs[: len(traced)]]
+    graph = imported.graph
+
+    def results(run: Callable[[list[torch.Tensor]], list[Any]], seed: int) -> list[Any]:
+        inputs, has_state = examples(dims), len(graph.signature.state) > graph.signature.is_random
+        with as_traced(), unchanged(module, has_state), seeded(inputs, seed if graph.signature.is_random else None):
+            return [each.clone() if isinstance(each, torch.Tensor) else each for each in run(inputs)]
+
+    traced, expected = results(imported.run, 0), results(module, 0)
     # A returned size is a plain int outside the trace, and so no longer among the module's leaves.
-    tensors = [(each, shape) for each, shape in zip(traced, shapes, strict=True) if isinstance(each, torch.Tensor)]
-    if [list(each.shape) for each in expected] != [shape for _, shape in tensors]:
-        return f"gives shapes {[list(each.shape) for each in expected]} but its trace {[shape for _, shape in tensors]}"
-    return "" if all(map(_is_close, expected, (each for each, _ in tensors))) else "gives other values than its trace"
+    places = [place for place, each in enumerate(traced) if isinstance(each, torch.Tensor)]
+    shapes = [_shape_of(graph.outputs[place].shape, traced[place], dims) for place in places]
+    if [list(each.shape) for each in expected] != shapes:
+        return f"gives shapes {[list(each.shape) for each in expected]} but its trace {shapes}"
+    differing = [i for i, place in enumerate(places) if not _is_close(expected[i], traced[place])]
+    if differing and graph.signature.is_random:  # a decomposed op may draw in another way
+        again = results(module, 1)
+        differing = [i for i in differing if again[i].shape == expected[i].shape and _is_close(expected[i], again[i])]
+    return "gives other values than its trace" if differing else ""
+
+
+def _shape_of(shape: Shape, traced: torch.Tensor, dims: Mapping[str, int]) -> list[int]:
+    pairs = zip(shape, traced.shape, strict=False)
+    return [found if Builder.depends_on_data(size) else resolve(size, dims) for size, found in pairs]
 
 
 def _is_close(expected: torch.Tensor, traced: Any) -> bool:

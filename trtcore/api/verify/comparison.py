@@ -24,10 +24,13 @@ class OutputReport:
     relative_error: float  # the L2 norm of the difference over that of the source's result
     max_error: float
     problem: str = ""
+    note: str = ""  # what it was compared with, if not with the source
 
     def __str__(self) -> str:
         figures = f"relative L2 error {self.relative_error:.2e}, largest difference {self.max_error:.2e}"
-        return f"{self.name}: {'ok' if self.ok else 'DIFFERS'}, {self.problem or figures}"
+        return (
+            f"{self.name}: {'ok' if self.ok else 'DIFFERS'}, {self.problem or figures}{self.note and '; '}{self.note}"
+        )
 
 
 def default_tolerance(interface: Interface, precision: DType | str | None, tf32: bool) -> float:

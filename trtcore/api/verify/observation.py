@@ -19,6 +19,12 @@ def observed_names(signature: Signature) -> list[str]:
     return [port.name for port in (*signature.result_ports, *(signature.inputs[i] for i in _written(signature)))]
 
 
+def observed_places(signature: Signature) -> list[int]:
+    """Among a graph's outputs."""
+    count = len(signature.result_ports)
+    return [*range(count), *(count + signature.updates.index(index) for index in _written(signature))]
+
+
 def from_model(model: CompiledModel, arguments: Sequence[Any], on_gpu: bool) -> list[Array]:
     fresh = model.with_fresh_state()
     run = fresh if on_gpu else fresh.reference
@@ -26,9 +32,8 @@ def from_model(model: CompiledModel, arguments: Sequence[Any], on_gpu: bool) -> 
 
 
 def from_graph(graph: Graph, arguments: Sequence[Any]) -> list[Array]:
-    signature, flat = graph.signature, evaluate_graph(graph, list(map(on_host, arguments)))
-    count = len(signature.result_ports)
-    return flat[:count] + [flat[count + signature.updates.index(index)] for index in _written(signature)]
+    flat = evaluate_graph(graph, list(map(on_host, arguments)))
+    return [flat[place] for place in observed_places(graph.signature)]
 
 
 def from_source(source: Any, interface: Interface, arguments: Sequence[Any]) -> list[Array]:

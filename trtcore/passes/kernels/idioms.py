@@ -111,7 +111,7 @@ class Dense:
         weight, *biases = map(ops.constant_of, (matrix, *node.operands[2:]))
         if weight is None or weight.ndim != 2 or not x.dtype.is_half or any(each is None for each in biases):
             return None
-        if not weight.size or any(size % ALIGNED_WIDTH for size in weight.shape) or bounds(product(x.shape))[0] <= 0:
+        if not weight.size or any(size % ALIGNED_WIDTH for size in weight.shape) or bounds(product(x.shape))[1] <= 0:
             return None
         is_fp8 = of_x and of_weight and of_x.format == of_weight.format == "fp8" and of_x.axis is None
         if not is_fp8 and (of_x or of_weight):

@@ -7,9 +7,9 @@ import numpy as np
 from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
-from trtcore.errors import UnsupportedFormError
 from trtcore.ir import Op, Value, provably_equal
 from trtcore.ir.graph import infer_types
+from trtcore.passes.legalise.ranks import with_fewer_axes
 from trtcore.passes.rewrite.patterns import P, op_of
 from trtcore.passes.rewrite.rules import Rules
 from trtcore.target import LIMITS
@@ -23,7 +23,7 @@ def limit_rank_and_skip_empty_results(b: Builder, op: Op, *operands: Value) -> R
         return None
     types = infer_types(op, operands, (), b.guards)
     if max(each.rank for each in (*types, *(operand.type for operand in operands))) > LIMITS.rank:
-        raise UnsupportedFormError(f"TensorRT's tensors have at most {LIMITS.rank} axes")
+        return with_fewer_axes(b, op, operands, types)
     if all(0 in each.shape for each in types) and ops.constant_of(operands[0]) is None:
         return [b.reshape(b.constant(np.zeros(0), each.dtype), each.shape) for each in types]
     return None

@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from trtcore import ops
 from trtcore.builder import Iterate, Scan
 from trtcore.builder.rewriter import Replacement, Rewriter
-from trtcore.ir import DType, Node, Value
+from trtcore.errors import UnsupportedFormError
+from trtcore.ir import DType, Graph, Node, Value
+from trtcore.passes.legalise.ranks import AT_A_BORDER, nodes_at_borders
 from trtcore.target import Workaround
 
 
 class LoopLegaliser(Rewriter):
+    _too_many_axes: Container[Node] = ()
+
+    def run(self, graph: Graph) -> Graph:
+        self._too_many_axes = nodes_at_borders(graph)
+        return super().run(graph)
+
     def replace(self, node: Node, operands: list[Value]) -> Replacement:
+        if node in self._too_many_axes:
+            raise UnsupportedFormError(AT_A_BORDER)
         if not isinstance(node.op, ops.Loop):
             return None
         count = len(operands) - len(node.op.iterators)

@@ -40,9 +40,9 @@ def is_causal(visible: Array, query: Value, key: Value) -> bool:
 
 def always_leaves_a_key(b: Builder, attention: Node) -> bool:
     assert isinstance(attention.op, ops.Attention)
-    _, key, _, *mask = attention.operands
+    query, key, _, *mask = attention.operands
     if not mask:
-        return bounds(key.shape[2])[0] > 0
+        return bounds(key.shape[2])[0] > 0 or key.shape[2] == query.shape[2]
     visible = None if attention.op.causal else known_visibility(b, mask[0])
     return visible is not None and bool(np.atleast_1d(visible).any(-1).all())
 

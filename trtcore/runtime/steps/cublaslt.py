@@ -43,6 +43,9 @@ class MatmulStep(Step):
     def resize(self, shapes: Shapes, dims: Mapping[str, int]) -> int:
         lt, settings = self._lt, self._settings
         rows, outputs, inputs = resolve(settings["rows"], dims), settings["outputs"], settings["inputs"]
+        self._is_empty = rows == 0
+        if self._is_empty:
+            return 0
         half = _HALVES[settings["half"]]
         taken, given = _FP8 if settings["takes_fp8"] else half, half if self._buffers[3] is None else _FP8
         matrices = (taken, inputs, outputs), (taken, inputs, rows), (half, outputs, rows), (given, outputs, rows)
@@ -68,6 +71,8 @@ class MatmulStep(Step):
         return self._scratch_size
 
     def bind(self, addresses: Sequence[int], scratch: int) -> None:
+        if self._is_empty:
+            return
         x, weight, bias, factor, result = (None if each is None else addresses[each] for each in self._buffers)
         self._point_to(bias, factor)
         a, b, c, d = (each.handle for each in self._layouts)
@@ -77,6 +82,8 @@ class MatmulStep(Step):
         self._arguments = self._handle, self._description.handle, *arguments, scratch, self._scratch_size
 
     def enqueue(self, stream: int) -> None:
+        if self._is_empty:
+            return
         try:
             self._lt.matmul(*self._arguments, stream)
         except self._lt.cuBLASLtError as error:

@@ -16,10 +16,14 @@ class ContextStep(Step):
         self._loaded, self._signature = loaded, loaded.signature
         self._shapes: Shapes = ()
         self._scratch_size = 0
+        self._is_idle = False  # all its outputs are empty, so TensorRT is not asked
 
     def resize(self, shapes: Shapes, dims: Mapping[str, int]) -> int:
         interface = self._loaded.plan.interface  # which has an image's axes in another order than its buffer
         shapes = [each.shape_at(dims) for each in (*interface.inputs, *interface.outputs)]
+        self._is_idle = all(0 in shape for shape in shapes[len(interface.inputs) :])
+        if self._is_idle:
+            return 0
         with collect_errors() as errors:
             for port, shape in zip(self._signature.inputs, shapes, strict=False):
                 self.context.set_input_shape(port.name, shape)
@@ -31,6 +35,8 @@ class ContextStep(Step):
         return self._scratch_size
 
     def bind(self, addresses: Sequence[int], scratch: int) -> None:
+        if self._is_idle:
+            return
         inputs, outputs = self._signature.inputs, self._signature.outputs
         with collect_errors() as errors:
             for port, address in zip((*inputs, *outputs), addresses, strict=True):
@@ -42,13 +48,15 @@ class ContextStep(Step):
                 raise ExecutionError(f"the engine gives {port.name!r} shape {shape}, not {wanted}")
 
     def enqueue(self, stream: int) -> None:
+        if self._is_idle:
+            return
         with collect_errors() as errors:
             if not self.context.execute_async_v3(stream) and not errors:
                 errors.append("TensorRT gave no reason")
         _raise_logged(errors, "the engine failed to launch")
 
     def can_be_captured(self, stream: int) -> bool:
-        return self._loaded.allows_capture(self.context, stream)
+        return self._is_idle or self._loaded.allows_capture(self.context, stream)
 
     def release(self) -> None:
         self.context = None

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 
 from trtcore.sdk import Builder, DType, Operand, UnsupportedFormError, Value, ops, with_kind
-from trtcore_onnx.converters.common import contents_of, dtype_of, register
+from trtcore_onnx.converters.common import dtype_of, register
 
 
 def _folded(method: Callable[..., Value], b: Builder, *operands: Value) -> Value:
@@ -116,15 +116,6 @@ def selu(b: Builder, x: Value, *, alpha: float, gamma: float) -> Value:
 @register("Gelu")
 def gelu(b: Builder, x: Value, *, approximate: str) -> Value:
     return b.activation({"none": "gelu_erf", "tanh": "gelu_tanh"}[approximate], x)
-
-
-@register("Dropout")
-def dropout(
-    b: Builder, x: Value, rate: Value | None = None, training: Value | None = None, *, ratio: float = 0, seed: int = 0
-) -> list[Value]:
-    if training is not None and contents_of(b, training).any() and (rate is None or contents_of(b, rate).any()):
-        raise UnsupportedFormError("dropout is random in training mode")
-    return [x, b.full(x.shape, True)]
 
 
 def _in_blocks(b: Builder, parameter: Value | None, x: Value, axis: int, block_size: int) -> Operand:

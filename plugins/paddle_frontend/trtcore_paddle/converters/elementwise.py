@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from trtcore.sdk import MATH_FUNCTIONS, Builder, UnsupportedFormError, Value, with_kind
+from trtcore.sdk import MATH_FUNCTIONS, Builder, Value, with_kind
 from trtcore_paddle.converters.common import channels_first, register, scalar_in
 
 hardswish = register("hardswish")(Builder.hard_swish)
@@ -112,15 +112,6 @@ def clip(b: Builder, x: Value, low: Value, high: Value) -> Value:
 @register("masked_fill")
 def masked_fill(b: Builder, x: Value, mask: Value, value: Value) -> Value:
     return b.where(mask, b.cast(value, x.dtype), x)
-
-
-@register("dropout")
-def dropout(
-    b: Builder, x: Value, seed_tensor: Value | None, p: Value, *, is_test: bool, mode: str, seed: int, fix_seed: bool
-) -> Value:
-    if not is_test and scalar_in(b, p):
-        raise UnsupportedFormError("dropout is random in training mode; call .eval() on the layer")
-    return x if mode == "upscale_in_train" else b.multiply(x, 1 - scalar_in(b, p))
 
 
 @register("relu6")

@@ -13,7 +13,6 @@ from trtcore.sdk import (
     DType,
     Operand,
     Scalar,
-    UnsupportedFormError,
     Value,
     promote_types,
     result_type,
@@ -182,10 +181,3 @@ def gelu(b: Builder, x: Value, *, approximate: str) -> Value:
 @converters.register("aten.hardsigmoid")
 def hardsigmoid(b: Builder, x: Value) -> Value:
     return b.activation("hard_sigmoid", x, alpha=1 / 6, beta=0.5)
-
-
-@converters.register("aten.native_dropout")
-def dropout(b: Builder, x: Value, probability: float, training: bool | None) -> list[Value]:
-    if training is not False and probability:
-        raise UnsupportedFormError("dropout is random in training mode; call .eval() on the model")
-    return [x]
