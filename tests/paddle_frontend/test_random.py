@@ -38,7 +38,7 @@ def multinomial(x):
 
 
 def randperm(x):
-    return paddle.randperm(500)
+    return paddle.randperm(500).astype("float32") * x[:500]
 
 
 def dropout(x):

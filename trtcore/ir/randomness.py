@@ -18,7 +18,7 @@ KEY_WORDS = 6
 def key_from(*sources: object) -> Array:
     """A key of the generator: words below `WORD`, which are a hash of the sources."""
     digest = hashlib.shake_128(repr(sources).encode()).digest(8 * KEY_WORDS)
-    return (np.frombuffer(digest, "<u8") % WORD).astype(np.int32)
+    return np.array(np.frombuffer(digest, "<u8") % WORD, np.int32)
 
 
 def key_of_seed(seed: int) -> Array:

@@ -41,7 +41,8 @@ def on_the_same_draws(
     own = from_graph(imported, arguments)
     unexplained = {i for i in places if not compare("", own[i], expected[i], tolerance).ok}
     unexplained = {i for i in unexplained if (own[i].dtype, own[i].ndim) == (expected[i].dtype, expected[i].ndim)}
-    flat, explained = [*map(on_host, arguments), *imported.signature.state], {}
+    flat = [*map(on_host, arguments), *imported.signature.state]
+    explained: dict[int, Array] = {}
     deadline = time.monotonic() + _MOST_SECONDS
     for seed in range(1, 1 + _MOST_DRAWS):
         if not unexplained or (seed > _FEWEST_DRAWS and time.monotonic() > deadline):

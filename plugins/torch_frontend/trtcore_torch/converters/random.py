@@ -48,7 +48,8 @@ def randint(b: Builder, *args: Any, dtype: DType, generator: None = None) -> Val
 def randint_like(b: Builder, x: Value, *ends: Any, dtype: DType, generator: None = None) -> Value:
     if any(isinstance(each, Value) for each in ends):
         raise UnsupportedFormError("the end of its range comes from a tensor")
-    return randint(b, *ends, x.shape, dtype=dtype)
+    *low, high = ends
+    return b.random_integers(x.shape, low[0] if low else 0, high, dtype)
 
 
 @_register("uniform.default")
