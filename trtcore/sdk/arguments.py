@@ -12,6 +12,7 @@ from trtcore.errors import ConversionError, InputError
 from trtcore.ir import Dim, DType, Size, SymbolicSize, Tree, bounds, dims_in, resolve
 from trtcore.ir.dims import as_size, substitute
 from trtcore.ir.interface import sources_of_dims
+from trtcore.ir.pairs import ComplexType, argument_type
 from trtcore.ir.signature import name_arguments
 from trtcore.ir.trees import entries_of
 from trtcore.sdk.fallback import Absent
@@ -27,7 +28,7 @@ class TensorArgument:
 
     name: str
     shape: tuple[Size, ...]
-    dtype: DType | None  # None if an Input left it open
+    dtype: DType | ComplexType | None  # None if an Input left it open
     example: Any  # None for an Input
 
 
@@ -179,7 +180,7 @@ def _tensor_argument(name: str, leaf: Any, spec: Any, foreign_dim: ForeignDim | 
             raise ConversionError(f"axis {axis} of input {name!r} is {size}, which can be negative; narrow the ranges")
     if isinstance(leaf, Input):
         return TensorArgument(name, tuple(shape), leaf.dtype, None)
-    return TensorArgument(name, tuple(shape), DType.of(leaf.dtype), leaf)
+    return TensorArgument(name, tuple(shape), argument_type(leaf.dtype), leaf)
 
 
 def _optima(tensors: Sequence[TensorArgument]) -> dict[Dim, Size]:

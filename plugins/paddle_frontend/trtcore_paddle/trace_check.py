@@ -14,6 +14,7 @@ from trtcore.sdk import (
     ConversionError,
     Graph,
     InputError,
+    complex_numbers,
     dims_with_zeros,
     evaluate_graph,
     example_at,
@@ -37,7 +38,7 @@ def check_trace(graph: Graph, arguments: Arguments, call: Callable[[list[Any]], 
 
 def _compare(graph: Graph, arrays: list[Array], call: Callable[[list[Any]], Any]) -> None:
     try:
-        traced = evaluate_graph(graph, arrays)
+        traced = evaluate_graph(graph, [complex_numbers.array_pairs(x) if x.dtype.kind == "c" else x for x in arrays])
     except InputError:
         return  # made-up values or sizes that the model cannot take show nothing
     expected: list[Any] = []

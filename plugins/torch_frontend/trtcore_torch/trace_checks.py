@@ -137,11 +137,13 @@ def _difference(
 
 
 def _shape_of(shape: Shape, traced: torch.Tensor, dims: Mapping[str, int]) -> list[int]:
-    pairs = zip(shape, traced.shape, strict=False)
+    pairs = zip(shape, traced.shape, strict=False)  # a complex result has one more axis in the graph
     return [found if Builder.depends_on_data(size) else resolve(size, dims) for size, found in pairs]
 
 
 def _is_close(expected: torch.Tensor, traced: Any) -> bool:
+    if expected.is_complex() and traced.is_complex():
+        expected, traced = (torch.view_as_real(each.resolve_conj()) for each in (expected, traced))
     if expected.dtype != traced.dtype or not expected.is_floating_point():
         return expected.dtype == traced.dtype and torch.equal(expected, traced)
     tolerance = _TOLERANCES.get(expected.dtype, _DEFAULT_TOLERANCE)
