@@ -63,7 +63,6 @@ def test_the_cases_call_every_builder_method():
         "masked_select",
         "new_dim_name",
         "size_from_data",
-        "depends_on_data",
     }  # which make what cannot be built
 
 

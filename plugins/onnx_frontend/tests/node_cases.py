@@ -12,6 +12,7 @@ import onnx
 from onnx import numpy_helper
 
 import trtcore
+from trtcore.ir.randomness import key_of_seed
 
 
 @dataclass
@@ -70,12 +71,17 @@ def check(case, results):
 
 
 def outcome(case):
-    """("passed", "passed with fallback", "refused" or "wrong", why). Engines run too if there is a GPU."""
+    """("passed", "passed with fallback", "random", "refused" or "wrong", why). Engines run too if there is a GPU."""
     status, why = attempt(case, fallback=False)
     if status != "refused":
         return status, why
     status, other_why = attempt(case, fallback=True)
     return ("passed with fallback", why) if status == "passed" else (status, other_why)
+
+
+def varies(graph, inputs, results):
+    others = (trtcore.evaluate(graph, *inputs, key_of_seed(seed)) for seed in range(1, 9))
+    return not all(all(map(np.array_equal, results, other)) for other in others)
 
 
 def attempt(case, fallback):
@@ -84,7 +90,12 @@ def attempt(case, fallback):
             warnings.filterwarnings("ignore", "TensorRT has no float64")
             graph, inputs = converted(case)
             if not fallback:
-                check(case, trtcore.evaluate(graph, *inputs))
+                results = trtcore.evaluate(graph, *inputs)[: len(graph.signature.result_ports)]
+                if graph.signature.is_random and varies(graph, inputs, results):
+                    assert [(x.dtype, x.shape) for x in results] == [(x.dtype, x.shape) for x in case.expected]
+                    trtcore.compile(graph)
+                    return "random", "ONNX expects NumPy's own numbers, so only the types are compared"
+                check(case, results)
             model = trtcore.compile(graph, fallback=fallback, options=trtcore.BuildOptions(tf32=False))
         check(case, model.reference(*inputs))
         if trtcore.gpu_count():
