@@ -23,7 +23,7 @@ def test_imported_and_final_graphs_are_right_and_an_engine_builds(name, variant,
     model = trtcore.load(tmp_path / "case.trtc")
     assert model.plans[0]
     for arrays in case.calls(variant):
-        case.check(trtcore.evaluate(graph, *arrays), arrays)
+        case.check(trtcore.evaluate(graph, *arrays)[: len(graph.signature.result_ports)], arrays)
         case.check(model.reference(*arrays), arrays)
 
 
@@ -63,7 +63,6 @@ def test_the_cases_call_every_builder_method():
         "masked_select",
         "new_dim_name",
         "size_from_data",
-        "depends_on_data",
     }  # which make what cannot be built
 
 

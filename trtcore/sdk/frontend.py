@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from trtcore.errors import ConversionError
-from trtcore.ir import Dim, DType, Graph
+from trtcore.ir import Dim, DType, Graph, Size, SymbolicSize
 from trtcore.ir.pairs import ComplexType, argument_type, as_complex
 
 
@@ -18,14 +18,16 @@ from trtcore.ir.pairs import ComplexType, argument_type, as_complex
 class Input:
     """Stands for a tensor argument where there is no example. With no dtype, it has the source's own or float32."""
 
-    shape: tuple[int | Dim, ...]
+    shape: tuple[Size | Dim, ...]
     dtype: DType | ComplexType | None
 
-    def __init__(self, shape: Iterable[int | Dim], dtype: object = None) -> None:
+    def __init__(self, shape: Iterable[Size | Dim], dtype: object = None) -> None:
         sizes = (
             tuple(int(x) if isinstance(x, np.integer) else x for x in shape) if isinstance(shape, Iterable) else None
         )
-        if sizes is None or not all(isinstance(size, Dim) or (isinstance(size, int) and size >= 0) for size in sizes):
+        if sizes is None or not all(
+            isinstance(size, Dim | SymbolicSize) or (isinstance(size, int) and size >= 0) for size in sizes
+        ):
             raise ConversionError(f"an Input's shape is a tuple of sizes and trtcore.Dims, not {shape!r}")
         object.__setattr__(self, "shape", sizes)
         object.__setattr__(self, "dtype", None if dtype is None else argument_type(dtype))

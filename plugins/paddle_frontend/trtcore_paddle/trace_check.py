@@ -15,8 +15,10 @@ from trtcore.sdk import (
     Graph,
     InputError,
     complex_numbers,
+    dims_with_zeros,
     evaluate_graph,
     example_at,
+    random_outputs,
     small_dims,
 )
 from trtcore_paddle.tensors import from_numpy, to_numpy
@@ -30,7 +32,11 @@ def check_trace(graph: Graph, arguments: Arguments, call: Callable[[list[Any]], 
     if any(node.op.label == "opaque" or node.results[0].dtype.is_half for node in graph.body.walk()):
         return
     dims = small_dims(graph, graph.interface.optimum) or graph.interface.optimum
-    arrays = [example_at(each, dims, to_numpy) for each in arguments.tensors]
+    for sizes in (dims, *(each for _, each in dims_with_zeros(graph))):
+        _compare(graph, [example_at(each, sizes, to_numpy) for each in arguments.tensors], call)
+
+
+def _compare(graph: Graph, arrays: list[Array], call: Callable[[list[Any]], Any]) -> None:
     try:
         traced = evaluate_graph(graph, [complex_numbers.array_pairs(x) if x.dtype.kind == "c" else x for x in arrays])
     except InputError:
@@ -40,9 +46,11 @@ def check_trace(graph: Graph, arguments: Arguments, call: Callable[[list[Any]], 
         with paddle.no_grad():
             graph.signature.result.flatten(call(list(map(from_numpy, arrays))), "the result", expected)
     except Exception as error:
-        raise ConversionError(f"the layer does not run as its trace does: {error}") from error
-    for port, actual, wanted in zip(graph.signature.outputs, traced, expected, strict=True):
-        if not _is_close(actual, to_numpy(wanted)):
+        shapes = ", ".join(str(list(each.shape)) for each in arrays)
+        raise ConversionError(f"the layer does not run as its trace does, on {shapes}: {error}") from error
+    drawn = random_outputs(graph)
+    for place, (port, actual, wanted) in enumerate(zip(graph.signature.result_ports, traced, expected, strict=False)):
+        if place not in drawn and not _is_close(actual, to_numpy(wanted)):
             raise ConversionError(
                 f"paddle.jit.to_static changes the layer's result {port.name!r}. It is known to lose in-place ops "
                 "whose result is not assigned: write `y = y.add_(x)`"
