@@ -61,11 +61,10 @@ def test_a_saved_program_from_several_threads(rows, tmp_path):
 
 
 def test_what_paddle_rejects_is_named():
-    layer = Between(lambda x: paddle.linalg.cholesky(x))
-    layer.first.weight.set_value(np.eye(8, dtype=np.float32))
+    layer = Between(lambda x: paddle.linalg.eigh(x)[1])
     model = trtcore.compile(layer, [paddle.eye(8)], fallback=True)
-    with pytest.raises(trtcore.InputError, match=r"Paddle could not run pd_op\.cholesky"):
-        model.reference(-np.eye(8, dtype=np.float32))
+    with pytest.raises(trtcore.InputError, match=r"Paddle could not run pd_op\.eigh"):
+        model.reference(np.full((8, 8), np.nan, np.float32))
 
 
 def test_an_op_that_writes_in_place_stays_refused():

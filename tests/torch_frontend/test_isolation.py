@@ -69,8 +69,8 @@ def test_a_forward_that_closes_over_its_module_keeps_its_state():
         (lambda: torch.jit.trace(torch.tanh, X), "the function is TorchScript"),
         (lambda: stack().to("meta"), "no values for 8 of its weights, as on a meta device"),
         (lambda: nn.Sequential(stack(), nn.Linear(8, 8, device="meta")), "'1.weight' is on the meta device"),
-        (lambda: Function(lambda x: torch.linalg.inv(x[:, :3])), r"aten\.linalg_inv"),
-        (lambda: Function(lambda x: torch.linalg.solve(x[:, :3], x)), r"aten\.linalg_solve"),
+        (lambda: Function(lambda x: torch.linalg.inv(x[0, :1].expand(300, 300))), r"aten\.linalg_inv.*limit is 256"),
+        (lambda: Function(lambda x: torch.linalg.ldl_factor(x[:, :3])), r"aten\.linalg_ldl_factor"),
     ],
 )
 def test_a_refusal_names_the_true_cause(make, message):
@@ -78,8 +78,8 @@ def test_a_refusal_names_the_true_cause(make, message):
         trtcore.compile(make(), (X,))
 
 
-def test_an_inverse_falls_back():
-    module = Function(lambda x: torch.linalg.inv(x[:, :3] + 4 * torch.eye(3)) + 1)
+def test_an_op_that_checks_its_result_falls_back():
+    module = Function(lambda x: torch.linalg.ldl_factor(x[:, :3] + 4 * torch.eye(3))[0] + 1)
     assert_close(trtcore.compile(module, (X,), fallback=True).reference(X), module(X))
 
 

@@ -8,7 +8,7 @@ from typing import TypeAlias, TypeVar
 from trtcore import ops
 from trtcore.builder.core import Operand, normalise_axis
 from trtcore.builder.integer_pooling import pool_integers
-from trtcore.builder.reductions import Reductions
+from trtcore.builder.materialising import Materialising
 from trtcore.errors import GraphError, UnsupportedFormError
 from trtcore.ir import Op, Shape, Size, Value, product
 from trtcore.ops.rules import broadcast_shapes
@@ -18,7 +18,7 @@ PaddingLike: TypeAlias = int | Sequence[Size | tuple[Size, Size]]
 T = TypeVar("T")
 
 
-class Layers(Reductions):
+class Layers(Materialising):
     def matmul(self, a: Operand, b: Operand, transpose_a: bool = False, transpose_b: bool = False) -> Value:
         """NumPy's `matmul`. A vector ignores its transpose flag."""
         a, b = self.promote(a, b)

@@ -12,7 +12,7 @@ from trtcore.ops.matrices import Cholesky, Householder, Lu, Reflect, Svd, Triang
 
 _LONGEST_SIDE, _LONGEST_ITERATED_SIDE = 256, 64
 _NOISE = 2.0**-22  # of a pivot, relative to the terms that were subtracted to give it
-_TAYLOR_TERMS, _MOST_SQUARINGS = 11, 24
+_LEAST_MATERIALISED_POWER = 8
 
 
 class Matrices(Control):
@@ -86,28 +86,8 @@ class Matrices(Control):
         if exponent < 2:
             return x if exponent else self.broadcast_to(self.identity(size, dtype=x.dtype), x.shape)
         root = self.matrix_power(x, exponent // 2)
+        root = self.materialise(root) if exponent >= _LEAST_MATERIALISED_POWER else root
         return self.matmul(self.matmul(root, root), x) if exponent % 2 else self.matmul(root, root)
-
-    def matrix_exponential(self, x: Value) -> Value:
-        """By scaling and squaring. It is NaN if a row's magnitudes sum to more than 2^24."""
-        wide = self._square(x, _LONGEST_ITERATED_SIDE)
-        if 0 in x.shape:
-            return x
-        norm = self.reduce("max", self.reduce("sum", self.unary("abs", wide), -1, keepdim=True), -2, keepdim=True)
-        halvings = self.unary("ceil", self.divide(self.unary("log", self.maximum(norm, 1)), math.log(2)))
-        small = self.divide(wide, self.unary("round", self.power(2.0, halvings)))
-        identity = self.identity(x.shape[-1], dtype=wide.dtype)
-
-        def add_term(term: Value, total: Value) -> list[Value]:
-            return [self.subtract(term, 1), self.add(identity, self.divide(self._product(small, total), term))]
-
-        def square(left: Value, power: Value) -> list[Value]:
-            return [self.subtract(left, 1), self.where(self.greater(left, 0), self._product(power, power), power)]
-
-        first = [self.tensor(_TAYLOR_TERMS, wide.dtype), self.broadcast_to(identity, x.shape)]
-        total = self.loop(add_term, first, trips=_TAYLOR_TERMS)[1]
-        left, power = self.loop(square, [halvings, total], trips=_MOST_SQUARINGS)
-        return self.cast(self.where(self.less_equal(left, 0), power, math.nan), x.dtype)
 
     def householder(self, x: Value) -> list[Value]:
         """LAPACK's `geqrf`: R with the reflectors below it, and their scales."""
@@ -151,8 +131,8 @@ class Matrices(Control):
             raise UnsupportedFormError(f"the shorter side of its matrix can be {side}, and the limit is {longest}")
         return self._widened(x)
 
-    def _square(self, x: Value, longest: int = _LONGEST_SIDE) -> Value:
-        wide = self._matrix(x, longest)
+    def _square(self, x: Value) -> Value:
+        wide = self._matrix(x)
         self.guards.equal(x.shape[-2], x.shape[-1], "the matrix must be square")
         return wide
 
@@ -173,7 +153,7 @@ class Matrices(Control):
 
     def _product(self, a: Value, b: Value) -> Value:
         """A matmul that neither TF32 nor half precision rounds."""
-        return self.reduce("sum", self.multiply(self.unsqueeze(a, -1), self.unsqueeze(b, -3)), -2)
+        return self.materialise(self.reduce("sum", self.multiply(self.unsqueeze(a, -1), self.unsqueeze(b, -3)), -2))
 
     def _svd(self, x: Value) -> tuple[bool, list[Value]]:
         """Whether it is of x's transpose, and the op's results."""

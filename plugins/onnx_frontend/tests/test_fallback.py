@@ -8,8 +8,8 @@ from model_texts import BATCH, X, model_of
 import trtcore
 
 W = np.float32([[1, 2, 0], [0, 1, -1], [2, 0, 1]])
-DETERMINANT = """<domain: "local", opset_import: ["": 18]>
-Volume (a) => (b) { t = Transpose(a) g = MatMul(t, a) b = Det(g) }"""
+GROWTH = """<domain: "local", opset_import: ["": 26]>
+Growth (a) => (b) { axis = Constant<value_int = 1>() n = Neg(a) b = CumProd(n, axis) }"""
 
 
 # From `h` to `m`, in ONNX and in NumPy.
@@ -19,7 +19,7 @@ MIDDLES = {
         "axis = Constant<value_int = 1>() m = CumProd<reverse = 1>(h, axis)",
         lambda h: h[:, ::-1].cumprod(1)[:, ::-1],
     ),
-    "inside_a_function": ("d = local.Volume(h) m = Mul(h, d)", lambda h: h * np.linalg.det(h.T @ h)),
+    "inside_a_function": ("d = local.Growth(h) m = Mul(h, d)", lambda h: h * (-h).cumprod(1)),
     "size_from_data": ("m = Unique<axis = 0>(h)", lambda h: np.unique(h, axis=0)),
     "only_its_size_is_read": (
         "u = Unique(h) n = Size(u) f = Cast<to = 1>(n) m = Mul(h, f)",
@@ -33,7 +33,7 @@ MIDDLES = {
 
 
 def between_products(middle):
-    model = model_of(f"h = MatMul(x, w) {middle} y = MatMul(m, w)", 26, DETERMINANT)
+    model = model_of(f"h = MatMul(x, w) {middle} y = MatMul(m, w)", 26, GROWTH)
     model.graph.initializer.append(onnx.numpy_helper.from_array(W, "w"))
     return model
 
@@ -74,9 +74,10 @@ def test_several_threads():
 
 
 def test_what_onnx_rejects_is_named():
-    model = trtcore.compile(model_of("y = Det(x)"), [trtcore.Input((BATCH, 3))], fallback=True)
-    assert model.reference(W) == pytest.approx(-3)
-    with pytest.raises(trtcore.InputError, match="ONNX could not run Det"):
+    body = "s = ReduceMin<keepdims = 0>(x) axis = Cast<to = 7>(s) y = CumProd(x, axis)"
+    model = trtcore.compile(model_of(body, 26), [trtcore.Input((BATCH, 3))], fallback=True)
+    assert model.reference(W).tolist() == W.cumprod(-1).tolist()
+    with pytest.raises(trtcore.InputError, match="ONNX could not run CumProd"):
         model.reference(X)
 
 
@@ -85,8 +86,8 @@ def test_what_onnx_rejects_is_named():
     [
         (model_of("y = local.Odd(x)"), "Odd"),
         (model_of("y = Relu<tint = 1>(x)"), "tint"),
-        (model_of("y = Det(x, x)"), "Det"),
-        (model_of("y = Det(missing)"), "Det"),
+        (model_of("y = CumProd(x, x, x)", 26), "CumProd"),
+        (model_of("y = CumProd(missing, x)", 26), "CumProd"),
         (model_of("y = Relu(x)", 99), "newest opset"),
         (model_of("y = RandomNormalLike(x)"), "RandomNormalLike"),
         (model_of("s = Cast<to = 8>(x) y = Cast<to = 1>(s)"), "string"),

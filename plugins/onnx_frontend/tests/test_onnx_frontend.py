@@ -58,9 +58,9 @@ def test_old_softmax_spans_all_later_axes():
     ("model", "arguments", "message"),
     [
         (
-            model_of("a = Det(x) b = Relu(a) y = local.Odd(b)"),
+            model_of("a = local.Even(x) b = Relu(a) y = local.Odd(b)"),
             [X],
-            r"(?s)2 unsupported ops.*Det.*\n    in node 0.*Odd.*node 2",
+            r"(?s)2 unsupported ops.*Even.*\n    in node 0.*Odd.*node 2",
         ),
         (model_of("y = Relu<tint = 1>(x)"), [X], "tint"),
         (model_of("y = Relu(missing)"), [X], "nothing defines 'missing'"),

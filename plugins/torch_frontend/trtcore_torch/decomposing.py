@@ -47,7 +47,7 @@ def decomposed(program: ExportedProgram) -> ExportedProgram:
         return program
     table = decompositions(_HIDDEN_VIEWS if writes else ())
     result = _with_decompositions(program, table)
-    # `linalg.inv` and its kin decompose into a check that raises. Whole, they are refused by name, and fall back.
+    # `linalg.ldl_factor` and its kin decompose into a check that raises. Whole, they are refused by name.
     if raising := {location_of(node, "").op for node in effects_in(result)}:
         return _with_decompositions(program, {op: each for op, each in table.items() if str(op) not in raising})
     return result

@@ -8,7 +8,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from trtcore import ops
 from trtcore.builder import Builder, Iterate
+from trtcore.builder.core import Operand
 from trtcore.builder.rewriter import Replacement
 from trtcore.ir import DType, Size, Value, size_min
 from trtcore.ir.graph import infer_types
@@ -17,7 +19,7 @@ from trtcore.passes.rewrite.rules import Rules
 
 rules = Rules()
 Step = int | Value
-_MOST_UNROLLED = 8
+_MOST_UNROLLED = 4
 _ORTHOGONAL = 2.0**-23  # the cosine below which two columns are left alone
 
 
@@ -27,10 +29,10 @@ def _repeat(
     """The states after `step(k, *states)` for each k below `count`."""
     if isinstance(count, int) and count <= _MOST_UNROLLED:
         for k in range(count)[:: -1 if reverse else 1]:
-            states = step(k, *states)
+            states = list(map(b.materialise, step(k, *states)))
         return list(states)
     numbers = Iterate(b.iota(count, DType.INT32), reverse=reverse)
-    return b.loop(lambda *values: step(values[-1], *values[:-1]), states, iterate=[numbers])
+    return b.loop(lambda *values: list(map(b.materialise, step(values[-1], *values[:-1]))), states, iterate=[numbers])
 
 
 def _at(b: Builder, x: Value, axis: int, k: Step) -> Value:
@@ -46,8 +48,16 @@ def _sum_rows(b: Builder, x: Value) -> Value:
     return b.reduce("sum", x, -2, keepdim=True)
 
 
+def _where(b: Builder, mask: Value, x: Operand, y: Operand) -> Value:
+    """A mask that is the same throughout, as in a last step, is decided here: TensorRT fails to fold some."""
+    known = ops.constant_of(mask)
+    if known is None or known.any() != known.all():
+        return b.where(mask, x, y)
+    return b.broadcast(mask, *b.promote(x, y))[1 if known.all() else 2]
+
+
 def _nonzero(b: Builder, x: Value) -> Value:
-    return b.where(b.equal(x, 0), 1, x)
+    return _where(b, b.equal(x, 0), 1, x)
 
 
 @rules.on(Lu, Cholesky, TriangularSolve, Householder, Reflect, Svd)
@@ -67,21 +77,21 @@ def eliminate(b: Builder, op: Lu, x: Value) -> list[Value]:
 
     def step(k: Step, work: Value, swaps: Value, order: Value) -> list[Value]:
         column = _at(b, work, -1, k)
-        size = b.where(b.less(rows, k), -1, b.where(b.unary("isnan", column), math.inf, b.unary("abs", column)))
+        size = _where(b, b.less(rows, k), -1, _where(b, b.unary("isnan", column), math.inf, b.unary("abs", column)))
         is_largest = b.equal(size, b.reduce("max", size, -2, keepdim=True))
-        best = b.reduce("min", b.where(is_largest, rows, x.shape[-2] - 1), -2, keepdim=True)
+        best = b.reduce("min", _where(b, is_largest, rows, x.shape[-2] - 1), -2, keepdim=True)
 
         def swapped(matrix: Value) -> tuple[Value, Value]:
             chosen = b.gather_elements(matrix, b.broadcast_to(best, (*best.shape[:-1], matrix.shape[-1])), -2)
-            return b.where(
-                b.equal(rows, k), chosen, b.where(b.equal(rows, best), _at(b, matrix, -2, k), matrix)
+            return _where(
+                b, b.equal(rows, k), chosen, _where(b, b.equal(rows, best), _at(b, matrix, -2, k), matrix)
             ), chosen
 
         work, pivot_row = swapped(work)
         multipliers = b.divide(_at(b, work, -1, k), _nonzero(b, _at(b, pivot_row, -1, k)))
-        reduced = b.where(b.greater(columns, k), b.subtract(work, b.multiply(multipliers, pivot_row)), work)
-        work = b.where(b.greater(rows, k), b.where(b.equal(columns, k), multipliers, reduced), work)
-        return [work, b.where(b.equal(b.iota(count, DType.INT32), k), b.squeeze(best, -1), swaps), swapped(order)[0]]
+        reduced = _where(b, b.greater(columns, k), b.subtract(work, b.multiply(multipliers, pivot_row)), work)
+        work = _where(b, b.greater(rows, k), _where(b, b.equal(columns, k), multipliers, reduced), work)
+        return [work, _where(b, b.equal(b.iota(count, DType.INT32), k), b.squeeze(best, -1), swaps), swapped(order)[0]]
 
     first = [x, b.full((*x.shape[:-2], count), 0, DType.INT32), b.broadcast_to(rows, (*x.shape[:-1], 1))]
     packed, swaps, order = _repeat(b, count, step, first)
@@ -95,12 +105,12 @@ def cholesky(b: Builder, op: Cholesky, x: Value) -> Value:
     def step(k: Step, work: Value) -> list[Value]:
         column = _at(b, work, -1, k)
         pivot = _at(b, column, -2, k)
-        root = b.where(b.greater(pivot, 0), b.unary("sqrt", pivot), math.nan)
-        column = b.where(b.equal(rows, k), root, b.divide(column, root))
+        root = _where(b, b.greater(pivot, 0), b.unary("sqrt", pivot), math.nan)
+        column = _where(b, b.equal(rows, k), root, b.divide(column, root))
         outer = b.multiply(column, b.reshape(column, (*x.shape[:-2], 1, x.shape[-1])))
-        return [b.where(b.greater(columns, k), b.subtract(work, outer), b.where(b.equal(columns, k), column, work))]
+        return [_where(b, b.greater(columns, k), b.subtract(work, outer), _where(b, b.equal(columns, k), column, work))]
 
-    return b.where(b.greater(columns, rows), 0, _repeat(b, x.shape[-1], step, [x])[0])
+    return _where(b, b.greater(columns, rows), 0, _repeat(b, x.shape[-1], step, [x])[0])
 
 
 @rules.on(TriangularSolve)
@@ -112,7 +122,7 @@ def substitute(b: Builder, op: TriangularSolve, a: Value, right: Value) -> Value
         solved = solved if op.unit else b.divide(solved, _at(b, column, -2, k))
         is_unsolved = b.less(rows, k) if op.upper else b.greater(rows, k)
         reduced = b.subtract(work, b.multiply(column, solved))
-        return [b.where(is_unsolved, reduced, b.where(b.equal(rows, k), solved, work))]
+        return [_where(b, is_unsolved, reduced, _where(b, b.equal(rows, k), solved, work))]
 
     first = b.broadcast_to(right, op.infer(b.guards, a.type, right.type).shape)
     return _repeat(b, a.shape[-1], step, [first], reverse=op.upper)[0]
@@ -120,7 +130,7 @@ def substitute(b: Builder, op: TriangularSolve, a: Value, right: Value) -> Value
 
 def _reflected(b: Builder, x: Value, column: Value, scale: Value, k: Step) -> Value:
     rows = _numbers(b, x)[0]
-    vector = b.where(b.greater(rows, k), column, b.cast(b.equal(rows, k), x.dtype))
+    vector = _where(b, b.greater(rows, k), column, b.cast(b.equal(rows, k), x.dtype))
     return b.subtract(x, b.multiply(b.multiply(vector, scale), _sum_rows(b, b.multiply(vector, x))))
 
 
@@ -130,19 +140,19 @@ def triangularise(b: Builder, op: Householder, x: Value) -> list[Value]:
 
     def step(k: Step, work: Value, scales: Value) -> list[Value]:
         column = _at(b, work, -1, k)
-        head, rest = _at(b, column, -2, k), b.where(b.less(rows, k), 0, column)
+        head, rest = _at(b, column, -2, k), _where(b, b.less(rows, k), 0, column)
         peak = _nonzero(b, b.reduce("max", b.unary("abs", rest), -2, keepdim=True))
         length = b.multiply(b.unary("sqrt", _sum_rows(b, b.power(b.divide(rest, peak), 2))), peak)
-        is_done = b.equal(_sum_rows(b, b.where(b.greater(rows, k), b.unary("abs", column), 0)), 0)
+        is_done = b.equal(_sum_rows(b, _where(b, b.greater(rows, k), b.unary("abs", column), 0)), 0)
         is_negative = b.logical_or(b.less(head, 0), b.less(b.unary("reciprocal", head), 0))  # -0.0 too, as in LAPACK
-        diagonal = b.where(is_done, head, b.where(is_negative, length, b.unary("negative", length)))
+        diagonal = _where(b, is_done, head, _where(b, is_negative, length, b.unary("negative", length)))
         scale = b.divide(b.subtract(diagonal, head), _nonzero(b, diagonal))
         vector = b.divide(column, _nonzero(b, b.subtract(head, diagonal)))
-        stored = b.where(b.greater(rows, k), vector, b.where(b.equal(rows, k), diagonal, column))
+        stored = _where(b, b.greater(rows, k), vector, _where(b, b.equal(rows, k), diagonal, column))
         later = _reflected(b, work, vector, scale, k)
         return [
-            b.where(b.greater(columns, k), later, b.where(b.equal(columns, k), stored, work)),
-            b.where(b.equal(b.iota(count, DType.INT32), k), b.squeeze(scale, -1), scales),
+            _where(b, b.greater(columns, k), later, _where(b, b.equal(columns, k), stored, work)),
+            _where(b, b.equal(b.iota(count, DType.INT32), k), b.squeeze(scale, -1), scales),
         ]
 
     return _repeat(b, count, step, [x, b.full((*x.shape[:-2], count), 0, x.dtype)])
@@ -166,7 +176,7 @@ def jacobi(b: Builder, op: Svd, x: Value) -> list[Value]:
     is_finite = b.unsqueeze(b.reduce("all", b.less(magnitudes, math.inf), -1, keepdim=True), -1)
     peak = b.unsqueeze(_nonzero(b, b.reduce("max", magnitudes, -1, keepdim=True)), -1)
     identity = b.full((*x.shape[:-2], width, width), b.equal(b.diagonal_offsets(width, width), 0), x.dtype)
-    work = b.pad(b.concat([b.where(is_finite, b.divide(x, peak), 0), identity], -2), [(0, width % 2)])
+    work = b.pad(b.concat([_where(b, is_finite, b.divide(x, peak), 0), identity], -2), [(0, width % 2)])
     ring = [*range(1, pairs), *range(2 * pairs - 1, pairs - 1, -1)]
     moves = dict(zip(ring, ring[1:] + ring[:1], strict=True))
     seats = b.constant([moves.get(seat, 0) for seat in range(2 * pairs)], DType.INT32)
@@ -180,12 +190,12 @@ def jacobi(b: Builder, op: Svd, x: Value) -> list[Value]:
         cotangent = b.divide(b.subtract(second, first), b.multiply(_nonzero(b, mixed), 2))
         root = b.unary("sqrt", b.add(b.multiply(cotangent, cotangent), 1))
         tangent = b.unary(
-            "reciprocal", b.where(b.less(cotangent, 0), b.subtract(cotangent, root), b.add(cotangent, root))
+            "reciprocal", _where(b, b.less(cotangent, 0), b.subtract(cotangent, root), b.add(cotangent, root))
         )
         is_oblique = b.greater(
             b.unary("abs", mixed), b.multiply(b.unary("sqrt", b.multiply(first, second)), _ORTHOGONAL)
         )
-        tangent = b.where(is_oblique, tangent, 0)
+        tangent = _where(b, is_oblique, tangent, 0)
         secant = b.unary("sqrt", b.add(b.multiply(tangent, tangent), 1))
         # As corrections, so that a cosine that rounds to 1 does not lengthen the columns at every step.
         sine, half = b.divide(tangent, secant), b.divide(tangent, b.add(secant, 1))
@@ -201,6 +211,6 @@ def jacobi(b: Builder, op: Svd, x: Value) -> list[Value]:
     values, order = b.top_k(b.unary("sqrt", _sum_rows(b, b.power(b.narrow(work, -2, 0, height), 2))), width)
     scaled, vectors = b.split(b.gather_elements(work, b.broadcast_to(order, work.shape), -1), [height, width], -2)
     scaled, values, vectors = (
-        b.where(is_finite, each, math.nan) for each in (b.multiply(scaled, peak), b.multiply(values, peak), vectors)
+        _where(b, is_finite, each, math.nan) for each in (b.multiply(scaled, peak), b.multiply(values, peak), vectors)
     )
     return [scaled, b.squeeze(values, -2), vectors]

@@ -21,7 +21,7 @@ def viterbi_decode(
     def advance(scores: Value, step: Value, emission: Value) -> list[Value]:
         routes = b.add(b.unsqueeze(scores, 2), transitions)
         later = b.where(b.less(step, column), b.add(b.reduce("max", routes, 1), emission), scores)
-        return [b.where(b.equal(step, 0), b.add(scores, emission), later), b.argmax(routes, 1)]
+        return [b.materialise(b.where(b.equal(step, 0), b.add(scores, emission), later)), b.argmax(routes, 1)]
 
     def retrace(tag: Value, step: Value, sources: Value) -> list[Value]:
         is_inside = b.less(step, column)

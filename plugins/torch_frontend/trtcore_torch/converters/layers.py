@@ -31,6 +31,11 @@ def matmul_and_add(b: Builder, addend: Value, x: Value, y: Value, *, beta: float
     return b.add(result, addend if beta == 1 else b.multiply(addend, beta))
 
 
+@converters.register("aten.addbmm")
+def sum_of_matmuls(b: Builder, addend: Value, x: Value, y: Value, *, beta: float, alpha: float) -> Value:
+    return matmul_and_add(b, addend, b.flatten(b.move_axis(x, 0, 1), 1), b.flatten(y, 0, 1), beta=beta, alpha=alpha)
+
+
 @converters.register("aten._grouped_mm", "transformers.grouped_mm_fallback")
 def grouped_matmul(
     b: Builder,

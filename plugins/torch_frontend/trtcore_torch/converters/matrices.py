@@ -26,7 +26,6 @@ from trtcore_torch.converters.registry import converters, traced_node
 converters.register("aten.linalg_det")(Builder.determinant)
 converters.register("aten.linalg_slogdet")(Builder.log_determinant)
 converters.register("aten.linalg_matrix_power", "aten.matrix_power")(Builder.matrix_power)
-converters.register("aten.linalg_matrix_exp")(Builder.matrix_exponential)
 converters.register("aten.geqrf")(Builder.householder)
 
 

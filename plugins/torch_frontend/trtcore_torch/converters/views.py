@@ -109,6 +109,13 @@ def empty_in_some_layout(b: Builder, shape: Sequence[Size], layout: Sequence[Siz
     return b.full(shape, 0, dtype)
 
 
+@converters.register("aten.new_empty_strided")
+def new_empty_in_some_layout(
+    b: Builder, x: Value, shape: Sequence[Size], layout: Sequence[Size], *, dtype: DType
+) -> Value:
+    return b.full(shape, 0, dtype)
+
+
 @converters.register("aten.fill")
 def fill(b: Builder, x: Value, value: Operand) -> Value:
     return b.full(x.shape, value, x.dtype)
