@@ -40,7 +40,7 @@ class Deformable(Control):
             raise GraphError(f"{offset_groups} offset groups do not divide {channels} channels")
         taps, places, count = product(window), product(sizes), len(sizes)
         need_shape(b.guards, offsets.type, (batch, offset_groups * taps * count, *sizes), "the offsets")
-        need_shape(b.guards, mask and mask.type, (batch, offset_groups * taps, *sizes), "the mask")
+        need_shape(b.guards, None if mask is None else mask.type, (batch, offset_groups * taps, *sizes), "the mask")
 
         moves = b.reshape(b._widened(offsets), (batch, offset_groups, taps, count, places))
         positions = []

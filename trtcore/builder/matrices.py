@@ -37,7 +37,8 @@ class Matrices(Control):
         if right.rank < 2:
             raise GraphError(f"the right side must be a matrix, not {right.type}")
         self.guards.equal(a.shape[-1], right.shape[-2], "the right side needs a row for each equation")
-        ordered = self.gather_elements(*self.broadcast(self._widened(right), self.unsqueeze(order, -1)), axis=-2)
+        spread, order = self.broadcast(self._widened(right), self.unsqueeze(order, -1))
+        ordered = self.gather_elements(spread, order, -2)
         result = self.solve_triangular(
             packed, self.solve_triangular(packed, ordered, upper=False, unit=True), upper=True
         )

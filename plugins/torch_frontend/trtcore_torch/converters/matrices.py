@@ -179,7 +179,8 @@ def lu_solve(b: Builder, packed: Value, pivots: Value, right: Value, *, left: bo
         halfway = b.solve_triangular(_flipped(b, packed), right, upper=False)
         result, order = b.broadcast(b.solve_triangular(_flipped(b, packed), halfway, upper=True, unit=True), order)
         return _flipped(b, b.scatter_elements(result, order, result, -2), not left)
-    halfway = b.solve_triangular(packed, b.gather_elements(*b.broadcast(right, order), axis=-2), upper=False, unit=True)
+    right, order = b.broadcast(right, order)
+    halfway = b.solve_triangular(packed, b.gather_elements(right, order, -2), upper=False, unit=True)
     return _flipped(b, b.solve_triangular(packed, halfway, upper=True), not left)
 
 
