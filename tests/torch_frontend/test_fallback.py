@@ -27,7 +27,7 @@ def in_a_branch(x):
 # Each with the number of engines around it.
 MIDDLES = {
     "no_converter": (lambda x: x.exp().lgamma(), 2),
-    "two_side_by_side": (lambda x: x.exp().lgamma() + x.erfinv().nan_to_num(), 2),
+    "two_side_by_side": (lambda x: x.exp().lgamma() + x.exp().digamma(), 2),
     "complex_between": (lambda x: torch.fft.ifft(torch.fft.fft(x).asinh() * 1j).imag, 2),
     "sizes_as_arguments": (lambda x: torch.special.zeta(x.exp() + 2, x.shape[0] + 1), 2),
     "mask": (lambda x: x[x[:, 0] > 0.3], 2),

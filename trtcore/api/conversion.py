@@ -16,7 +16,7 @@ from trtcore.compiler.chains import built_for
 from trtcore.compiler.preparation import Preparation, check_specialised_shapes
 from trtcore.compiler.programs import build_program
 from trtcore.errors import ConversionError
-from trtcore.ir import Array, Dim, DType, Graph, Size, bounds, evaluate_graph, resolve
+from trtcore.ir import Array, DType, Graph, evaluate_graph
 from trtcore.ir.trimming import trimmed_outputs
 from trtcore.lowering import Progress, check_profile
 from trtcore.ops.quantisation import LEVELS
@@ -165,16 +165,8 @@ def imported_like(model: CompiledModel, source: Any) -> Graph:
     if isinstance(source, Graph):
         return source
     interface = model.interface
-    ranges = {dim.size: dim for dim in interface.dim_sources}
-
-    def as_dim(size: Size) -> int | Dim:
-        if isinstance(size, int) or size in ranges:
-            return size if isinstance(size, int) else ranges[size]
-        low, high = map(int, bounds(size))
-        return Dim(str(size), low, resolve(size, interface.optimum), high)
-
-    pairs = zip(interface.signature.argument_ports, interface.inputs, strict=False)
-    args, kwargs = interface.signature.unflatten(Input(map(as_dim, x.shape), port.dtype) for port, x in pairs)
+    pairs = zip(interface.signature.argument_ports, interface.possible_inputs, strict=False)
+    args, kwargs = interface.signature.unflatten(Input(x.shape, port.dtype) for port, x in pairs)
     return convert(source, args, kwargs=kwargs)
 
 

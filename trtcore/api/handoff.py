@@ -97,13 +97,13 @@ def _without_kernels(model: CompiledModel) -> Plan:
 
 def _warn_of_duties(plan: Plan) -> None:
     """What trtcore's runtime would have seen to."""
-    duties = [f"check that {guard}" for guard in plan.interface.guards]
+    duties = [f"check that {guard}" for guard in plan.interface.guards_beyond_profile]
     duties += [
         f"keep {dim.name} to multiples of {dim.multiple_of}"
         for dim in plan.interface.dim_sources
         if dim.multiple_of > 1
     ]
-    primer = plan.primer({dim.name: dim.lowest for dim in plan.interface.dim_sources})
+    primer = plan.primer({dim.name: dim.lowest or dim.multiple_of for dim in plan.interface.dim_sources})
     duties += [f"run it first at {primer}, since kernels compiled for a tiny image are wrong for others"] * bool(primer)
     inputs, outputs = plan.interface.signature.inputs, plan.interface.signature.outputs
     duties += [f"give {outputs[new].name!r} the address of {inputs[old].name!r}" for old, new in plan.in_place[:1]]

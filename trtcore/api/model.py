@@ -137,16 +137,19 @@ class CompiledModel:
         With sizes from data, the result is a pair: the padded tensors, and their counts.
         """
         signature = self._interface.signature
-        if signature.state or signature.result.has_numbers:
+        if len(signature.state) > signature.is_random or signature.result.has_numbers:
             raise ExecutionError("a model with state, or with a Python number in its result, cannot be bound; call it")
-        given = CallTensors(self._interface, signature.flatten(args, kwargs))
+        arguments = signature.flatten(args, kwargs)
+        given = CallTensors(self._interface, [*arguments, *signature.state])
         self._effects.check_writable(given)
         _need_a_gpu(given)
         if given.gpu is None:
             raise InputError("only tensors on a GPU can be bound; call the model on those in host memory")
+        state = self._effects.state_to_bind(given)
+        given = CallTensors(self._interface, [*arguments, *state])
         if self._sole is not None:
             return BoundCall(self.engine_for(given), given, out)
-        run = functools.partial(self._results, self._run, self._effects, list(given.tensors))
+        run = functools.partial(self._results, self._run, Effects(self._interface, state), arguments)
         return BoundProgram(run, self._interface, given, out)
 
     def engine_for(self, given: CallTensors) -> Launcher:
@@ -166,6 +169,11 @@ class CompiledModel:
     def reset_state(self) -> None:
         """Give the state, if the model has one, the values that it had at conversion."""
         self._effects, self._reference_effects = Effects(self._interface), Effects(self._interface)
+
+    def seed(self, seed: int) -> None:
+        """Start the model's random numbers anew from this seed, for calls and for `reference`. At first it is 0."""
+        self._effects.seed(seed)
+        self._reference_effects.seed(seed)
 
     def with_fresh_state(self) -> CompiledModel:
         """A model that shares this one's engines, and has the state of the conversion."""

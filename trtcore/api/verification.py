@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from trtcore.api.conversion import as_arguments, as_keywords, as_source, importe
 from trtcore.api.diagnosis import Diagnosis, diagnose
 from trtcore.api.model import CompiledModel
 from trtcore.api.verify.comparison import OutputReport, compare, default_tolerance, is_all_nan
+from trtcore.api.verify.draws import ON_THE_SAME_DRAWS, on_the_same_draws
 from trtcore.api.verify.observation import from_model, from_source, observed_names
 from trtcore.api.verify.rankings import reranked, share_rows
 from trtcore.errors import ConversionError, InputError, TrtcoreError
@@ -76,10 +78,15 @@ def verify(
             raise
         mismatch = OutputReport("result", False, math.inf, math.inf, f"the source's has another structure: {error}")
         return VerifyReport((mismatch,), "gpu" if on_gpu else "reference", tf32, tolerance)
+    drawn = (
+        on_the_same_draws(imported_like(model, source), arguments, expected, tolerance) if signature.is_random else {}
+    )
+    expected = [drawn.get(place, each) for place, each in enumerate(expected)]
     outputs = tuple(
         _compared(*each, tolerance) for each in zip(observed_names(signature), actual, expected, strict=True)
     )
     outputs = _but_for_near_ties(model, source, arguments, actual, expected, outputs, tolerance)
+    outputs = tuple(dataclasses.replace(x, note=ON_THE_SAME_DRAWS) if i in drawn else x for i, x in enumerate(outputs))
     diagnosis = None
     if locate and not all(output.ok for output in outputs):
         if model.partition is not None and not model.partition.is_whole:

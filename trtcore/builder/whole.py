@@ -13,6 +13,7 @@ from trtcore.builder.recurrent import Recurrent
 from trtcore.builder.sampling import Sampling
 from trtcore.builder.scattering import Scattering
 from trtcore.builder.signals import Signals
+from trtcore.builder.special import Special
 from trtcore.builder.windows import Windows
 
 
@@ -31,5 +32,6 @@ class Builder(
     Sampling,
     Scattering,
     Windows,
+    Special,
 ):
     """Makes a Graph. docs/builder.md lists what it offers."""

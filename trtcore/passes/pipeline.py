@@ -15,9 +15,11 @@ from trtcore.passes.kernels.cutting import cut_at_kernels, has_kernels
 from trtcore.passes.kernels.placing import place_kernels
 from trtcore.passes.kernels.support import KernelSupport
 from trtcore.passes.legalise.caches import update_caches_in_place
+from trtcore.passes.legalise.empty import fill_results_of_nothing
 from trtcore.passes.legalise.legaliser import LegalBuilder, legalise_ops
 from trtcore.passes.legalise.nans import keep_nans
 from trtcore.passes.legalise.quantisation import place_quantisers
+from trtcore.passes.legalise.ranks import merge_axes
 from trtcore.passes.legalise.refusals import SIZE_FROM_DATA, buildable, refuse_unbuildable
 from trtcore.passes.manager import Pass, Pipeline
 from trtcore.passes.padding.padder import pad_to_bounds
@@ -87,6 +89,7 @@ PIPELINE = Pipeline(
     extend=[
         Pass("plugins", lambda g, s: run_plugin_passes(g)),
         Pass("decompose_composites", lambda g, s: decompose_composites(g)),
+        Pass("merge_axes", lambda g, s: merge_axes(g), prunes=True),
         Pass("fold", lambda g, s: deduplicate_and_fold(g), prunes=True, needs_change=True),
     ],
     fuse=[
@@ -183,6 +186,7 @@ PIPELINE = Pipeline(
         Pass("place_quantisers", lambda g, s: place_quantisers(g)),
         Pass("flatten_branches", lambda g, s: flatten_branches(g)),
         Pass("widen_bytes", lambda g, s: widen_bytes(g)),
+        Pass("fill_results_of_nothing", lambda g, s: fill_results_of_nothing(g)),
         Pass("keep_nans", lambda g, s: keep_nans(g)),
         Pass("decompose_group_norms", lambda g, s: decompose_group_norms(g, s.variants.native_group_norms)),
         Pass("ops", lambda g, s: legalise_ops(g)),

@@ -51,6 +51,7 @@ from trtcore.ir import (
     size_min,
 )
 from trtcore.ir.pairs import ComplexType, argument_type
+from trtcore.ir.randomness import random_outputs
 from trtcore.ops import constant_of
 from trtcore.sdk import complex_arithmetic as complex_numbers
 from trtcore.sdk.arguments import Arguments, TensorArgument, bind_arguments, flatten_tensors, positional_names
@@ -60,7 +61,7 @@ from trtcore.sdk.complex_importer import ComplexImporter
 from trtcore.sdk.composite import CompositeOp
 from trtcore.sdk.converters import MATH_FUNCTIONS, with_kind
 from trtcore.sdk.declared import bind_declared_inputs
-from trtcore.sdk.examples import dims_to_trace, dims_with_ones, example_at, small_dims
+from trtcore.sdk.examples import dims_to_trace, dims_with_ones, dims_with_zeros, example_at, small_dims
 from trtcore.sdk.fallback import Absent
 from trtcore.sdk.frontend import Frontend, Input, Request
 from trtcore.sdk.hooks import SDK_VERSION, hookimpl
@@ -141,6 +142,7 @@ __all__ = [
     "dims_in",
     "dims_to_trace",
     "dims_with_ones",
+    "dims_with_zeros",
     "evaluate_graph",
     "example_at",
     "fixed_sizes",
@@ -156,6 +158,7 @@ __all__ = [
     "promote_types",
     "provably_at_most",
     "provably_equal",
+    "random_outputs",
     "resolve",
     "result_type",
     "scaled_size",

@@ -89,7 +89,7 @@ def test_what_onnx_rejects_is_named():
         (model_of("y = CumProd(x, x, x)", 26), "CumProd"),
         (model_of("y = CumProd(missing, x)", 26), "CumProd"),
         (model_of("y = Relu(x)", 99), "newest opset"),
-        (model_of("y = RandomNormalLike(x)"), "RandomNormalLike"),
+        (model_of("y = RandomNormalLike<dtype = 6>(x)"), "RandomNormalLike"),
         (model_of("s = Cast<to = 8>(x) y = Cast<to = 1>(s)"), "string"),
     ],
     ids=["unknown", "bad_attribute", "bad_operands", "no_operand", "new_opset", "random", "foreign_type"],

@@ -190,8 +190,8 @@ class OnnxCaseWriter(CaseWriter):
         return _model(case, SPELLINGS[case.op])
 
     def write_unsupported(self) -> tuple[onnx.ModelProto, str]:
-        case = Case("noise", "noise", (CaseInput("x", (2, 3), DType.FLOAT32),), {})
-        return _model(case, lambda g, x: g.RandomNormalLike(x)), "RandomNormalLike"
+        case = Case("words", "words", (CaseInput("x", (2, 3), DType.FLOAT32),), {})
+        return _model(case, lambda g, x: g.TfIdfVectorizer(x)), "TfIdfVectorizer"
 
 
 def _model(case: Case, spelling: Callable[..., Any]) -> onnx.ModelProto:

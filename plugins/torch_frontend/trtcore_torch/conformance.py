@@ -204,6 +204,11 @@ class _CaseModule(torch.nn.Module):
         return self._compute(*self._arrange(inputs, list(self.buffers())))
 
 
+class _Poisson(torch.nn.Module):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.poisson(x)
+
+
 class TorchCaseWriter(CaseWriter):
     def write(self, case: Case) -> torch.nn.Module:
         if case.op not in SPELLINGS:
@@ -211,7 +216,7 @@ class TorchCaseWriter(CaseWriter):
         return _CaseModule(case, SPELLINGS[case.op]).eval()
 
     def write_unsupported(self) -> tuple[torch.nn.Module, str]:
-        return torch.nn.Sequential(torch.nn.Dropout()).train(), "dropout"
+        return torch.nn.Sequential(_Poisson()), "poisson"
 
     def snapshot(self, source: torch.nn.Module) -> object:
         state = {name: (tensor.dtype, tensor.tolist()) for name, tensor in source.state_dict().items()}

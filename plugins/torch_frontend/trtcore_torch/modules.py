@@ -39,6 +39,7 @@ from trtcore_torch.sizes import size_for_torch_dim
 from trtcore_torch.substitutes import Substitutes
 from trtcore_torch.tensors import device_among, from_numpy, to_numpy
 from trtcore_torch.trace_checks import check_no_memory, check_size_one, guard_size_zero
+from trtcore_torch.vision_substitutes import batched_nms_as_one_op
 from trtcore_torch.writes import drop_harmless_writes
 
 TORCHSCRIPT = "TorchScript, which torch.export cannot trace; give the Python module that it was made from"
@@ -143,7 +144,7 @@ class _FlatModule(torch.nn.Module):
             Tree.of(self.source(*args, **kwargs), leaf_kind, leaves)
             return leaves
         attributes = Attributes(self.source)
-        with Substitutes():
+        with Substitutes(), batched_nms_as_one_op():
             result = Tree.of(self.source(*args, **kwargs), leaf_kind, leaves)
         leaves = attributes.write_assigned_buffers(leaves)
         self._note_trace((result, attributes.changed()))

@@ -16,6 +16,7 @@ from trtcore import ops
 from trtcore.api.model import CompiledModel, forget_calls
 from trtcore.api.verify import causes
 from trtcore.api.verify.comparison import OutputReport, compare, default_tolerance, is_all_nan
+from trtcore.api.verify.draws import ON_THE_SAME_DRAWS, on_the_same_draws, random_places
 from trtcore.api.verify.near_ties import distance, reach_of_near_ties
 from trtcore.api.verify.observation import from_graph, from_model, from_source, observed_names
 from trtcore.api.verify.rankings import reranked
@@ -137,6 +138,12 @@ class _Checker:
         except InputError as error:
             self.check.problems.append(f"the model fails on its example inputs, though {standard} does not: {error}.")
             return
+        if is_affordable:
+            drawn, note = on_the_same_draws(self._imported, example, expected, self._tolerance), ON_THE_SAME_DRAWS
+        else:
+            drawn, note = {i: calls[0][i] for i in random_places(self._imported)}, "it is random, and was not compared"
+        self.check.notes += [f"The output {self._names[place]!r}: {note}" for place in drawn]
+        expected = [drawn.get(place, each) for place, each in enumerate(expected)]
         for actual in calls:
             departures = self._departures(actual, expected, example, self._tolerance, is_affordable)
             if departures and not self._is_random(actual, example):
@@ -238,10 +245,10 @@ class _Checker:
     def _telling_dims(self) -> list[dict[str, int]]:
         """Those of each engine, and the smallest, at which TensorRT has other kernels."""
         interface = self._interface
-        smallest = {dim.name: dim.lowest for dim in interface.dim_sources}
-        wanted = {
-            tuple(sorted(each.items())) for each in (interface.optimum, smallest, *self._model.options.specialise)
-        }
+        empty = {dim.name: dim.lowest for dim in interface.dim_sources}
+        smallest = {dim.name: dim.lowest or dim.multiple_of for dim in interface.dim_sources}
+        every = (interface.optimum, empty, smallest, *self._model.options.specialise)
+        wanted = {tuple(sorted(each.items())) for each in every}
         allowed = (dims for dims in map(dict, sorted(wanted)) if all(x.holds(dims) for x in interface.input_guards))
         return list(allowed)
 

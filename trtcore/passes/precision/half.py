@@ -16,13 +16,14 @@ from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.cost.report import module_paths
 from trtcore.ir import Array, DType, Graph, Node, Value
+from trtcore.ops.matrices import MatrixOp
 from trtcore.passes.precision.ranges import Batches, Ranges, value_names
 from trtcore.passes.precision.resolution import Resolution, transforms_points
 from trtcore.passes.precision.retyping import widen_halves
 from trtcore.passes.rewrite.masks import without_row_penalties
 
 _GROWING = {"power", "exp", "expm1", "sinh", "cosh", "reciprocal", "sum", "mean", "prod", "cumulative_sum"}
-_GROWING |= {"fourier"}
+_GROWING |= {"fourier", "scatter_reduce", "non_max_suppression", "matrix_decay"}
 _HEADROOM = 4  # for inputs beyond the calibration data
 _LARGE_OFFSET = 8
 _SMALLEST_NORMAL_FLOAT16 = 2.0**-14
@@ -117,6 +118,8 @@ class HalfPrecision(Rewriter):
         ]
 
     def _working_type(self, node: Node, floats: list[Value]) -> DType:
+        if isinstance(node.op, MatrixOp):
+            return DType.FLOAT32
         is_square = node.op.label == "multiply" and floats[0] is floats[1]
         if node.op.label in _GROWING or is_square or not self._unfitting.isdisjoint(floats):
             return DType.FLOAT32

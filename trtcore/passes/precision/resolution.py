@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from trtcore import ops
 from trtcore.ir import DType, Graph, Node, Value, bounds
+from trtcore.ops.matrices import MatrixOp
 from trtcore.ops.signals import Fourier
 from trtcore.passes.rewrite.patterns import number_in
 
@@ -18,6 +19,7 @@ from trtcore.passes.rewrite.patterns import number_in
 _STEEP = {"sin", "cos", "tan", "log", "log1p", "sqrt", "reciprocal", "asin", "acos", "acosh", "atanh"}
 _STEEP |= {"floor", "ceil", "round", "trunc", "floor_divide", "remainder", "fmod"}
 _DECIDING = {"equal", "not_equal", "less", "less_equal", "greater", "argmax", "argmin", "top_k"}
+_DECIDING |= {"non_max_suppression", "matrix_decay"}
 _COMPRESSING = {"log", "log1p", "atan", "tanh", "sigmoid"}
 _PRODUCTS = ops.Linear | ops.MatMul | ops.Conv | ops.ConvTranspose | ops.Attention | ops.QuantizeDequantize
 MOST_COORDINATES = 4  # a matmul of so few terms transforms points, in homogeneous coordinates at most
@@ -63,6 +65,8 @@ def _spectra(nodes: Sequence[Node]) -> set[Value]:
 
 
 def _steep_operands(node: Node) -> Sequence[Value]:
+    if isinstance(node.op, MatrixOp):
+        return node.operands
     if node.op.label in _STEEP or (isinstance(node.op, ops.Cast) and node.op.dtype.is_integer):
         return node.operands
     if node.op.label == "power" and (exponent := number_in(node.operands[1])) not in (1, 2, 3, 4):

@@ -55,7 +55,9 @@ class _Borrowed:
         self.address = (fields.data or 0) + fields.byte_offset
         dense = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         self.strides = fields.strides[: fields.ndim] if fields.strides else dense
-        self.is_dense = all(size == 1 or a == b for size, a, b in zip(shape, self.strides, dense, strict=True))
+        self.is_dense = 0 in shape or all(
+            size == 1 or a == b for size, a, b in zip(shape, self.strides, dense, strict=True)
+        )
 
     def to_numpy(self) -> Array:
         shape, dtype = self.info.shape, DType.of(self.info.dtype).numpy

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from trtcore.sdk import Builder, Size, Value
+from trtcore.sdk import Builder, Size, Value, dims_in, size_min
 from trtcore_paddle.converters.common import Listed, channels_first, int_in, ints_in, register, scalar_in, sizes_in
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -12,10 +12,14 @@ unbind = register("unbind")(Builder.unbind)
 
 @register("reshape reshape_")
 def reshape(b: Builder, x: Value, shape: Listed) -> Value:
-    copies_zeros = 0 not in x.shape
-    return b.reshape(
-        x, (x.shape[axis] if size == 0 and copies_zeros else size for axis, size in enumerate(sizes_in(b, shape)))
-    )
+    sizes = sizes_in(b, shape)
+    copied = [] if 0 in x.shape else [axis for axis, size in enumerate(sizes) if size == 0]
+    for axis in copied:
+        sizes[axis] = x.shape[axis]
+    if copied and any(dim.lowest == 0 for dim in dims_in(*x.shape)):
+        reason = "for an empty tensor, Paddle takes a 0 in the shape literally; give the size itself"
+        b.guards.require(size_min(sum(sizes[axis] for axis in copied), 1), "<=", x.type.element_count, reason)
+    return b.reshape(x, sizes)
 
 
 @register("flatten flatten_")

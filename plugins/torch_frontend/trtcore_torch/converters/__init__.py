@@ -16,6 +16,8 @@ from trtcore_torch.converters import (  # noqa: F401
     reductions,
     resizing,
     signals,
+    special,
+    statistics,
     views,
     vision,
     windows,

@@ -80,13 +80,6 @@ def masked_fill(b: Builder, x: Value, mask: Value, value: Operand) -> Value:
     return b.where(mask, b.tensor(value, x.dtype), x)
 
 
-@converters.register("aten.dropout")
-def dropout(b: Builder, x: Value, probability: float, training: bool) -> Value:
-    if training and probability:
-        raise UnsupportedFormError("dropout is random in training mode; call .eval() on the model")
-    return x
-
-
 @converters.register("quantized_decomposed.quantize_per_tensor")
 def quantize(
     b: Builder, x: Value, step: Operand, zero_point: Operand, low: int | Value, high: int | Value, dtype: DType
