@@ -4,6 +4,7 @@ import numpy as np
 import torch.nn.functional as F
 
 from tests.graph_cases.case import M, N, Spec, case, fixed, floats, in_torch, ints, weights
+from trtcore.sdk import Iterate, Scan
 
 
 def chosen(b, x):
@@ -148,6 +149,27 @@ def unique_in_numpy(x, axis=None):
     return [values, firsts, inverse.reshape(x.shape if axis is None else -1), counts]
 
 
+def decayed(b, x):
+    """The loop carries a padded state, and finds a size of its own on each trip."""
+    y = chosen(b, x)
+
+    def step(state, column):
+        state = b.add(b.multiply(state, 0.5), column)
+        return [state, b.reduce("sum", b.masked_select(state, b.greater(state, 0)))]
+
+    return b.loop(step, [b.full(y.shape[:1], 1.0)], iterate=[Iterate(y, 1)], scans=[Scan()])
+
+
+def decayed_in_numpy(x):
+    y = x[x[:, 0] > 0]
+    state, sums = np.ones(len(y), np.float32), []
+    for column in y.T:
+        state = state * 0.5 + column
+        sums.append(state[state > 0].sum())
+    return [state, np.float32(sums)]
+
+
+case("padded loop", decayed, decayed_in_numpy, rows(M, 4))
 case("update through a mask", updated, updated_in_numpy, rows(M, 4))
 case(
     "branches of other sizes",

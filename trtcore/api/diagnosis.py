@@ -15,6 +15,7 @@ from trtcore.api.verify.comparison import OutputReport, compare
 from trtcore.api.verify.pinning import few_pins
 from trtcore.builder.rewriter import Rewriter
 from trtcore.ir import Array, Graph, Location, Node, Region, Value, evaluate_graph
+from trtcore.ir.trimming import trimmed_outputs
 from trtcore.passes import PassRun, prepare_for_lowering, remove_dead_code, watching
 from trtcore.passes.pipeline import Precision
 from trtcore.passes.rewrite.extraction import is_source
@@ -66,7 +67,7 @@ def diagnose(
         return [array.astype(port.dtype.numpy, copy=False) for array, port in pairs]
 
     def evaluated(graph: Graph) -> list[Array]:
-        return evaluate_graph(graph, fitted(graph))
+        return trimmed_outputs(graph.signature, evaluate_graph(graph, fitted(graph)))
 
     def prepared(precision: Precision | None, graph: Graph, more_pins: Sequence[str] = ()) -> list[Array]:
         options = model.options

@@ -16,6 +16,7 @@ from trtcore.compiler.building import plan_for
 from trtcore.compiler.final_graphs import final_graph, variants_of
 from trtcore.errors import ConversionError, FileError
 from trtcore.ir import DType, Interface
+from trtcore.ir.trimming import trimming_of
 from trtcore.storage.atomic import replacing
 from trtcore.storage.contents import Contents
 from trtcore.storage.plan import Plan
@@ -26,7 +27,10 @@ _TRITON_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 
 
 def export_engine(model: CompiledModel, path: str | os.PathLike[str]) -> None:
-    """The plan alone, for trtexec, C++ or DeepStream. Its inputs and outputs are the flat ones of `model.interface`."""
+    """The plan alone, for trtexec, C++ or DeepStream. Its inputs and outputs are the flat ones of `model.interface`.
+
+    Where sizes come from data, the results are padded, and their counts follow them.
+    """
     plan = _plan_of(model)
     with replacing(Path(path)) as partial:
         partial.write_bytes(plan.data)
@@ -108,6 +112,12 @@ def _warn_of_duties(plan: Plan) -> None:
     inputs, outputs = plan.interface.signature.inputs, plan.interface.signature.outputs
     duties += [f"give {outputs[new].name!r} the address of {inputs[old].name!r}" for old, new in plan.in_place[:1]]
     duties += ["do the same for the other caches"] * (len(plan.in_place) > 1)
+    if (trimming := trimming_of(plan.interface.signature)) is not None:
+        counts = outputs[len(trimming.types)].name
+        cuts = zip(outputs, trimming.counted_axes, strict=False)
+        ends = [f"axis {axis} of {port.name!r} to {counts}[{place}]" for port, axes in cuts for axis, place in axes]
+        duties += [f"cut {', '.join(ends)}"] * bool(ends)
+        duties += [f"drop the results unless {counts}[{len(trimming.sizes)}] is 0"] * bool(trimming.failures)
     if duties:
         warnings.warn(f"whatever runs this engine must {'; '.join(duties[-5:])}", stacklevel=3)
 

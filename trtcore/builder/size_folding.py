@@ -107,4 +107,6 @@ def _contents(node: Node, operands: list[Array]) -> Any:
             return np.negative(operands[0])
         case ops.Reduce("sum" | "prod"):
             return node.op.evaluate(*operands)
+        case ops.Reduce("min" | "max" as kind, (axis,)):
+            return np.frompyfunc(size_min if kind == "min" else size_max, 2, 1).reduce(operands[0], axis, keepdims=True)
     return None

@@ -71,6 +71,9 @@ def convert(
         float | None,
         typer.Option(help=f"The most time for --tune to take. Default: {trtcore.BuildOptions.tune_seconds}."),
     ] = None,
+    max_data_size: Annotated[
+        int, typer.Option(help="The bound on a size that comes from data, where none follows from the model.")
+    ] = trtcore.BuildOptions.max_data_size,
     fallback: Annotated[
         bool, typer.Option("--fallback", help="Run in NumPy, between engines, what TensorRT cannot run.")
     ] = False,
@@ -108,6 +111,7 @@ def convert(
                 kernels=kernels,
                 tune=tune,
                 tune_seconds=trtcore.BuildOptions.tune_seconds if tune_seconds is None else tune_seconds,
+                max_data_size=max_data_size,
                 cache=cache,
                 check=check,
                 gpus=tuple(gpus or ()),

@@ -11,6 +11,7 @@ from typing import Any
 import sympy
 
 from trtcore.errors import GraphError
+from trtcore.ir.data_dims import FOUND
 from trtcore.ir.dims import Dim, Formula
 
 # Undefined functions, because sympy's own floor, Min and Max reason over rationals and are slow.
@@ -101,4 +102,10 @@ def formula_of(expression: Any) -> Formula:
 
 def readable(expression: Any) -> Any:
     dims = {symbol: _dim_of(symbol) for symbol in expression.free_symbols}
-    return expression.xreplace({symbol: sympy.Symbol(dim.name) / dim.multiple_of for symbol, dim in dims.items()})
+    # A dim from data prints as the size that it is one more than.
+    shown = {x: sympy.Symbol(dim.name) / dim.multiple_of + int(dim.name.startswith(FOUND)) for x, dim in dims.items()}
+    return (
+        sympy.expand(expression.xreplace(shown))
+        if any(x.is_Add for x in shown.values())
+        else expression.xreplace(shown)
+    )

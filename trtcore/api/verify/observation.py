@@ -11,6 +11,7 @@ from typing import Any
 from trtcore.api.model import CompiledModel
 from trtcore.errors import ConversionError, TrtcoreError
 from trtcore.ir import Array, Graph, Interface, Signature, evaluate_graph
+from trtcore.ir.trimming import trimmed_interface, trimmed_outputs
 from trtcore.runtime.tensors import adapter_for, on_host, result_arrays
 from trtcore.sdk.plugins import frontend_for
 
@@ -32,8 +33,8 @@ def from_model(model: CompiledModel, arguments: Sequence[Any], on_gpu: bool) -> 
 
 
 def from_graph(graph: Graph, arguments: Sequence[Any]) -> list[Array]:
-    flat = evaluate_graph(graph, list(map(on_host, arguments)))
-    return [flat[place] for place in observed_places(graph.signature)]
+    flat = trimmed_outputs(graph.signature, evaluate_graph(graph, list(map(on_host, arguments))))
+    return [flat[place] for place in observed_places(trimmed_interface(graph.interface).signature)]
 
 
 def from_source(source: Any, interface: Interface, arguments: Sequence[Any]) -> list[Array]:

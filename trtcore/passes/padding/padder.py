@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter, as_list
 from trtcore.errors import UnsupportedFormError
@@ -11,8 +13,8 @@ from trtcore.ir.trimming import PaddedSignature, Trimming
 from trtcore.passes.padding import indexing, layers, layout  # noqa: F401  (they fill the table of forms)
 from trtcore.passes.padding.bounding import bound_data_sizes
 from trtcore.passes.padding.builder import PaddingBuilder
-from trtcore.passes.padding.forms import all_sizes, form_of, own_sizes
-from trtcore.passes.padding.limits import Limits, finders_in
+from trtcore.passes.padding.forms import all_sizes, form_of
+from trtcore.passes.padding.limits import Limits, finders_in, found_dims
 from trtcore.passes.simplify.dead_code import remove_dead_code
 
 
@@ -27,12 +29,9 @@ def pad_to_bounds(graph: Graph, max_data_size: int) -> Graph:
 
 
 def exact_sizes(node: Node) -> list[Size]:
-    """Those that the node itself cannot have padded. A loop may pad those that it finds in its body."""
-    if isinstance(node.op, ops.If):
-        return []
-    if isinstance(node.op, ops.Loop):
-        inner = {name for each in Region(nodes=[node]).walk() for name in each.op.finds}
-        return [*own_sizes(node), *(dim.size for dim in dims_in(*all_sizes(node)) if dim.name not in inner)]
+    """Those that the node itself cannot have padded."""
+    if isinstance(node.op, ops.If | ops.Loop):
+        return [] if (trips := getattr(node.op, "trips", None)) is None else [trips]
     found = form_of(node.op)
     return all_sizes(node) if found is None else list(found.exact(node))
 
@@ -46,7 +45,7 @@ class _Padder(Rewriter):
         self._limits, self._finders = self.b.limits, finders_in(graph)
         self._waiting: list[Guard] = []  # until their dims are found
         self._found: set[Dim] = set(graph.interface.dim_sources)
-        self._depth = 0
+        self._in_loop: list[Guard] | None = None  # the needs of the body at hand
 
     def run(self, graph: Graph) -> Graph:
         b, signature = self.b, graph.signature
@@ -81,6 +80,8 @@ class _Padder(Rewriter):
                 raise UnsupportedFormError("it needs the true value of a size that a loop or a branch finds in data")
             if isinstance(node.op, ops.If):
                 results = self._both_branches(node, *operands)
+            elif isinstance(node.op, ops.Loop):
+                results = self._loop(node, node.op, operands)
             elif found is None:
                 results = self.copy(node, operands)
             else:
@@ -91,19 +92,45 @@ class _Padder(Rewriter):
         self._check_waiting_guards(node)
         return [b.fit(new, self._limits.shape(old.shape)) for new, old in zip(results, node.results, strict=True)]
 
-    def copy_region(self, region: Region) -> Region:
-        """What is computed inside cannot be used outside."""
-        b, failures = self.b, len(self.b.failures)
-        counts, b.counts = b.counts, dict(b.counts)
-        self._depth += 1
+    def _loop(self, node: Node, op: ops.Loop, operands: list[Value]) -> list[Value]:
+        """A body cannot report a failure, so its needs are checked outside, where their sizes must be known."""
+        b, outer, failures = self.b, self._in_loop, len(self.b.failures)
+        needs = self._in_loop = list[Guard]()
         try:
-            copied = super().copy_region(region)
+            regions = [self._body(each, len(operands) - len(op.iterators)) for each in node.regions]
         finally:
-            b.counts, self._depth = counts, self._depth - 1
-        if unchecked := b.failures[failures:]:
+            self._in_loop = outer
+        inner = {dim for each in Region(nodes=[node]).walk() for dim in found_dims(each)}
+        unchecked = [x.reason for x in needs if inner.intersection(dims_in(x.left, x.right))]
+        if unchecked := [*unchecked, *(problem for _, problem in b.failures[failures:])]:
             del b.failures[failures:]
-            raise UnsupportedFormError(f"a size from data cannot be checked inside a loop: {unchecked[0][1]}")
-        return copied
+            raise UnsupportedFormError(f"a size from data cannot be checked inside a loop: {unchecked[0]}")
+        for guard in needs:
+            self._check(guard)
+        self._check_own_guards(node)
+        scans = tuple((axis, reverse, self._limits.shape(shape)) for axis, reverse, shape in op.scans)
+        return b.emit_all(dataclasses.replace(op, scans=scans), operands, regions)
+
+    def _body(self, region: Region, state_count: int) -> Region:
+        """What is computed inside cannot be used outside."""
+        b, types = self.b, [x.type.with_shape(self._limits.shape(x.shape)) for x in region.parameters]
+
+        def build(*arguments: Value) -> list[Value]:
+            results = self.inline(region, *arguments)
+            states = zip(results[:state_count], types, strict=False)
+            return [*(b.fit(y, x.shape) if y.rank == x.rank else y for y, x in states), *results[state_count:]]
+
+        counts, b.counts = b.counts, dict(b.counts)
+        try:
+            return b.region(types, build)
+        finally:
+            b.counts = counts
+
+    def _check(self, guard: Guard) -> None:
+        if self._in_loop is None:
+            self.b.check(guard)
+        elif not self._limits.proves(guard):
+            self._in_loop.append(guard)
 
     def _both_branches(self, node: Node, flag: Value) -> list[Value]:
         """Padded, neither can fail, and so their sizes can be chosen as their results are."""
@@ -123,13 +150,13 @@ class _Padder(Rewriter):
 
     def _check_own_guards(self, node: Node) -> None:
         """The graph holds none of those about data inside its regions."""
-        if self._depth or self.b.is_taken is not None:
+        if self._in_loop is not None or self.b.is_taken is not None:
             guards = Guards()
             guards.location = node.location
             infer_types(node.op, node.operands, node.regions, guards)
             for guard in guards.unproved:
                 if self._limits.is_padded(guard.left, guard.right):
-                    self.b.check(guard)
+                    self._check(guard)
 
     def _check_waiting_guards(self, node: Node) -> None:
         if node.op.finds:
@@ -137,7 +164,7 @@ class _Padder(Rewriter):
             ready = [each for each in self._waiting if self._found.issuperset(dims_in(each.left, each.right))]
             self._waiting = [each for each in self._waiting if each not in ready]
             for guard in ready:
-                self.b.check(guard)
+                self._check(guard)
 
     def _refused(self, node: Node, operands: list[Value], reason: str) -> list[Value]:
         for dim in (dim for dim, finder in self._finders.items() if finder is node):

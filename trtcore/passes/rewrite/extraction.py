@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from trtcore import ops
 from trtcore.builder.rewriter import Rewriter
 from trtcore.ir import Dim, DType, Graph, Guard, Node, Region, Value, dims_in, linear_form
+from trtcore.ir.data_dims import depends_on_data
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,13 @@ def dims_used(nodes: Iterable[Node]) -> list[Dim]:
 
 
 def with_sources(nodes: Sequence[Node]) -> list[Node]:
-    producers = dict.fromkeys(value.producer for node in nodes for value in node.reads())
-    return [*(each for each in producers if each is not None and is_source(each)), *nodes]
+    """They come first, but for those that wait for a node to find their size."""
+    early, rest = dict[Node, None](), dict[Node, None]()
+    for node in nodes:
+        for source in (x.producer for x in node.reads() if x.producer is not None and is_source(x.producer)):
+            (rest if depends_on_data(*source.op.symbolic_sizes) else early).setdefault(source)
+        rest[node] = None
+    return [*early, *rest]
 
 
 def extract(nodes: Sequence[Node], outputs: list[Value], guards: Iterable[Guard] = ()) -> Extract:

@@ -46,3 +46,23 @@ def _setting(b: Builder, given: Value | None) -> float | Value:
         return 0
     known = b.known_contents(given)
     return b.reshape(given, ()) if known is None else known.item()
+
+
+@register("RoiAlign")
+def roi_align(
+    b: Builder,
+    x: Value,
+    boxes: Value,
+    images: Value,
+    *,
+    mode: str,
+    output_height: int,
+    output_width: int,
+    sampling_ratio: int,
+    spatial_scale: float,
+    coordinate_transformation_mode: str = "output_half_pixel",
+) -> Value:
+    if mode != "avg":
+        raise UnsupportedFormError(f"its mode must be avg, not {mode}")
+    bins, is_aligned = (output_height, output_width), coordinate_transformation_mode == "half_pixel"
+    return b.roi_align(x, boxes, images, bins, scale=spatial_scale, samples=sampling_ratio, aligned=is_aligned)
