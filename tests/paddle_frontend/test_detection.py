@@ -151,3 +151,20 @@ def test_the_detector_builds_saves_and_verifies(kernels, place, tmp_path):
     for x in map(data.image, data.BLOBS):
         report = trtcore.verify(model, layer, (x,), reference=place.device == "cpu")
         assert report.ok, report
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: paddle.unique(n, True, True, True),
+        lambda x, n: paddle.unique_consecutive(n // 2, True, True),
+        lambda x, n: [paddle.repeat_interleave(x, n, 0)],
+        lambda x, n: [paddle.bincount(n), paddle.bincount(n, x, 9)],
+        lambda x, n: [F.sequence_mask(n + 1)],
+        lambda x, n: [paddle.arange(n.max()), x[: n[0]], x[n > 1]],
+    ],
+)
+def test_sizes_from_data(function, tmp_path):
+    generator = np.random.default_rng(4)
+    calls = [[generator.random(count, np.float32), generator.integers(1, 5, count)] for count in (1, 30)]
+    check(function, [Input((COUNT,)), Input((COUNT,), "int64")], calls, tmp_path)

@@ -51,7 +51,8 @@ class Trimming:
     def trimmed(self, arrays: Sequence[Array]) -> list[Array]:
         """From the padded results and the counts."""
         *padded, counts = arrays
-        return [x[*corner, ...].copy() for x, corner in zip(padded, self.corners(counts.tolist()), strict=True)]
+        pairs = zip(padded, self.corners(counts.tolist()), strict=True)
+        return [x[corner].copy() if corner else x for x, corner in pairs]
 
 
 @dataclass(frozen=True)
@@ -71,13 +72,13 @@ class PaddedSignature(Signature):
             name += "_"
         outputs = (*source.outputs[:count], Port(name, DType.INT64), *source.outputs[count:])
         result = Tree("tuple", (0, 1), (source.result, Tree("tensor")))
-        return cls(**_fields_of(source) | {"result": result, "outputs": outputs}, trimming=trimming)
+        return cls(**_fields_of(source, result=result, outputs=outputs), trimming=trimming)
 
     @property
     def source(self) -> Signature:
         count = len(self.trimming.types)
         outputs = (*self.outputs[:count], *self.outputs[count + 1 :])
-        return Signature(**_fields_of(self) | {"result": self.result.children[0], "outputs": outputs})
+        return Signature(**_fields_of(self, result=self.result.children[0], outputs=outputs))
 
 
 def trimming_of(signature: Signature) -> Trimming | None:
@@ -101,5 +102,5 @@ def trimmed_outputs(signature: Signature, arrays: Sequence[Array]) -> list[Array
     return [*trimming.trimmed(arrays[:count]), *arrays[count:]]
 
 
-def _fields_of(signature: Signature) -> dict[str, Any]:
-    return {field.name: getattr(signature, field.name) for field in dataclasses.fields(Signature)}
+def _fields_of(signature: Signature, **changes: Any) -> dict[str, Any]:
+    return {field.name: getattr(signature, field.name) for field in dataclasses.fields(Signature)} | changes

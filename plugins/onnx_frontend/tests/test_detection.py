@@ -6,17 +6,12 @@ import numpy as np
 import onnx.parser
 import onnx.reference
 import pytest
+from model_texts import parsed
 
 import trtcore
 from trtcore import Dim, Input
 
 data = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[3] / "tests/detector_data.py")))
-
-
-def parsed(text, **constants):
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 18]> {text}')
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items())
-    return model
 
 
 def in_onnx(model, *arrays):

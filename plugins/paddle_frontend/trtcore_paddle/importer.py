@@ -70,7 +70,7 @@ class Walker(ComplexImporter):
         self.scope: ChainMap[int, Any] = ChainMap({0: None})
         self.margins: dict[Value, Size] = {}  # for comparisons of sizes: positive where true
         self.has_declared_sizes = True  # not if the user has changed a size that the program fixes
-        self._mistyped: set[int] = set()  # Paddle declares the types of Viterbi's results swapped, and passes them on
+        self._mistyped: set[int] = set()  # Paddle declares wrong types for some ops' results, and passes them on
         self.converted: list[LayerOp] = []  # the main block's
         self._read = {*program.outputs, *(operand for each in program.walk() for operand in each.operands)}
 
@@ -138,7 +138,9 @@ class Walker(ComplexImporter):
             converted = converters.convert(operation.name, self.b, operands, operation.attributes)
         results = converted if isinstance(converted, tuple) else (converted,)
         # Only the first result's declared type can be trusted.
-        if operation.name == "pd_op.viterbi_decode" or not self._mistyped.isdisjoint(operation.operands):
+        if operation.name in ("pd_op.viterbi_decode", "pd_op.unique") or not self._mistyped.isdisjoint(
+            operation.operands
+        ):
             self._mistyped.update(each.id for each in operation.results)
         elif isinstance(results[0], Value | Complex) and operation.results[0].dtype not in (None, results[0].dtype):
             raise UnsupportedFormError(f"it gives {results[0].dtype}, but in Paddle {operation.results[0].dtype}")

@@ -107,5 +107,5 @@ def pad(b: PaddingBuilder, node: Node, op: ops.Pad, x: Value, *fill: Value) -> V
             places = b.add(places, b.multiply(turns, b.count(size)))
         x = b.take(x, b.minimum(places, last), axis)
         if fill:
-            x = b.where(along(b, b.logical_or(is_before, is_after), axis, x.rank), *fill, x)
+            x = b.where(along(b, b.logical_or(is_before, is_after), axis, x.rank), fill[0], x)
     return b.pad(x, known, op.mode, *fill)

@@ -142,7 +142,7 @@ def masked_scatter(b: Builder, x: Value, mask: Value, source: Value) -> Value:
 @converters.register("aten.one_hot")
 def one_hot(b: Builder, indices: Value, depth: Size) -> Value:
     if depth == -1:
-        depth = b.as_size(b.add(b.reduce("max", indices), 1))
+        raise UnsupportedFormError("its number of classes comes from data; give num_classes")
     return b.cast(b.equal(b.unsqueeze(indices, -1), b.iota(depth)), DType.INT64)
 
 
