@@ -40,7 +40,7 @@ def test_torchvision_s_detectors_are_one_plan_each(kind, tmp_path):
     torch.manual_seed(0)
     backbone = detection.backbone_utils.resnet_fpn_backbone(backbone_name="resnet18", weights=None)
     settings = (
-        {"score_thresh": 0.0110} if kind == "RetinaNet" else {"box_score_thresh": 0.24, "rpn_post_nms_top_n_test": 200}
+        {"score_thresh": 0.0105} if kind == "RetinaNet" else {"box_score_thresh": 0.24, "rpn_post_nms_top_n_test": 200}
     )
     module = getattr(detection, kind)(backbone, 5, min_size=160, max_size=224, **settings).eval().requires_grad_(False)
     image = torch.rand(1, 3, 160, 224)
