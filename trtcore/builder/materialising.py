@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from trtcore import ops
 from trtcore.builder.reductions import Reductions
-from trtcore.ir import Value
+from trtcore.ir import DType, Value
 
 
 class Materialising(Reductions):
     def materialise(self, x: Value) -> Value:
         """x itself, written to memory. Use it on the state of an iteration whose steps read it at several places.
 
-        TensorRT unrolls loops and computes small values anew for each place that reads them, but not a cumulative sum.
+        TensorRT unrolls loops and computes small values anew for each place that reads them, but not a scatter.
         """
-        return self.reshape(
-            self.cast(self.cumulative_sum(self.reshape(x, (1, x.type.element_count)), 0), x.dtype), x.shape
-        )
+        flat = self.flatten(x)
+        places = self.iota(flat.shape[0], DType.INT32)
+        return self.reshape(self.emit(ops.ScatterElements(0), self.full(flat.shape, 0, x.dtype), places, flat), x.shape)

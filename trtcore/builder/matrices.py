@@ -68,7 +68,9 @@ class Matrices(Control):
         wide = self._square(x)
         lower = self.emit(Cholesky(), self.move_axis(wide, -1, -2) if upper else wide)
         factor = self.cast(self.move_axis(lower, -1, -2) if upper else lower, x.dtype)
-        return self._checked(factor, self.unary("isnan", self._diagonal(lower)))
+        pivots = self.power(self._diagonal(lower), 2)  # one within its rounding error of 0 fails too
+        is_positive = self.greater(pivots, self.multiply(self._diagonal(wide), _NOISE))
+        return self._checked(factor, self.logical_not(is_positive))
 
     def solve_cholesky(self, factor: Value, right: Value, *, upper: bool = False) -> Value:
         """X of `a @ X = right`, given a's Cholesky factor."""

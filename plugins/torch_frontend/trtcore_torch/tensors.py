@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 from trtcore.sdk import Array, ComplexType, DType, InputError, TensorAdapter, TensorInfo
 
 CPU = torch.device("cpu")
+_MOST_BYTES_VIEWED = 256 << 10  # a view is quicker to make than a copy, but keeps all of its padding alive
 TORCH_DTYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.value) for dtype in DType}
 _NAMES = {getattr(torch, dtype.value): dtype.value for dtype in (*DType, *ComplexType)}
 
@@ -65,6 +66,8 @@ class TorchAdapter(TensorAdapter):
         return as_complex(pairs.resolve_neg())
 
     def corner(self, tensor: torch.Tensor, index: tuple[slice, ...]) -> torch.Tensor:
+        if len(index) == 1 and tensor.nbytes <= _MOST_BYTES_VIEWED:
+            return tensor[index[0]]
         return tensor[index].clone(memory_format=torch.contiguous_format)
 
     def memory_span(self, tensor: torch.Tensor) -> tuple[int, int]:

@@ -37,6 +37,7 @@ _LEAST_SPAN_SHIFTED = 32  # beyond it, the kernels that load with the copy engin
 _SLOW_ROWS, _SLOW_ROWS_IF_NARROW, _ROW_TILE, _LEAST_WIDTH_PADDED = range(129, 384), range(193, 256), 128, 512
 _FEWEST_SCORES_FOR_CUDNN = 10_000_000  # with fewer, the cut between engines costs what it gains
 _FEWEST_ELEMENTS_FOR_TANH = 1 << 20
+_CUDNN_TILE = 64  # channels
 _FEWEST_ROWS_FOR_CUBLASLT = 128
 _FEWEST_ELEMENTS_FOR_DEPTHWISE, _FEWEST_ELEMENTS_FOR_GROUP_NORM = 100_000, 500_000
 _MOST_GEMV_WEIGHTS = 1 << 23  # for a vocabulary's worth, the library's kernel is the faster
@@ -179,11 +180,13 @@ def group_norm_kernel(layer: Node, graph: Graph) -> bool:
 def cudnn_convolution(layer: Node, is_beside_relu: bool) -> bool:
     """It takes in only a ReLU, and with any other activation an engine would lie between each two layers.
 
-    Its dilated kernels are slower than TensorRT's variants.
+    Its kernels lose to TensorRT's on dilated windows, and on images whose channels leave a tile partly empty.
     """
-    result = layer.results[0]
-    is_dilated = set(op_of(result, ops.Conv).dilations) != {1}
-    return (is_beside_relu or result.rank == 5) and not is_dilated and math.prod(result.type.shape_at({})[2:]) > 1
+    result, (_, inputs, *window) = layer.results[0], layer.operands[1].type.shape_at({})
+    is_ragged = result.rank == 4 and math.prod(window) > 1 and inputs > _CUDNN_TILE // 2 and inputs % _CUDNN_TILE != 0
+    if is_ragged or set(op_of(result, ops.Conv).dilations) != {1}:
+        return False
+    return (is_beside_relu or result.rank == 5) and math.prod(result.type.shape_at({})[2:]) > 1
 
 
 def scatter_kernel(layer: Node) -> bool:
