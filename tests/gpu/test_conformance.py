@@ -5,7 +5,7 @@ from trtcore import conformance
 
 pytestmark = pytest.mark.gpu
 
-test_torch = conformance.pytest_cases("torch", level="runs", unsupported=["nonzero/*", "select_by_mask/*"])
+test_torch = conformance.pytest_cases("torch", level="runs", unsupported=[])
 
 
 @pytest.mark.skipif(not (RECORDS / "conformance").exists(), reason="needs Paddle's recorded cases")

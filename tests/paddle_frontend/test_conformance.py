@@ -4,4 +4,4 @@ from trtcore.conformance import pytest_cases
 
 pytest.importorskip("paddle")
 
-test_conformance = pytest_cases("paddle", level="builds", unsupported=["nonzero/*", "select_by_mask/*"])
+test_conformance = pytest_cases("paddle", level="builds", unsupported=[])

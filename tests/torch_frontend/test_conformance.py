@@ -1,3 +1,3 @@
 from trtcore.conformance import pytest_cases
 
-test_conformance = pytest_cases("torch", level="builds", unsupported=["nonzero/*", "select_by_mask/*"])
+test_conformance = pytest_cases("torch", level="builds", unsupported=[])

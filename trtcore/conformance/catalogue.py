@@ -37,6 +37,10 @@ class Values:
         return np.array(self.make(generator, shape)).reshape(shape).astype(self.dtype.numpy)
 
 
+def between(name: str, smallest: int, middle: int, largest: int) -> Dim:
+    return Dim(name, smallest, middle, largest)
+
+
 def normal(*shape: int | Dim, dtype: str = "float32", spread: float = 1.0) -> Values:
     return Values(shape, DType(dtype), lambda generator, sizes: generator.standard_normal(sizes) * spread)
 
@@ -47,6 +51,11 @@ def uniform(low: float, high: float, *shape: int | Dim, dtype: str = "float32") 
 
 def integers(low: int, high: int, *shape: int | Dim, dtype: str = "int64") -> Values:
     return Values(shape, DType(dtype), lambda generator, sizes: generator.integers(low, high, sizes))
+
+
+def distinct(length: int | Dim) -> Values:
+    """A vector of floats between 0 and 1, of which no two are equal."""
+    return Values((length,), DType.FLOAT32, lambda generator, sizes: (generator.permutation(*sizes) + 0.5) / sizes[0])
 
 
 def flags(*shape: int | Dim) -> Values:

@@ -10,7 +10,7 @@ import trtcore
 from trtcore.conformance import pytest_cases
 from trtcore_onnx.converters.windows import Pairs
 
-test_conformance = pytest_cases("onnx", unsupported=["nonzero/*"])
+test_conformance = pytest_cases("onnx", unsupported=[])
 
 
 @pytest.mark.parametrize(

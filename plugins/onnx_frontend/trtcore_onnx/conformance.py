@@ -98,6 +98,35 @@ def _double_until(g: _Nodes, x: str, limit: float) -> Any:
     return g.Loop("", g.Less(_total(g, x), limit), x, 0, body=g.subgraph(4, body), outputs=2)
 
 
+def _count(g: _Nodes, mask: str) -> Any:
+    return g.ReduceSum(g.Cast(mask, to=_code("int64")))
+
+
+def _sorted(g: _Nodes, x: str) -> Any:
+    return g.TopK(x, g.Shape(x), largest=0, outputs=2)
+
+
+def _unique(g: _Nodes, x: str) -> list[str]:
+    values, _, inverse, counts = g.Unique(x, outputs=4)
+    return [values, inverse, counts]
+
+
+def _update_by_mask(g: _Nodes, x: str, mask: str) -> Any:
+    rows = g.Transpose(g.NonZero(mask))
+    return g.ScatterND(x, rows, g.CumSum(g.Compress(x, mask, axis=0), 0))
+
+
+def _nms(g: _Nodes, boxes: str, scores: str, threshold: float) -> Any:
+    kept = g.NonMaxSuppression(g.Unsqueeze(boxes, [0]), g.Unsqueeze(scores, [0, 1]), [2**62], np.float32([threshold]))
+    return g.Gather(kept, 2, axis=1)
+
+
+def _integer_pool(g: _Nodes, x: str, reduction: str, window: int, stride: int) -> Any:
+    if reduction != "max" or g.dtype.itemsize > 1:
+        raise NotExpressibleError("of integers, ONNX pools only the maxima of 8 bits")
+    return g.MaxPool(x, kernel_shape=[window] * 2, strides=[stride] * 2)
+
+
 _SAME_NAME = """Abs Sign Floor Ceil Exp Sin Cos Sinh Cosh Atan Asinh Sqrt Reciprocal Log Tan Asin Acos Atanh Acosh Erf
 Round IsNaN IsInf Add Equal Less Greater Where Relu Sigmoid Tanh Softplus Softsign Mish Selu Elu Celu Softmax ArgMin
 ArgMax Concat Gather MatMul Einsum Conv"""
@@ -107,7 +136,7 @@ bitwise_or:BitwiseOr bitwise_xor:BitwiseXor bitwise_not:BitwiseNot hard_swish:Ha
 thresholded_relu:ThresholdedRelu log_softmax:LogSoftmax gather_elements:GatherElements embedding:Gather
 scatter_elements:ScatterElements gather_nd:GatherND scatter_nd:ScatterND conv_transpose:ConvTranspose max_pool:MaxPool
 average_pool:AveragePool layer_norm:LayerNormalization rms_norm:RMSNormalization instance_norm:InstanceNormalization
-grid_sample:GridSample quantize:QuantizeLinear dequantize:DequantizeLinear"""
+grid_sample:GridSample quantize:QuantizeLinear dequantize:DequantizeLinear determinant:Det"""
 _PLAIN = {name.lower(): name for name in _SAME_NAME.split()} | dict(pair.split(":") for pair in _OTHER_NAME.split())
 _REDUCTIONS = {"any": "Max", "all": "Min", "logsumexp": "LogSumExp"} | {
     each.lower(): each for each in ("Sum", "Mean", "Prod", "Min", "Max")
@@ -127,6 +156,10 @@ SPELLINGS: dict[str, Callable[..., Any]] = {
     "prelu": lambda g, x, slopes: g.PRelu(x, g.Reshape(slopes, [-1] + [1] * (g.ranks[x] - 2))),
     "cumulative_sum": lambda g, x, axis: g.CumSum(x, axis),
     "top_k": lambda g, x, k, axis, largest: g.TopK(x, [k], axis=axis, largest=largest, outputs=2),
+    "stable_sort": _sorted,
+    "shuffle_axes": lambda g, x, shape, permutation: g.Reshape(
+        g.Transpose(g.Reshape(x, shape), perm=permutation), g.Shape(x)
+    ),
     "reshape": lambda g, x, shape: g.Reshape(x, shape),
     "squeeze": lambda g, x, axis: g.Squeeze(x, [axis]),
     "unsqueeze": lambda g, x, axis: g.Unsqueeze(x, [axis]),
@@ -147,7 +180,31 @@ SPELLINGS: dict[str, Callable[..., Any]] = {
     "first_half": lambda g, x: g.Slice(x, [0], g.Div(g.Shape(x, start=1), 2), [1]),
     "one_hot": lambda g, indices, depth: g.OneHot(indices, depth, np.array([0, 1], np.float32)),
     "scatter_add": lambda g, x, indices, updates: g.ScatterND(x, g.Unsqueeze(indices, [1]), updates, reduction="add"),
+    "scatter_reduce": lambda g, *operands, reduction: g.ScatterElements(
+        *operands, reduction="mul" if reduction == "prod" else reduction
+    ),
     "nonzero": lambda g, x: g.Transpose(g.NonZero(x)),
+    "select_by_mask": lambda g, x, mask: g.Compress(x, g.Reshape(mask, [-1])),
+    "unique": _unique,
+    "range_to_total": lambda g, counts: g.Range(0, _total(g, counts), 1),
+    "slice_to_count": lambda g, x, mask: g.Slice(x, [0], _count(g, mask), [0]),
+    "update_by_mask": _update_by_mask,
+    "reduce_masked_rows": lambda g, x, mask, reduction: _reduction(
+        f"Reduce{_REDUCTIONS[reduction]}", g, g.Compress(x, mask, axis=0), [0], False
+    ),
+    "sort_masked": lambda g, x, mask: _sorted(g, g.Compress(x, mask))[0],
+    "fft": lambda g, x, inverse: g.DFT(x, inverse=inverse),
+    "rfft": lambda g, x: g.DFT(g.Unsqueeze(x, [-1]), onesided=1),
+    "irfft": lambda g, x: g.Squeeze(g.DFT(x, inverse=1, onesided=1), [-1]),
+    "stft": lambda g, x, window, hop: g.STFT(g.Unsqueeze(x, [-1]), hop, window),
+    "integer_pool": _integer_pool,
+    "nms": _nms,
+    "deformable_conv": lambda g, x, weight, offsets, mask="", *, stride, padding: g.DeformConv(
+        x, weight, offsets, "", mask, strides=[stride] * 2, pads=[padding] * 4
+    ),
+    "add_noise": lambda g, x, scale, distribution: g.Add(
+        x, g.Mul(scale, g.RandomNormalLike(x) if distribution == "normal" else g.RandomUniformLike(x))
+    ),
     "attention": lambda g, *operands, causal, scale: g.Attention(*operands, is_causal=causal, scale=scale),
     "layer_norm": lambda g, x, weight, bias, epsilon: g.LayerNormalization(
         x, weight, bias, axis=-g.ranks[weight], epsilon=epsilon

@@ -91,10 +91,20 @@ def _quantize(x: Any, step: Any, zero_point: Any, axis: int | None) -> Any:
     return result.astype(zero_point.dtype)
 
 
+def _update_by_mask(x: Any, mask: Any) -> Any:
+    return paddle.index_put(x, (mask,), x[mask].cumsum(0))
+
+
+def _stft(x: Any, window: Any, hop: int) -> Any:
+    spectra = paddle.signal.stft(x, window.shape[0], hop, window=window, center=False)
+    return paddle.as_real(spectra).transpose([0, 2, 1, 3])
+
+
 _SAME_IN_PADDLE = """abs sign floor ceil trunc square exp expm1 sin cos sinh cosh atan asinh sqrt reciprocal log log1p
 log2 log10 tan asin acos atanh acosh erf rsqrt round isnan isinf add subtract multiply minimum maximum floor_divide
 remainder equal not_equal less_equal greater_equal logical_and logical_or logical_xor logical_not bitwise_and
-bitwise_or bitwise_xor bitwise_not where tanh matmul nonzero tril triu argmin argmax squeeze unsqueeze cast gather_nd"""
+bitwise_or bitwise_xor bitwise_not where tanh matmul nonzero tril triu argmin argmax squeeze unsqueeze cast gather_nd
+bincount inverse"""
 _SAME_IN_FUNCTIONAL = (
     "relu relu6 sigmoid softplus softsign silu mish selu elu celu prelu gelu softmax log_softmax grid_sample"
 )
@@ -129,6 +139,10 @@ SPELLINGS: dict[str, Spelling] = {
     "cumulative_sum": lambda x, axis: x.cumsum(axis),
     "top_k": lambda x, k, axis, largest: x.topk(k, axis, largest),
     "sort": lambda x, axis, descending: paddle.sort(x, axis, descending),
+    "stable_sort": lambda x: (paddle.sort(x, stable=True), paddle.argsort(x, stable=True)),
+    "shuffle_axes": lambda x, shape, permutation: (
+        x.reshape(list(shape)).transpose(list(permutation)).reshape(paddle.shape(x))
+    ),
     "reshape": lambda x, shape: x.reshape(list(shape)),
     "flatten": lambda x, first, last: x.flatten(first, last),
     "transpose": lambda x, permutation: x.transpose(list(permutation)),
@@ -157,12 +171,38 @@ SPELLINGS: dict[str, Spelling] = {
     "scatter_elements": lambda x, indices, updates, axis: x.put_along_axis(indices, updates, axis),
     "scatter_nd": lambda x, coordinates, updates: paddle.index_put(x, coordinates.unbind(1), updates),
     "scatter_add": lambda x, indices, updates: paddle.index_add(x, indices, 0, updates),
+    "scatter_reduce": lambda x, indices, updates, reduction: x.put_along_axis(
+        indices, updates, 0, {"max": "amax", "min": "amin", "prod": "mul"}[reduction], broadcast=False
+    ),
     "embedding": lambda table, indices: F.embedding(indices, table),
     "one_hot": lambda indices, depth: F.one_hot(indices, depth),
     "assign_slice": lambda x, update, start, stop, step: paddle.static.setitem(
         x.clone(), (slice(None), slice(start, stop, step)), update
     ),
     "select_by_mask": paddle.masked_select,
+    "unique": lambda x: paddle.unique(x, return_inverse=True, return_counts=True),
+    "repeat_by_counts": lambda x, counts: x.repeat_interleave(counts, 0),
+    "range_to_total": lambda counts: paddle.arange(counts.sum(), dtype="int64"),
+    "slice_to_count": lambda x, mask: x[: mask.sum()],
+    "update_by_mask": _update_by_mask,
+    "reduce_masked_rows": lambda x, mask, reduction: getattr(paddle, reduction)(x[mask], 0),
+    "sort_masked": lambda x, mask: paddle.sort(paddle.masked_select(x, mask)),
+    "fft": lambda x, inverse: paddle.as_real((paddle.fft.ifft if inverse else paddle.fft.fft)(paddle.as_complex(x))),
+    "rfft": lambda x: paddle.as_real(paddle.fft.rfft(x)),
+    "irfft": lambda x: paddle.fft.irfft(paddle.as_complex(x)),
+    "stft": _stft,
+    "determinant": paddle.linalg.det,
+    "solve": paddle.linalg.solve,
+    "integer_pool": lambda x, reduction, window, stride: (F.max_pool2d if reduction == "max" else F.avg_pool2d)(
+        x, window, stride
+    ),
+    "nms": lambda boxes, scores, threshold: paddle.vision.ops.nms(boxes, threshold, scores),
+    "deformable_conv": lambda x, weight, offsets, mask=None, **settings: paddle.vision.ops.deform_conv2d(
+        x, offsets, weight, mask=mask, **settings
+    ),
+    "add_noise": lambda x, scale, distribution: (
+        x + scale * (paddle.randn if distribution == "normal" else paddle.rand)(paddle.shape(x))
+    ),
     "linear": lambda x, weight, bias=None: F.linear(x, weight.T, bias),
     "einsum": lambda *operands, equation: paddle.einsum(equation, *operands),
     "attention": _attention,

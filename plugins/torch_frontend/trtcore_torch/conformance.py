@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -102,11 +103,35 @@ def _fake_quantize(x: Any, step: Any, zero_point: Any, axis: int | None) -> Any:
     return torch.fake_quantize_per_channel_affine(x, step, zero_point.int(), axis, limits.min, limits.max)
 
 
+def _update_by_mask(x: Any, mask: Any) -> Any:
+    result = x.clone()
+    result[mask] = x[mask].cumsum(0)
+    return result
+
+
+def _stft(x: Any, window: Any, hop: int) -> Any:
+    spectra = torch.stft(x, len(window), hop, window=window, center=False, return_complex=True)
+    return torch.view_as_real(spectra).transpose(1, 2)
+
+
+def _vision_spelling(op: str) -> Spelling:
+    try:
+        vision = importlib.import_module("torchvision.ops")
+    except ImportError as error:
+        raise NotExpressibleError(f"{op} needs torchvision, which is not installed") from error
+    if op == "nms":
+        return lambda boxes, scores, threshold: vision.nms(boxes, scores, threshold)
+    return lambda x, weight, offsets, mask=None, **settings: vision.deform_conv2d(
+        x, offsets, weight, mask=mask, **settings
+    )
+
+
+_IN_TORCHVISION = ("nms", "deformable_conv")
 _SAME_IN_TORCH = """abs negative sign floor ceil trunc square exp expm1 sin cos sinh cosh atan asinh sqrt reciprocal
 log log1p log2 log10 tan asin acos atanh acosh erf rsqrt round isnan isinf add subtract multiply minimum maximum divide
 floor_divide remainder fmod not_equal less less_equal greater greater_equal logical_and logical_or logical_xor
 logical_not bitwise_and bitwise_or bitwise_xor bitwise_not where sigmoid tanh matmul nonzero tril triu reshape
-argmin argmax"""
+argmin argmax bincount inverse"""
 _SAME_IN_FUNCTIONAL = "relu relu6 softplus softsign silu mish selu elu celu prelu linear"
 _LAYERS = {"conv": "conv", "conv_transpose": "conv_transpose", "max_pool": "max_pool", "average_pool": "avg_pool"}
 _LAYERS |= {"adaptive_average_pool": "adaptive_avg_pool", "adaptive_max_pool": "adaptive_max_pool"}
@@ -136,6 +161,8 @@ SPELLINGS: dict[str, Spelling] = {
     "cumulative_sum": lambda x, axis: x.cumsum(axis),
     "top_k": lambda x, k, axis, largest: tuple(x.topk(k, axis, largest)),
     "sort": lambda x, axis, descending: x.sort(axis, descending).values,
+    "stable_sort": lambda x: tuple(x.sort(stable=True)),
+    "shuffle_axes": lambda x, shape, permutation: x.reshape(shape).permute(permutation).reshape_as(x),
     "flatten": lambda x, first, last: x.flatten(first, last),
     "squeeze": lambda x, axis: x.squeeze(axis),
     "unsqueeze": lambda x, axis: x.unsqueeze(axis),
@@ -164,10 +191,34 @@ SPELLINGS: dict[str, Spelling] = {
     "gather_nd": lambda x, coordinates: x[coordinates.unbind(1)],
     "scatter_nd": lambda x, coordinates, updates: x.index_put(coordinates.unbind(1), updates),
     "scatter_add": lambda x, indices, updates: x.index_add(0, indices, updates),
+    "scatter_reduce": lambda x, indices, updates, reduction: x.scatter_reduce(
+        0, indices, updates, _REDUCTIONS.get(reduction, reduction)
+    ),
     "embedding": lambda table, indices: F.embedding(indices, table),
     "one_hot": lambda indices, depth: F.one_hot(indices, depth).float(),
     "assign_slice": _assign_slice,
     "select_by_mask": lambda x, mask: x[mask],
+    "unique": lambda x: x.unique(return_inverse=True, return_counts=True),
+    "repeat_by_counts": lambda x, counts: x.repeat_interleave(counts, 0),
+    "range_to_total": lambda counts: torch.arange(counts.sum().item()),
+    "slice_to_count": lambda x, mask: x[: mask.sum().item()],
+    "update_by_mask": _update_by_mask,
+    "reduce_masked_rows": lambda x, mask, reduction: getattr(torch, _REDUCTIONS[reduction])(x[mask], 0),
+    "sort_masked": lambda x, mask: x[mask].sort().values,
+    "fft": lambda x, inverse: torch.view_as_real(
+        (torch.fft.ifft if inverse else torch.fft.fft)(torch.view_as_complex(x))
+    ),
+    "rfft": lambda x: torch.view_as_real(torch.fft.rfft(x)),
+    "irfft": lambda x: torch.fft.irfft(torch.view_as_complex(x)),
+    "stft": _stft,
+    "determinant": torch.linalg.det,
+    "solve": torch.linalg.solve,
+    "integer_pool": lambda x, reduction, window, stride: (F.max_pool2d if reduction == "max" else F.avg_pool2d)(
+        x, window, stride
+    ),
+    "add_noise": lambda x, scale, distribution: (
+        x + scale * (torch.randn_like(x) if distribution == "normal" else torch.rand_like(x))
+    ),
     "einsum": lambda *operands, equation: torch.einsum(equation, *operands),
     "attention": _attention,
     "layer_norm": lambda x, weight, bias, epsilon: F.layer_norm(x, weight.shape, weight, bias, epsilon),
@@ -211,6 +262,8 @@ class _Poisson(torch.nn.Module):
 
 class TorchCaseWriter(CaseWriter):
     def write(self, case: Case) -> torch.nn.Module:
+        if case.op in _IN_TORCHVISION:
+            return _CaseModule(case, _vision_spelling(case.op)).eval()
         if case.op not in SPELLINGS:
             raise NotExpressibleError(f"torch has no {case.op}")
         return _CaseModule(case, SPELLINGS[case.op]).eval()

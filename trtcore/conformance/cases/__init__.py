@@ -3,12 +3,17 @@
 from trtcore.conformance.cases import (  # noqa: F401
     activations,
     control,
+    data_sizes,
+    detection,
     elementwise,
     indexing,
     layers,
     layout,
+    matrices,
     quantisation,
+    random,
     reductions,
+    signals,
     windows,
 )
 from trtcore.conformance.catalogue import ENTRIES, OPS

@@ -1,13 +1,13 @@
-"""Reads and writes through index tensors, and results whose size depends on the data."""
+"""Reads and writes through index tensors."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from trtcore.conformance.catalogue import Family, M, N, case, constant, flags, given, integers, normal, weights
+from trtcore.conformance.catalogue import Family, M, N, case, constant, given, integers, normal, uniform, weights
 from trtcore.ir import Array
 
-family, found = Family("indexing"), Family("sizes from data")
+family = Family("indexing")
 
 family.define("gather", lambda x, indices, *, axis: x.take(indices, axis), "NumPy's `take`.")
 family.define(
@@ -49,15 +49,20 @@ def scatter_add(x: Array, indices: Array, updates: Array) -> Array:
 
 
 @family.op
+def scatter_reduce(x: Array, indices: Array, updates: Array, *, reduction: str) -> Array:
+    """On vectors: the `max`, `min` or `prod` of each element of `x` and the updates whose index names it."""
+    result = x.copy()
+    {"max": np.maximum, "min": np.minimum, "prod": np.multiply}[reduction].at(result, indices, updates)
+    return result
+
+
+@family.op
 def assign_slice(x: Array, update: Array, *, start: int, stop: int | None, step: int) -> Array:
     """`x[:, start:stop:step] = update`, on a copy."""
     result = x.copy()
     result[:, start:stop:step] = update
     return result
 
-
-found.define("nonzero", lambda x: np.argwhere(x).astype(np.int64), "One row of coordinates for each true element.")
-found.define("select_by_mask", lambda x, mask: x[mask], "`x[mask]`.")
 
 case("gather", "first_axis", normal(4, 4), integers(0, 4, M), axis=0)
 case("gather", "negative_axis", normal(N, M), integers(0, 3, 5), axis=-1)
@@ -75,10 +80,11 @@ case("gather_nd", "rows", normal(3, 3, 4), integers(0, 3, 5, 2))
 case("scatter_nd", "elements", normal(3, M), given([[0, 2], [2, 1]], "int64"), normal(2))
 case("scatter_nd", "rows", normal(M, 4), given([[2], [0]], "int64"), normal(2, 4))
 case("scatter_add", "repeated_indices", normal(4, 3), integers(0, 2, M), normal(M, 3))
+case("scatter_reduce", "long_max", normal(2100), integers(0, 2100, 2100), normal(2100), reduction="max")
+case("scatter_reduce", "min", uniform(2, 3, 4), integers(0, 3, M), uniform(1, 3, M), reduction="min")
+case("scatter_reduce", "prod", normal(4), integers(0, 3, M), normal(M), reduction="prod")
 case("embedding", "dynamic", weights(10, 4), integers(0, 10, N, M))
 case("embedding", "float16", weights(10, 4, dtype="float16"), integers(0, 10, 3))
 case("one_hot", "dynamic", integers(0, 4, N, M), depth=4)
 case("assign_slice", "middle", normal(N, M), normal(N, 2), start=1, stop=3, step=1)
 case("assign_slice", "stepped_and_broadcast", normal(N, 6), normal(3), start=1, stop=None, step=2)
-case("nonzero", "matrix", flags(3, 4))
-case("select_by_mask", "dynamic", normal(N, M), flags(N, M))

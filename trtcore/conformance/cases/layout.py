@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trtcore.conformance.catalogue import INF, Family, H, M, N, case, constant, flags, given, integers, normal
+from trtcore.conformance.catalogue import INF, Family, H, M, N, between, case, constant, flags, given, integers, normal
 from trtcore.ir import Array
 
 family, shapes = Family("layout"), Family("shapes")
@@ -26,6 +26,12 @@ family.define("flip", lambda x, *, axes: np.flip(x, axes))
 family.define("roll", lambda x, *, shift, axis: np.roll(x, shift, axis))
 family.define("tril", lambda x, *, diagonal: np.tril(x, diagonal))
 family.define("triu", lambda x, *, diagonal: np.triu(x, diagonal))
+
+
+@family.op
+def shuffle_axes(x: Array, *, shape: tuple[int, ...], permutation: tuple[int, ...]) -> Array:
+    """`x.reshape(shape).transpose(permutation).reshape(x.shape)`, through more than 8 axes. One size may be -1."""
+    return x.reshape(shape).transpose(permutation).reshape(x.shape)
 
 
 @family.op
@@ -86,10 +92,12 @@ case("tile", "dynamic", normal(N, M), repeats=(2, 3))
 case("tile", "integers", integers(0, 9, 2, 3), repeats=(1, 2))
 case("repeat", "first_axis", normal(3, 3), count=2, axis=0)
 case("repeat", "negative_axis", normal(N, M), count=3, axis=-1)
+case("shuffle_axes", "rank_9", normal(N, 384), shape=(-1, 3, *[2] * 7), permutation=(0, 8, 6, 4, 2, 7, 5, 3, 1))
 case("concat", "dynamic_axis", normal(N, 3), normal(M, 3), axis=0)
 case("concat", "negative_axis", normal(3, 3), normal(3, 3), normal(3, 3), axis=-1)
 case("concat", "with_a_constant", constant(normal(2, 1)), normal(2, M), axis=1)
 case("concat", "with_an_empty_part", normal(2, 3), normal(2, 0), axis=1)
+case("concat", "dynamic_from_empty", normal(2, between("past", 0, 2, 4)), normal(2, M), axis=1)
 case("concat", "bool", flags(2, 3), flags(1, 3), axis=0)
 case("stack", "middle", normal(N, M), normal(N, M), axis=1)
 case("stack", "negative_axis", integers(0, 9, 2, 2), integers(0, 9, 2, 2), axis=-1)

@@ -9,7 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from trtcore.conformance.catalogue import INF, NAN, Family, M, N, case, flags, given, integers, normal, uniform
+from trtcore.conformance.catalogue import (
+    INF,
+    NAN,
+    Family,
+    M,
+    N,
+    between,
+    case,
+    distinct,
+    flags,
+    given,
+    integers,
+    normal,
+    uniform,
+)
 from trtcore.ir import Array
 
 family = Family("reductions")
@@ -64,6 +78,13 @@ def sort(x: Array, *, axis: int, descending: bool) -> Array:
     return -np.sort(-x, axis) if descending else np.sort(x, axis)
 
 
+@family.op
+def stable_sort(x: Array) -> list[Array]:
+    """A vector's values in rising order, and their int64 positions. Equal values keep their order."""
+    positions = np.argsort(x, kind="stable").astype(np.int64)
+    return [x[positions], positions]
+
+
 for _name in ("sum", "mean", "prod", "min", "max"):
     case(_name, "all_axes", uniform(0.5, 1.5, N, M), axes=None, keepdim=False)
     case(_name, "first_axis", normal(3, 3, 3), axes=(0,), keepdim=False)
@@ -101,5 +122,7 @@ case("cumulative_sum", "int64", integers(-9, 9, 4, 4), axis=0)
 case("top_k", "largest", normal(N, M), k=2, axis=-1, largest=True)
 case("top_k", "smallest_on_first_axis", normal(5, 5), k=3, axis=0, largest=False)
 case("top_k", "vector", normal(6), k=6, axis=0, largest=True)
+case("top_k", "beyond_3840", distinct(4000), k=3900, axis=0, largest=True)
 case("sort", "ascending", normal(N, M), axis=-1, descending=False)
 case("sort", "descending_integers", integers(-9, 9, 5, 5), axis=0, descending=True)
+case("stable_sort", "beyond_3840", integers(-99, 99, between("length", 5, 3841, 4000), dtype="float32"))

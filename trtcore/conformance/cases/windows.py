@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from trtcore.conformance.catalogue import Family, H, M, N, Values, case, normal, uniform, weights
+from trtcore.conformance.catalogue import Family, H, M, N, Values, case, integers, normal, uniform, weights
 from trtcore.ir import Array
 
 convolution, pooling, resampling = map(Family, ("convolution", "pooling", "resampling"))
@@ -98,6 +98,16 @@ def average_pool(
         x, padding = np.pad(x, [(each, each) for each in (0, 0, *padding)]), (0,) * len(padding)
     geometry = zip(x.shape[2:], window, strides, padding, strict=True)
     return _pool_axes(x, [_windows(*each, 1, ceil_mode) for each in geometry], np.mean)
+
+
+@pooling.op
+def integer_pool(x: Array, *, reduction: str, window: int, stride: int) -> Any:
+    """The `max` or `mean` of each square window of images, with no padding. A mean is rounded toward zero."""
+    windows = [_windows(length, window, stride, 0, 1, False) for length in x.shape[2:]]
+    if reduction == "max":
+        return _pool_axes(x, windows, np.max)
+    sums = _pool_axes(x, windows, np.sum)
+    return np.sign(sums) * (np.abs(sums) // window**2)
 
 
 def _shares(x: Array, sizes: Ints) -> list[list[list[int]]]:
@@ -202,6 +212,9 @@ _windowed(
     counts_padding=True,
     ceil_mode=True,
 )
+case("integer_pool", "max_int8", integers(-128, 20, N, 2, H, 6, dtype="int8"), reduction="max", window=3, stride=2)
+for _name in ("max", "mean"):
+    case("integer_pool", f"{_name}_int64", integers(-(2**40), 2**40, N, 2, H, 6), reduction=_name, window=3, stride=2)
 for _name in ("adaptive_average_pool", "adaptive_max_pool"):
     case(_name, "global", _IMAGE, sizes=(1, 1))
     case(_name, "even", _SQUARE, sizes=(4, 2))
