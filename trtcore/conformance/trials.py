@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -48,7 +49,7 @@ def run_trial(trial: Trial, outcome: Outcome, highest: Level) -> Outcome:
     try:
         if highest.includes(Level.EVALUATES):
             outcome = dataclasses.replace(outcome, level=Level.EVALUATES)
-            _compare(trial, "the evaluator", lambda *inputs: evaluate(graph, *inputs))
+            _compare(trial, "the evaluator", functools.partial(_evaluate, graph))
         if highest.includes(Level.BUILDS):
             outcome = dataclasses.replace(outcome, level=Level.BUILDS)
             model = compile(graph, options=BuildOptions(tf32=False, cache=False))
@@ -59,6 +60,12 @@ def run_trial(trial: Trial, outcome: Outcome, highest: Level) -> Outcome:
     except Exception as error:
         return stopped_by(error, outcome)
     return outcome
+
+
+def _evaluate(graph: Graph, *inputs: Any) -> list[Any]:
+    """Without the generator's new key, which follows the results of a graph that draws."""
+    results = evaluate(graph, *inputs)
+    return results[:-1] if graph.signature.is_random else results
 
 
 def _flat(graph: Graph, model: Callable[..., Any]) -> Callable[..., list[Any]]:

@@ -96,8 +96,9 @@ def _update_by_mask(x: Any, mask: Any) -> Any:
 
 
 def _stft(x: Any, window: Any, hop: int) -> Any:
-    spectra = paddle.signal.stft(x, window.shape[0], hop, window=window, center=False)
-    return paddle.as_real(spectra).transpose([0, 2, 1, 3])
+    """The steps of `paddle.signal.stft`, which takes no window in a static program."""
+    frames = paddle.signal.frame(x, window.shape[0], hop).transpose([0, 2, 1])
+    return paddle.as_real(paddle.fft.rfft(frames * window))
 
 
 _SAME_IN_PADDLE = """abs sign floor ceil trunc square exp expm1 sin cos sinh cosh atan asinh sqrt reciprocal log log1p
@@ -193,9 +194,6 @@ SPELLINGS: dict[str, Spelling] = {
     "stft": _stft,
     "determinant": paddle.linalg.det,
     "solve": paddle.linalg.solve,
-    "integer_pool": lambda x, reduction, window, stride: (F.max_pool2d if reduction == "max" else F.avg_pool2d)(
-        x, window, stride
-    ),
     "nms": lambda boxes, scores, threshold: paddle.vision.ops.nms(boxes, threshold, scores),
     "deformable_conv": lambda x, weight, offsets, mask=None, **settings: paddle.vision.ops.deform_conv2d(
         x, offsets, weight, mask=mask, **settings
@@ -251,6 +249,8 @@ class PaddleCaseWriter(CaseWriter):
 def _obstacle(case: Case) -> str | None:
     if case.op in ("dequantize", "fake_quantize"):
         return "in a static program, Paddle's CPU runs dequantize_linear with the kernel of quantize_linear"
+    if case.op == "integer_pool":
+        return "Paddle pools only floats"
     if case.op not in SPELLINGS:
         return f"Paddle has no {case.op}"
     if case.op == "quantize" and case.constants[1].any():
