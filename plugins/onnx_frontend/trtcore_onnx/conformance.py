@@ -117,7 +117,9 @@ def _update_by_mask(g: _Nodes, x: str, mask: str) -> Any:
 
 
 def _nms(g: _Nodes, boxes: str, scores: str, threshold: float) -> Any:
-    kept = g.NonMaxSuppression(g.Unsqueeze(boxes, [0]), g.Unsqueeze(scores, [0, 1]), [2**62], np.float32([threshold]))
+    kept = g.NonMaxSuppression(
+        g.Unsqueeze(boxes, [0]), g.Unsqueeze(scores, [0, 1]), [2**62], np.array([threshold], np.float32)
+    )
     return g.Gather(kept, 2, axis=1)
 
 
