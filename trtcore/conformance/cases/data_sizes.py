@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from trtcore.conformance.catalogue import Family, M, N, Values, case, flags, integers, normal, uniform
+from trtcore.conformance.cases.indexing import found as family
+from trtcore.conformance.catalogue import M, N, Values, case, flags, integers, normal, uniform
 from trtcore.ir import Array, DType
-
-family = Family("sizes from data")
 
 family.define("nonzero", lambda x: np.argwhere(x).astype(np.int64), "One row of coordinates for each true element.")
 family.define("select_by_mask", lambda x, mask: x[mask], "`x[mask]`.")

@@ -7,7 +7,7 @@ import numpy as np
 from trtcore.conformance.catalogue import Family, M, N, case, constant, given, integers, normal, uniform, weights
 from trtcore.ir import Array
 
-family = Family("indexing")
+family, found = Family("indexing"), Family("sizes from data")  # data_sizes.py fills the second
 
 family.define("gather", lambda x, indices, *, axis: x.take(indices, axis), "NumPy's `take`.")
 family.define(
