@@ -60,6 +60,8 @@ def _compare(graph: Graph, arrays: list[Array], call: Callable[[list[Any]], Any]
 def _is_close(actual: Array, expected: Array) -> bool:
     if actual.shape != expected.shape:
         return False
+    if actual.dtype.kind == "i" and expected.dtype.kind == "f":  # a cast is lost where Paddle declares the wrong type
+        return False
     if expected.dtype.kind != "f":
         return bool(np.count_nonzero(actual != expected) <= _TOLERANCE * expected.size)  # near ties may fall either way
     actual, expected = (np.nan_to_num(each.astype(np.float64), posinf=0, neginf=0) for each in (actual, expected))

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from trtcore_torch.converters.windows import pool_settings
 from trtcore_torch.signal_substitutes import SIGNAL_SUBSTITUTES
+from trtcore_torch.vision_substitutes import is_nms, nms_of_any_count
 
 _INDICES = (torch.int32, torch.int64)
 _RECURRENT = {"lstm": torch.lstm, "gru": torch.gru, "tanh": torch.rnn_tanh, "relu": torch.rnn_relu}
@@ -141,5 +142,6 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
 
 class Substitutes(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        result = _SUBSTITUTES[func](*args, **(kwargs or {})) if func in _SUBSTITUTES else NotImplemented
+        substitute = nms_of_any_count if is_nms(func) else _SUBSTITUTES.get(func)
+        result = NotImplemented if substitute is None else substitute(*args, **(kwargs or {}))
         return func(*args, **(kwargs or {})) if result is NotImplemented else result

@@ -1,13 +1,20 @@
-"""A stand-in for torchvision's `batched_nms`, which branches on the number of boxes and so cannot be exported."""
+"""Stand-ins for torchvision's NMS.
+
+`batched_nms` branches on the number of boxes and so cannot be exported. `nms` is traced as if it kept at least two.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload, OpOverloadPacket
+
+_NMS_NAMES = ("torchvision.nms", "torchvision.nms.default")
 
 
 @torch.library.custom_op("trtcore::batched_nms", mutates_args=())
@@ -23,6 +30,27 @@ def _batched_nms(boxes: Tensor, scores: Tensor, classes: Tensor, threshold: floa
 @_batched_nms.register_fake
 def _batched_nms_type(boxes: Tensor, scores: Tensor, classes: Tensor, threshold: float) -> Tensor:
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+
+
+@torch.library.custom_op("trtcore::nms", mutates_args=())
+def _nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
+    kept: Tensor = torch.ops.torchvision.nms(boxes, scores, threshold)
+    return kept
+
+
+@_nms.register_fake
+def _nms_type(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
+    return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+
+
+def is_nms(function: Any) -> bool:
+    """By name, since the op exists only once torchvision is imported."""
+    return isinstance(function, OpOverload | OpOverloadPacket) and str(function) in _NMS_NAMES
+
+
+def nms_of_any_count(dets: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    kept: Tensor = _nms(dets, scores, iou_threshold)
+    return kept
 
 
 def _stand_in(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:

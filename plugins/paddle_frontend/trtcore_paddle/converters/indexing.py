@@ -146,7 +146,10 @@ def index_put(b: Builder, x: Value, indices: list[Value], values: Value, *, accu
             b.reshape(values, ()),
         )
         return b.where(mask, b.add(x, value) if accumulate else value, x)
-    return b.index_reduce("sum", x, indices, values) if accumulate else b.index_put(x, indices, values)
+    plain = [
+        column for each in indices for column in (b.unbind(b.nonzero(each), 1) if each.dtype is DType.BOOL else [each])
+    ]
+    return b.index_reduce("sum", x, plain, values) if accumulate else b.index_put(x, plain, values)
 
 
 @register("index_add")

@@ -8,7 +8,7 @@ from trtcore.sdk import Builder, DType, Value
 from trtcore_torch.converters.registry import converters
 
 
-@converters.register("torchvision.nms")
+@converters.register("torchvision.nms", "trtcore.nms")
 def nms(b: Builder, boxes: Value, scores: Value, threshold: float) -> Value:
     return batched_nms(b, boxes, scores, None, threshold)
 
