@@ -8,6 +8,9 @@ from collections.abc import Callable, Sequence
 from trtcore.conformance.outcomes import Level, Status
 from trtcore.conformance.suite import case_names, check_case
 
+# Every frontend had to list these while the core could not build them, and such lists still pass.
+_ONCE_UNBUILDABLE = "nonzero/", "select_by_mask/"
+
 
 def pytest_cases(
     frontend: str, *, level: Level | str | None = None, unsupported: Sequence[str] | None = None
@@ -26,7 +29,7 @@ def pytest_cases(
             pytest.skip(f"not expressible: {outcome.detail}")
         if outcome.status is Status.UNSUPPORTED and (is_listed or unsupported is None):
             pytest.xfail(outcome.detail)
-        if outcome.status is not Status.PASSED or is_listed:
+        if outcome.status is not Status.PASSED or (is_listed and not name.startswith(_ONCE_UNBUILDABLE)):
             pytest.fail(f"{outcome}{', but it is listed as unsupported' if is_listed else ''}", pytrace=False)
 
     return pytest.mark.parametrize("name", case_names())(test_case)
