@@ -28,6 +28,11 @@ def one_key(b, x):
     return b.attention(heads(x, 0), heads(memory, 1), heads(memory, 2))
 
 
+def marked(b, x):
+    """Only the last writes reach the later places."""
+    return b.index_put(b.full((400,), 0.0), [b.add(b.floor_divide(b.iota(x.shape[0]), 10), b.greater(x, 9))], 1.0)
+
+
 def gated(b, x):
     gate, value = b.split(b.linear(x, normal(128, 24) / 5, normal(128)), [64, 64], 2)
     return b.multiply(b.activation("gelu_tanh", gate), value)
@@ -132,6 +137,7 @@ FAULTS = {  # the workaround, the graph and its precision
     "one query in float32": (W.SINGLE_ROWS, one_query, None),
     "last query": (W.SLICED_QUERIES, lambda: graph_of(last_query, x=(48, 16, 512)), None),
     "transposed layer": (W.TRANSPOSED_LAYERS, lambda: graph_of(attention_and_convolution, x=(2, 48, 64)), "fp16"),
+    "many writes": (W.DROPPED_UPDATES, lambda: graph_of(marked, x=(trtcore.Dim("rows", 1, 3000, 4000),)), None),
     "pooled crop": (W.POOLED_SLICES, lambda: graph_of(pooled_crop, x=(1, 8, 114, 114)), None),
 }
 

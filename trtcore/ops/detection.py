@@ -78,6 +78,15 @@ class NonMaxSuppression(Op):
         return [positions, counts]
 
     def _kept(self, boxes: Array, classes: Array, threshold: Array, most: int) -> list[int]:
+        """What is kept of the first boxes does not depend on the later ones, which are seldom needed."""
+        count = 2 * most + 1
+        while len(kept := self._kept_of_all(boxes[:count], classes[:count], threshold, most)) < most and count < len(
+            boxes
+        ):
+            count *= 4
+        return kept
+
+    def _kept_of_all(self, boxes: Array, classes: Array, threshold: Array, most: int) -> list[int]:
         kept: list[int] = []
         left, worst = np.arange(len(boxes)), np.zeros(len(boxes), boxes.dtype)
         while len(left) and len(kept) < most:

@@ -36,6 +36,7 @@ class Workaround(enum.Enum):
     LONG_STRIDES = enum.auto()
     QUANTISED_PIXELS = enum.auto()
     TRANSPOSED_LAYERS = enum.auto()
+    DROPPED_UPDATES = enum.auto()
 
     @property
     def is_needed(self) -> bool:
@@ -69,6 +70,7 @@ RELEASES: dict[Workaround, dict[str, str]] = {
     Workaround.LONG_STRIDES: _RUN_TIME_KERNELS,
     Workaround.QUANTISED_PIXELS: _RUN_TIME_KERNELS,
     Workaround.TRANSPOSED_LAYERS: _GRAPH_COMPILER,
+    Workaround.DROPPED_UPDATES: _GRAPH_COMPILER,
 }
 
 

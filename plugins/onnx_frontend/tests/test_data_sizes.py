@@ -56,7 +56,8 @@ def test_torchvision_s_detectors_are_one_plan_each(kind, tmp_path):
         rows = [np.column_stack([each["boxes"], each["scores"] * 1e3, each["labels"]]) for each in (actual, expected)]
         assert rows[0].shape == rows[1].shape
         # As sets, since near ties may come in either order.
-        assert (np.abs(rows[0][:, None] - rows[1]).max(2).min(0, initial=np.inf) < 0.05).all()
+        distances = np.abs(rows[0][:, None] - rows[1]).max(2).min(0, initial=np.inf)
+        assert (distances < 0.05).all(), np.sort(distances)[-5:].tolist()
         counts.append(len(rows[0]))
     assert 0 == counts[0] < counts[1] < counts[2]
 

@@ -50,8 +50,6 @@ _TAKE_NUMBERS_FROM_DATA = {
     "aten.narrow.default",
     "aten.slice.Tensor",
 }
-# Some releases of torch trace these with another dtype than they give.
-_MISTYPED = {"aten._unique2.default", "aten._unique.default", "aten.bincount.default"}
 _READ_STORAGE = {"aten.as_strided", "aten.as_strided_copy", "aten.as_strided_scatter", "aten.resize"}
 
 
@@ -265,7 +263,7 @@ def _check_against_torch(node: fx.Node, result: Any, example: Any) -> None:
             _check_against_torch(node, part, expected)
     elif isinstance(example, torch.Tensor) and isinstance(result, Value | Complex):
         ranges = zip(map(bounds, result.shape), example.shape, strict=False)
-        if op_name(node) in _MISTYPED:
+        if op_name(node) == "aten.bincount.default":  # torch 2.11 traces weighted sums as int64
             return
         fits = all(low <= size <= high for (low, high), size in ranges if isinstance(size, int))
         device = example.device.type

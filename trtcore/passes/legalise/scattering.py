@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
-from trtcore.ir import DType, Size, Value, bounds, ceil_divide, product, provably_at_most
+from trtcore.ir import DType, Op, Size, Value, bounds, ceil_divide, product, provably_at_most, resolve, size_max
 from trtcore.ops.scattering import ScatterReduce
 from trtcore.passes.legalise.sorting import padded_to, sorted_positions
-from trtcore.passes.rewrite.idioms import along
 from trtcore.passes.rewrite.rules import Rules
+from trtcore.target import Workaround
 
 rules = Rules()
 
@@ -24,14 +25,33 @@ _FIRST_BLOCK, _LATER_BLOCKS = 8, 32
 def more_updates_than_places(
     b: Builder, op: ops.ScatterElements, x: Value, indices: Value, updates: Value
 ) -> Replacement:
-    """TensorRT's scatter of elements takes no more along the axis than it has places; that by coordinates does."""
-    if 0 in indices.shape or provably_at_most(indices.shape[op.axis], x.shape[op.axis]):
+    """TensorRT's scatter of elements takes no more along the axis than it has places."""
+    length, count = x.shape[op.axis], indices.shape[op.axis]
+    if 0 in indices.shape or provably_at_most(count, length):
         return None
-    columns = [
-        indices if axis == op.axis else along(b, b.iota(size, indices.dtype), axis, x.rank)
-        for axis, size in enumerate(indices.shape)
-    ]
-    return b.index_put(x, columns, updates)
+    return _with_more_places(b, op, x, _from_the_front(b, indices, [length]), updates, op.axis, count)
+
+
+@rules.on(ops.ScatterND)
+def more_rows_than_places(b: Builder, op: ops.ScatterND, x: Value, indices: Value, updates: Value) -> Replacement:
+    """In a dynamic engine, TensorRT drops the updates beyond the number of places."""
+    if (x.type.is_static and indices.type.is_static) or not Workaround.DROPPED_UPDATES.is_needed:
+        return None
+    sizes, count = x.shape[: resolve(indices.shape[-1], {})], product(indices.shape[:-1])
+    if 0 in x.shape or provably_at_most(count, product(sizes)):
+        return None
+    least = ceil_divide(count, size_max(product(sizes[1:]), 1))
+    return _with_more_places(b, op, x, _from_the_front(b, indices, sizes), updates, 0, least)
+
+
+def _from_the_front(b: Builder, indices: Value, sizes: Sequence[Size]) -> Value:
+    return b.where(b.less(indices, 0), b.add(indices, b.cast(b.sizes(sizes), indices.dtype)), indices)
+
+
+def _with_more_places(b: Builder, op: Op, x: Value, indices: Value, updates: Value, axis: int, least: Size) -> Value:
+    """The op is not legalised again: no proof may show that the longer axis is enough."""
+    longer = padded_to(b, x, axis, size_max(x.shape[axis], least), 0)
+    return b.narrow(Builder.emit_all(b, op, [longer, indices, updates])[0], axis, 0, x.shape[axis])
 
 
 @rules.on(ScatterReduce)

@@ -31,9 +31,9 @@ def with_sizes(b: Builder, schema: Any, arguments: Mapping[str, Any], traced: Ma
 
 
 @converters.register("aten._unique2", "aten._unique")
-def unique(b: Builder, x: Value, *wishes: bool) -> list[Value]:
+def unique(b: Builder, x: Value, *wishes: bool) -> list[Value | None]:
     values, _, inverse, counts = b.unique(x)
-    return [values, *_wanted(b, (inverse, counts), wishes[1:])]
+    return [values, *_wanted((inverse, counts), wishes[1:])]
 
 
 @converters.register("aten.unique_dim")
@@ -43,13 +43,13 @@ def unique_slices(b: Builder, x: Value, axis: int, is_sorted: bool, *wishes: boo
 
 
 @converters.register("aten.unique_consecutive")
-def unique_runs(b: Builder, x: Value, has_inverse: bool, has_counts: bool, axis: int | None) -> list[Value]:
+def unique_runs(b: Builder, x: Value, has_inverse: bool, has_counts: bool, axis: int | None) -> list[Value | None]:
     values, _, inverse, counts = b.unique(x, axis, consecutive=True)
-    return [values, *_wanted(b, (inverse, counts), (has_inverse or axis is not None, has_counts or axis is not None))]
+    return [values, *_wanted((inverse, counts), (has_inverse or axis is not None, has_counts or axis is not None))]
 
 
-def _wanted(b: Builder, results: Sequence[Value], wishes: Sequence[bool]) -> list[Value]:
-    return [each if is_wanted else b.full((0,), 0) for each, is_wanted in zip(results, wishes, strict=False)]
+def _wanted(results: Sequence[Value], wishes: Sequence[bool]) -> list[Value | None]:
+    return [each if is_wanted else None for each, is_wanted in zip(results, wishes, strict=False)]
 
 
 @converters.register("aten.repeat_interleave.Tensor")
