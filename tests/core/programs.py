@@ -8,6 +8,7 @@ from trtcore import Dim, ops
 from trtcore.api.model import model_of
 from trtcore.compiler.programs import build_program
 from trtcore.passes import Partition, extend
+from trtcore.sdk import Iterate, Scan
 
 ROWS = Dim("rows", 1, 4, 8)
 WIDE = 4000
@@ -50,7 +51,8 @@ def masking_graph():
     def build(b, x):
         y = b.linear(x, LAYERS[0])
         kept = b.nonzero(b.greater(b.reshape(b.slice(y, 1, 0, 1), (-1,)), 0))
-        return b.linear(b.gather(y, b.reshape(kept, kept.shape[:1])), LAYERS[1])
+        rows = Iterate(b.gather(y, b.reshape(kept, kept.shape[:1])))  # a loop needs their true number
+        return b.loop(lambda row: [b.linear(row, LAYERS[1])], iterate=[rows], scans=[Scan()])[0]
 
     return graph_of(build, x=(ROWS, 16))
 

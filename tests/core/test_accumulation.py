@@ -24,7 +24,7 @@ LAYERS = {
     "linear": (lambda b, x: b.linear(x, normal(32, 64)), (128, 64)),
     "few rows": (lambda b, x: b.linear(x, normal(32, 64)), (8, 64)),
     "short conv": (lambda b, x: conv(b, x, 8, (3, 3), strides=3), (2, 8, 9, 9)),
-    "deep conv": (lambda b, x: conv(b, x, 8, (3, 3), strides=3), (2, 40, 9, 9)),
+    "deep conv": (lambda b, x: conv(b, x, 8, (3, 3), strides=4), (2, 40, 9, 9)),
     "depthwise": (lambda b, x: conv(b, x, 8, (3, 3), groups=8), (2, 8, 9, 9)),
     "attention": (lambda b, x: b.attention(x, x, x, causal=True), (2, 2, 16, 32)),
 }

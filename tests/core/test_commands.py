@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import trtcore
-from tests.core.programs import assert_close, masking_graph, masking_result
+from tests.core.programs import assert_close, pooling_graph, pooling_result
 from tests.support import assert_same, graph_of, normal
 
 GRAPH = graph_of(lambda b, x: b.linear(x, normal(16, 32)), x=(trtcore.Dim("n", 1, 4, 8), 32))
@@ -121,12 +121,12 @@ def test_ctrl_c_stops_a_build_promptly_and_leaves_no_file(folder, cache):
 
 
 def test_fallback_saves_a_model_of_several_steps(command):
-    trtcore.save_graph(masking_graph(), "mask.trtg")
-    assert_one_message(command("convert", "mask.trtg", "-o", "mask.trtc"), 1, "--fallback")
-    result = command("convert", "mask.trtg", "-o", "mask.trtc", "--fallback", "--json")
+    trtcore.save_graph(pooling_graph(), "pool.trtg")
+    assert_one_message(command("convert", "pool.trtg", "-o", "pool.trtc"), 1, "--fallback")
+    result = command("convert", "pool.trtg", "-o", "pool.trtc", "--fallback", "--json")
     assert {part["in_engine"] for part in json.loads(result.out)["parts"]} == {True, False}
-    assert "nonzero" in command("convert", "mask.trtg", "-o", "mask.trtc", "--fallback").out
+    assert "average_pool" in command("convert", "pool.trtg", "-o", "pool.trtc", "--fallback").out
     x = normal(6, 16)
-    assert_close(trtcore.load("mask.trtc").reference(x), masking_result(x))
-    assert command("verify", "mask.trtc", "mask.trtg", "--reference").code == 0
+    assert_close(trtcore.load("pool.trtc").reference(x), pooling_result(x))
+    assert command("verify", "pool.trtc", "pool.trtg", "--reference").code == 0
     assert_one_message(command("convert", "m.trtg", "-o", "out", "--fallback", "--graph-only"), 2, "builds nothing")

@@ -170,3 +170,11 @@ def test_results_stay_on_the_gpu_and_a_bound_call_gives_counts(library, tmp_path
         expected = x[x[:, 0] > 0] @ WEIGHT.T
         assert counts.tolist() == [len(expected), 0]
         assert_same(np.float32(padded["rows"].tolist()), np.pad(expected, [(0, 200 - len(expected)), (0, 0)]))
+
+
+def test_a_bounded_float_that_is_nan_is_no_size(place):
+    graph = graph_of(lambda b, x: b.iota(b.as_size(b.cast(b.minimum(b.maximum(x, 0), 9), "int64"))), x=())
+    model = trtcore.compile(graph, options=BuildOptions(max_data_size=2))
+    assert len(place.run(model)(np.array(70, np.float32))) == 9
+    with pytest.raises(InputError, match="negative or above 9"):
+        model.reference(np.array(np.nan, np.float32))

@@ -9,7 +9,7 @@ from tests.graph_cases.decoding import decoding_step
 from tests.support import EXACT_FLOAT32
 from trtcore import ops
 from trtcore.api.conversion import PRECISIONS
-from trtcore.ir import Op
+from trtcore.ir import Op, bounds
 from trtcore.lowering import LOWERINGS
 from trtcore.passes import prepare_for_lowering
 from trtcore.sdk import Builder
@@ -34,7 +34,7 @@ def test_the_cases_reach_every_op_and_every_lowering():
         imported |= {type(node.op) for node in graph.body.walk()}
         prepared = prepare_for_lowering(graph, PRECISIONS.get(CASES[name].precision))
         final |= {type(node.op) for node in prepared.body.walk()}
-    never_built = {ops.Opaque, ops.NonZero, ops.Segment, ops.MissingWeight, ops.EncodeFp8}
+    never_built = {ops.Opaque, ops.Segment, ops.Trim, ops.MissingWeight, ops.EncodeFp8}
     assert imported == set(Op.declared.values()) - never_built
     assert final == set(LOWERINGS)
 
@@ -57,13 +57,7 @@ def test_the_cases_call_every_builder_method():
     for name, variant in VARIANTS:
         CASES[name].graph(variant, Recording())
     methods = {name for name, _ in inspect.getmembers(Builder, inspect.isfunction) if not name.startswith("_")}
-    assert methods - called == {
-        "opaque",
-        "nonzero",
-        "masked_select",
-        "new_dim_name",
-        "size_from_data",
-    }  # which make what cannot be built
+    assert methods - called == {"opaque", "size_from_data"}  # which are for what cannot be built
 
 
 def test_every_op_that_computes_has_a_cost():
@@ -72,4 +66,4 @@ def test_every_op_that_computes_has_a_cost():
             operands, results = ([value.type for value in values] for values in (node.operands, node.results))
             is_free = node.op.moves_data or isinstance(node.op, ops.Cast) or getattr(node.op, "mode", "") == "nearest"
             is_empty = any(0 in each.shape for each in operands)
-            assert node.op.cost(operands, results).flops > 0 or is_free or is_empty, node
+            assert bounds(node.op.cost(operands, results).flops)[1] > 0 or is_free or is_empty, node

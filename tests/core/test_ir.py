@@ -230,7 +230,7 @@ def test_costs_are_symbolic_in_the_batch(build, per_batch):
     assert cost == Cost(*(N.size * count for count in (per_batch.flops, per_batch.macs, per_batch.matrix_flops)))
 
 
-def test_a_size_that_depends_on_data_evaluates_but_does_not_build():
+def test_a_size_that_depends_on_data_evaluates_and_builds():
     def build(b, x):
         positive = b.gather(x, b.squeeze(b.nonzero(b.greater(x, 0)), 1))
         return [positive, b.tensor(positive.shape[0]), b.reshape(positive, (-1, 2))]
@@ -240,5 +240,4 @@ def test_a_size_that_depends_on_data_evaluates_but_does_not_build():
         assert [each.tolist() for each in trtcore.evaluate(graph, np.float32(values))] == expected
     with pytest.raises(InputError, match="cannot take these values"):
         trtcore.evaluate(graph, np.float32([1, 2, 3]))
-    with pytest.raises(trtcore.UnsupportedOpError, match="depends on the data"):
-        trtcore.compile(graph)
+    assert trtcore.compile(graph).reference(np.float32([1, -2, 3]))[2].tolist() == [[1, 3]]

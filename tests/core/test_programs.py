@@ -27,7 +27,7 @@ from tests.core.programs import (
 from tests.support import graph_of, labels, normal
 from trtcore import BuildOptions, ConversionError, FileError, ops
 from trtcore.api.model import model_of
-from trtcore.ir import DType
+from trtcore.ir import DType, evaluate_graph
 from trtcore.runtime.arena import place_inner_buffers
 from trtcore.runtime.program import EngineStep, HostStep
 from trtcore.runtime.sequencer import Sequencer
@@ -60,7 +60,7 @@ def evaluated_chain(step, graphs):
         for link, number in zip(chain.links, step.numbers, strict=True):
             for pair in itertools.combinations({*link.inputs, *link.outputs}, 2):
                 assert not np.shares_memory(*(buffers[each] for each in pair))
-            results = trtcore.evaluate(graphs[number], *(buffers[each] for each in link.inputs))
+            results = evaluate_graph(graphs[number], [buffers[each] for each in link.inputs])
             for each, result in zip(link.outputs, results, strict=True):
                 buffers[each][...] = result
         return outputs

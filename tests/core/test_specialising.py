@@ -41,9 +41,9 @@ def test_a_final_graph_at_one_shape_gives_the_same_results(name):
     case = CASES[name]
     final = prepare_for_lowering(case.graph("dynamic"), PRECISIONS.get(case.precision))
     arrays = next(case.calls("dynamic"))
-    static = retarget(final, final.interface.bind_dims([array.shape for array in arrays]))
+    static = retarget(final, final.interface.bind_dims([x.shape for x in (*arrays, *final.signature.state)]))
     assert not static.interface.dim_sources
-    case.check(trtcore.evaluate(static, *arrays), arrays)
+    case.check(trtcore.evaluate(static, *arrays)[: len(case.graph("dynamic").signature.result_ports)], arrays)
 
 
 @pytest.mark.parametrize("precision", [None, "fp16", "int8"])

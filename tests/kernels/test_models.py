@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import trtcore
+from tests.core.programs import dilated_pool
 from tests.differential.draws import Draws
 from tests.kernels.cases import CASES, Case, depthwise, linear, residual
 from tests.kernels.test_cases import assert_close
@@ -114,7 +115,7 @@ def test_attention_of_dynamic_shape_stands_aside_but_in_a_static_engine(with_lib
 def test_kernels_run_beside_steps_on_the_host(place, tmp_path):
     def build(b, draws, x):
         y = SMALL.build(b, draws, x)
-        count = b.reduce("sum", b.cast(b.nonzero(b.greater(x, 1)), "float32"))
+        count = b.reduce("sum", dilated_pool(b, b.reshape(x, (1, 1, -1))))
         return SMALL.build(b, draws, b.add(y, b.multiply(count, 1e-4)))
 
     case = Case(build, SMALL.shape, ())

@@ -451,7 +451,7 @@ OP_CASES = {
     "plain_rnn": lambda cube: (*rnn("RNN_TANH", 1, cube), *rnn("RNN_RELU", 1, cube)),
 }
 # The sizes of these results depend on the data.
-EVALUATED_CASES = {
+OP_CASES |= {
     "nonzero": lambda x, on: (
         paddle.nonzero(on),
         paddle.masked_select(x, on) * 2,
@@ -474,7 +474,7 @@ EVALUATED_CASES = {
 
 
 def record_op_case(name, is_dynamic, folder):
-    function = (OP_CASES | EVALUATED_CASES)[name]
+    function = OP_CASES[name]
     specs = {name: EXAMPLES[name] for name in inspect.signature(function).parameters}
 
     def shape_at(shape, point):

@@ -22,17 +22,15 @@ class Function(paddle.nn.Layer):
         return self.function(*args)
 
 
-def check(function, shapes, make, is_dynamic, tolerance=None, precision=None, builds=True):
+def check(function, shapes, make, is_dynamic, tolerance=None, precision=None):
     calls = [
         make(*(normal(*(getattr(x, size, x) for x in shape), seed=seed) for seed, shape in enumerate(shapes)))
         for size in (("opt", "min", "max") if is_dynamic else ("opt",))
     ]
     inputs = [Input(shape if is_dynamic else x.shape, x.dtype.name) for shape, x in zip(shapes, calls[0], strict=True)]
     graph = trtcore.convert(Function(function), inputs)
-    runners = [lambda *arrays: trtcore.evaluate(graph, *arrays)]
-    if builds:
-        model = trtcore.compile(graph, precision=precision, options=EXACT_FLOAT32)
-        runners += [model.reference, model] if trtcore.gpu_count() else [model.reference]
+    model = trtcore.compile(graph, precision=precision, options=EXACT_FLOAT32)
+    runners = [lambda *arrays: trtcore.evaluate(graph, *arrays), model.reference, *[model][: trtcore.gpu_count()]]
     for arrays in calls:
         expected = function(*map(paddle.to_tensor, arrays))
         for runner in runners:
@@ -120,4 +118,4 @@ def test_viterbi_decoding(lengths, is_dynamic):
     def make(emissions, transitions, _):
         return emissions, transitions, np.minimum(lengths[: len(emissions)], emissions.shape[1])
 
-    check(decode, [(N, H, 5), (5, 5), (N,)], make, is_dynamic, builds=False)
+    check(decode, [(N, H, 5), (5, 5), (N,)], make, is_dynamic)

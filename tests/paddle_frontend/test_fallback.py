@@ -10,14 +10,17 @@ from trtcore import Dim, Input
 paddle = pytest.importorskip("paddle")
 nn = paddle.nn
 
+# Rows of 40 are more than `unique` orders.
 MIDDLES = {
     "no_attribute": lambda x: paddle.lgamma(x.exp()),
     "attributes": lambda x: paddle.cumprod(x, 1),
     "two_results": lambda x: x + sum(each.astype("float32") for each in paddle.kthvalue(x, 3, 1, keepdim=True)),
     "an_unread_result": lambda x: paddle.cummax(x, 1)[0],
     "a_list": lambda x: paddle.linalg.multi_dot([x, x.T, x]),
-    "size_from_data": lambda x: paddle.unique(x.round()).unsqueeze(1).tile([1, 8]),
-    "only_its_size_is_read": lambda x: x * paddle.shape(paddle.unique(x.round()))[0].astype("float32"),
+    "size_from_data": lambda x: paddle.unique(x.round().tile([1, 5]), axis=0)[:, :8],
+    "only_its_size_is_read": lambda x: (
+        x * paddle.shape(paddle.unique(x.round().tile([1, 5]), axis=0))[0].astype("float32")
+    ),
 }
 
 

@@ -194,7 +194,7 @@ def grows_with_data(x):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: Function(exotic), r"(?s)3 unsupported ops.*lgamma \(2 uses\).*digamma.*nonzero"),
+        (lambda: Function(exotic), r"(?s)2 unsupported ops.*lgamma \(2 uses\).*digamma"),
         (lambda: Function(loses_an_addition), "to_static changes the layer's result"),
         (lambda: Function(grows_with_data), "trips must follow from input shapes"),
         (lambda: nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1D(3)), r"(?s)call \.eval\(\).*in .*BatchNorm"),
@@ -208,7 +208,7 @@ def test_what_would_be_wrong_is_refused(make, message):
 
 
 def test_every_registered_op_is_tested_against_paddle(tmp_path):
-    from tests.paddle_frontend.op_cases import EVALUATED_CASES, OP_CASES, record_op_case
+    from tests.paddle_frontend.op_cases import OP_CASES, record_op_case
     from tests.paddle_frontend.test_random import COUNT, DRAWS, Noise
     from trtcore_paddle.conformance import PaddleCaseWriter
 
@@ -216,7 +216,7 @@ def test_every_registered_op_is_tested_against_paddle(tmp_path):
     for entry in ENTRIES.values():
         with contextlib.suppress(NotExpressibleError):
             used |= {each.name for each in parse_program(as_json(PaddleCaseWriter().write(entry.case)), "").walk()}
-    for name in OP_CASES | EVALUATED_CASES:
+    for name in OP_CASES:
         record_op_case(name, True, tmp_path)
         used |= {each.name for each in read_program(tmp_path / "inference.json").walk()}
     for name in ("loop_that_mutates_outer_values", "list_filled_in_a_loop"):
@@ -225,6 +225,9 @@ def test_every_registered_op_is_tested_against_paddle(tmp_path):
     for draw in DRAWS:
         paddle.jit.save(Noise(draw), str(tmp_path / "noise"), [paddle.static.InputSpec([COUNT])])
         used |= {each.name for each in read_program(tmp_path / "noise.json").walk()}
+    # These files call their ops by name, with inputs that suit them.
+    own_tests = "".join((Path(__file__).parent / f"test_{each}.py").read_text() for each in ("boxes", "detection"))
+    used |= {f"pd_op.{name}" for name in re.findall(r"\.(\w+)\(", own_tests)}
     assert {f"pd_op.{name}" for name in re.findall(r"`(\w+)`", op_table())} - used == set()
 
 

@@ -12,7 +12,7 @@ from tests.torch_frontend.architectures import ARCHITECTURES
 from tests.torch_frontend.models import Function
 from trtcore_torch.op_table import op_table
 
-PAGES = ("builder", "deployment", "fallback", "migrating", "precision", "random", "sizes")
+PAGES = ("builder", "data-sizes", "deployment", "fallback", "migrating", "precision", "random", "sizes")
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])

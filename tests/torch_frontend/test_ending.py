@@ -44,7 +44,7 @@ X = torch.randn(3, 4, generator=torch.Generator().manual_seed(0))
 TAILS = {
     "no converter": torch.lgamma,
     "complex": lambda x: torch.fft.fft(x).acosh().abs(),
-    "size from data": lambda x: x[x > 0].max(),
+    "size from data": lambda x: x.reshape(1, -1).repeat(2, 40).unique(dim=0).max(),
 }
 
 

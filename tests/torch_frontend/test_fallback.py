@@ -24,19 +24,24 @@ def in_a_branch(x):
     return torch.cond(x.sum() > 0, lambda x: x.abs().lgamma() * 2, lambda x: x.digamma().tanh(), (x,))
 
 
+def distinct_rows(x):
+    """Of 40 elements, which is more than `unique` orders."""
+    return x.round().repeat(1, 5).unique(dim=0)
+
+
 # Each with the number of engines around it.
 MIDDLES = {
     "no_converter": (lambda x: x.exp().lgamma(), 2),
     "two_side_by_side": (lambda x: x.exp().lgamma() + x.exp().digamma(), 2),
     "complex_between": (lambda x: torch.fft.ifft(torch.fft.fft(x).asinh() * 1j).imag, 2),
     "sizes_as_arguments": (lambda x: torch.special.zeta(x.exp() + 2, x.shape[0] + 1), 2),
-    "mask": (lambda x: x[x[:, 0] > 0.3], 2),
-    "mask_of_nothing": (lambda x: x[x[:, 0] > 99], 2),
-    "size_without_limit": (lambda x: x.round().unique()[:, None].expand(-1, 8), 1),
-    "only_a_count_is_read": (lambda x: x * (x > 0).nonzero().shape[0] / 8, 2),
-    "only_an_unlimited_size_is_read": (lambda x: x * x.round().unique().shape[0], 2),
+    "mask": (lambda x: x[x[:, 0] > 0.3].exp().lgamma(), 2),
+    "mask_of_nothing": (lambda x: x[x[:, 0] > 99].lgamma(), 2),
+    "size_without_limit": (lambda x: distinct_rows(x)[:, :8], 1),
+    "only_a_count_is_read": (lambda x: x * (x.exp().lgamma() > 0).nonzero().shape[0] / 8, 2),
+    "only_an_unlimited_size_is_read": (lambda x: x * distinct_rows(x).shape[0], 2),
     "in_a_branch": (in_a_branch, 2),
-    "beyond_tensorrt": (lambda x: x.repeat(1, 500).sort(1).values[:, ::500], 2),
+    "beyond_tensorrt": (lambda x: torch.linalg.inv(x[:, :1, None].square() + 2 * torch.eye(257))[:, 0, :8], 2),
     "too_little_between": (lambda x: (x.exp().lgamma() + 2).lgamma(), 2),
 }
 
@@ -55,10 +60,18 @@ def test_what_tensorrt_cannot_run_goes_outside(place, name):
     assert_close(place.run(model)(x.numpy()), module(x).detach().numpy(), rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["mask", "mask_of_nothing", "only_a_count_is_read", "beyond_tensorrt"])
-def test_a_model_whose_other_steps_are_numpy_s_saves(place, name, tmp_path):
+WHOLE = {
+    "mask": lambda x: x[x[:, 0] > 0.3],
+    "mask_of_nothing": lambda x: x[x[:, 0] > 99],
+    "only_a_count_is_read": lambda x: x * (x > 0).nonzero().shape[0] / 8,
+    "long_sort": lambda x: x.repeat(1, 500).sort(1).values[:, ::500],
+}
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_a_model_with_no_step_in_its_framework_saves(place, name, tmp_path):
     torch.manual_seed(0)
-    module, settings = Between(MIDDLES[name][0]), {"args": (torch.randn(3, 8),), "dynamic": [{0: ROWS}]}
+    module, settings = Between(WHOLE[name]), {"args": (torch.randn(3, 8),), "dynamic": [{0: ROWS}]}
     trtcore.compile(module, **settings, fallback=True, options=EXACT_FLOAT32).save(tmp_path / "m.trtc")
     run, x = place.run(trtcore.load(tmp_path / "m.trtc")), torch.randn(8, 8)
     assert_close(run(x.to(place.device)), module(x).to(place.device), rtol=1e-4, atol=1e-4)

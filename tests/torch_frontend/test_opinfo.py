@@ -7,10 +7,10 @@ pytest.importorskip("expecttest", reason="torch's OpInfo database needs it")
 
 PASSING = """__getitem__ addmm as_strided atan2 bucketize cdist copysign cummax cumprod diagonal_scatter einsum fmax
 fft.hfftn fft.rfft stft
-grid_sampler_2d histc hypot index_add index_reduce.mean kthvalue logcumsumexp masked_scatter median
+grid_sampler_2d histc hypot index_add index_reduce.mean kthvalue logcumsumexp masked_scatter median nonzero
 nn.functional.adaptive_max_pool2d nn.functional.bilinear nn.functional.max_pool2d nn.functional.pdist
 nn.functional.interpolate.bicubic round.decimals_3 scatter_reduce.amax searchsorted sort unfold"""
-REFUSED = "bernoulli chalf linalg.svd nonzero to_sparse"
+REFUSED = "bernoulli chalf linalg.svd to_sparse"
 
 
 @pytest.mark.parametrize("name", PASSING.split() + REFUSED.split())

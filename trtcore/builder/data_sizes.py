@@ -31,7 +31,7 @@ class DataSizes(Scattering):
             low, high = value_range(count)
             is_proved = high < math.inf and (most is None or high <= bounds(most)[0])
             limit = max(int(high), 0) if is_proved else most
-            basis = "proved" if is_proved and low >= 0 and not source.dtype.is_float else "stated"
+            basis = "proved" if is_proved and low >= 0 and not count.dtype.is_float else "stated"
             number = self.cast(self.reshape(count, ()), DType.INT64)
             return self.emit(ops.CountUp(self.new_dim_name(), limit, basis), number)
 

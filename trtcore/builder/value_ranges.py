@@ -39,6 +39,8 @@ def _from_producer(x: Value, depth: int) -> Range:
             return 0, bounds(x.shape[0])[1]
         case ops.ArgExtreme(axis=axis):
             return 0, bounds(operands[0].shape[axis])[1] - 1
+        case ops.Cast() if operands[0].dtype.is_float and not x.dtype.is_float:
+            return -math.inf, _whole(value_range(operands[0], depth))[1]  # NaN becomes the lowest integer
         case ops.Cast() if not x.dtype.is_half:
             return _whole(value_range(operands[0], depth))
         case ops.Unary("floor" | "ceil" | "round"):

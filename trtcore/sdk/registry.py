@@ -126,7 +126,11 @@ class ConverterRegistry:
 
         The ops are listed without `prefix`.
         """
-        named = sorted((family.rpartition(".")[2].capitalize(), names) for family, names in families.items() if names)
+        named = sorted(
+            (family.rpartition(".")[2].replace("_", " ").capitalize(), names)
+            for family, names in families.items()
+            if names
+        )
         rows = (f"| {family} | {', '.join(f'`{x.removeprefix(prefix)}`' for x in names)} |" for family, names in named)
         return "\n".join(["| Family | Ops |", "|---|---|", *rows])
 

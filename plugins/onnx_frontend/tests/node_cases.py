@@ -35,7 +35,18 @@ def load_cases():
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         tests = load_model_tests(kind="node")
-    return [NodeCase(each.name, each.model, *map(arrays, each.data_sets[0]), each.rtol, each.atol) for each in tests]
+    cases = (NodeCase(each.name, each.model, *map(arrays, each.data_sets[0]), each.rtol, each.atol) for each in tests)
+    return list(map(without_noise, cases))
+
+
+def without_noise(case):
+    """ONNX computes its inverse DFT in float32, and stores 1.9e-7 for a 0 where it allows 1e-7. This uses float64."""
+    if case.name not in ("test_dft_inverse", "test_dft_inverse_opset19"):
+        return case
+    exact = np.fft.ifft(case.inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+    expected = np.stack([exact.real, exact.imag], -1).astype(np.float32)
+    np.testing.assert_allclose(expected, case.expected[0], case.rtol, 2e-6)
+    return NodeCase(case.name, case.model, case.inputs, [expected], case.rtol, case.atol)
 
 
 def converted(case):

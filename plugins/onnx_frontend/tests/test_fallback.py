@@ -10,7 +10,8 @@ import trtcore
 W = np.float32([[1, 2, 0], [0, 1, -1], [2, 0, 1]])
 GROWTH = """<domain: "local", opset_import: ["": 26]>
 Growth (a) => (b) { axis = Constant<value_int = 1>() n = Neg(a) b = CumProd(n, axis) }"""
-
+# Rows of 36 are more than `Unique` orders.
+WIDE = "first = Constant<value_ints = [0, 1, 2]>() times = Constant<value_ints = [1, 12]>() wide = Tile(h, times)"
 
 # From `h` to `m`, in ONNX and in NumPy.
 MIDDLES = {
@@ -20,13 +21,17 @@ MIDDLES = {
         lambda h: h[:, ::-1].cumprod(1)[:, ::-1],
     ),
     "inside_a_function": ("d = local.Growth(h) m = Mul(h, d)", lambda h: h * (-h).cumprod(1)),
-    "size_from_data": ("m = Unique<axis = 0>(h)", lambda h: np.unique(h, axis=0)),
+    "size_from_data": (
+        f"{WIDE} u = Unique<axis = 0>(wide) m = Gather<axis = 1>(u, first)",
+        lambda h: np.unique(h, axis=0),
+    ),
     "only_its_size_is_read": (
-        "u = Unique(h) n = Size(u) f = Cast<to = 1>(n) m = Mul(h, f)",
-        lambda h: h * len(np.unique(h)),
+        f"{WIDE} u = Unique<axis = 0>(wide) n = Size(u) f = Cast<to = 1>(n) m = Mul(h, f)",
+        lambda h: h * len(np.unique(h, axis=0)) * 36,
     ),
     "a_result_left_out": (
-        'u, "", i = Unique<axis = 0>(h) f = Cast<to = 1>(i) s = ReduceSum(f) m = Mul(u, s)',
+        f'{WIDE} u, "", i = Unique<axis = 0>(wide) f = Cast<to = 1>(i) s = ReduceSum(f) '
+        "v = Gather<axis = 1>(u, first) m = Mul(v, s)",
         lambda h: np.unique(h, axis=0) * np.unique(h, axis=0, return_inverse=True)[1].sum(),
     ),
 }

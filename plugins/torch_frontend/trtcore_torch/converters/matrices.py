@@ -13,6 +13,7 @@ from trtcore.sdk import (
     DType,
     Iterate,
     Operand,
+    Size,
     UnsupportedFormError,
     Value,
     normalise_axis,
@@ -230,3 +231,8 @@ def pseudo_inverse(b: Builder, x: Value, *, atol: Value | None, rtol: Value | No
     relative: Operand = default if atol is None else b.where(b.greater(atol, 0), 0, default)
     relative, absolute = (b.tensor(each, x.dtype) for each in (rtol or relative, atol or 0.0))
     return b.pseudo_inverse(_symmetric(b, x) if hermitian else x, relative, absolute)
+
+
+@converters.register("aten.eye")
+def eye(b: Builder, rows: Size, columns: Size | None = None, *, dtype: DType) -> Value:
+    return b.identity(rows, columns, dtype)
