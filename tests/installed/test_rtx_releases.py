@@ -14,6 +14,7 @@ from tests.plugin_support import ROOT
 BUILDING_TEST = "tests/core/test_graph_cases.py::test_imported_and_final_graphs_are_right_and_an_engine_builds"
 # 1.4 refuses these, some of them only where there is no GPU.
 WITH_INT8 = {"marked_linear", "integers_int8", "promotion", "cast_from_int8", "casts_truncate_and_wrap", "bitwise_int8"}
+WITH_INT8 |= {"max_pool_int8"}
 CONVOLUTION = """
 import json, trtcore
 from tests.support import graph_of, labels, normal

@@ -26,8 +26,8 @@ ACTIVATIONS = {
 
 
 def kernels_everywhere():
-    """Inside it, `kernels=True` chooses them wherever they are valid."""
-    names = "depthwise_kernel", "group_norm_kernel", "cudnn_attention", "cudnn_convolution", "library_matmuls"
+    """Inside it, `kernels=True` chooses them wherever they are valid. Plain convolutions keep their default."""
+    names = "depthwise_kernel", "group_norm_kernel", "cudnn_attention", "library_matmuls"
     return mock.patch.multiple(profit, **dict.fromkeys(names, lambda *arguments: True))
 
 
@@ -193,6 +193,7 @@ ENCODER = block(attention(12, 64, mask=padding), feed_forward("gelu_erf"), layer
 DECODER = block(attention(8, 128, 2, causal=True), feed_forward("silu", True), rms_norm, True)
 MLP = block(feed_forward("relu"), feed_forward("gelu_tanh"), layer_norm, True)
 DEPTHWISE, GROUP_NORM, CUDNN = ("depthwise",), ("group norm",), ("cuDNN",)
+CONVOLUTION = ("cuDNN convolution",)
 
 OWN_KERNELS = {
     "7x7": Case(residual(depthwise((7, 7), padding=3)), (8, 96, 56, 56), DEPTHWISE),
@@ -211,12 +212,16 @@ OWN_KERNELS = {
     "group norm dynamic": Case(residual(group_norm(4, "silu")), (BATCH, 64, SIDE, SIDE), GROUP_NORM),
 }
 LIBRARY_CALLS = {
-    "basic block": Case(basic_block(64, 1), (4, 64, 56, 56), ("convolution + relu", "convolution + residual + relu")),
-    "strided block": Case(basic_block(136, 2), (3, 72, 15, 22), ("convolution + residual + relu",), "bf16"),
-    "volume": Case(basic_block(64, 2), (2, 32, 7, 20, 18), ("convolution + residual + relu",)),
-    "dilated": Case(convolution(24, (3, 5), "silu", False, dilations=(4, 2), padding=(4, 0)), (2, 8, 33, 20), CUDNN),
-    "one pixel": Case(convolution(256, (1, 1), "relu"), (5, 1024, 1, 1), CUDNN),
-    "a sum with itself": Case(sum_with_itself, (1, 16, 9, 9), CUDNN),
+    "basic block": Case(
+        basic_block(64, 1), (4, 64, 56, 56), ("cuDNN convolution + relu", "convolution + residual + relu")
+    ),
+    "strided block": Case(basic_block(136, 2), (3, 72, 15, 22), ("cuDNN convolution + residual + relu",), "bf16"),
+    "volume": Case(basic_block(64, 2), (2, 32, 7, 20, 18), ("cuDNN convolution + residual + relu",)),
+    "dilated": Case(
+        convolution(24, (3, 5), "silu", False, dilations=(4, 2), padding=(4, 0)), (2, 8, 33, 20), CONVOLUTION
+    ),
+    "one pixel": Case(convolution(256, (1, 1), "relu"), (5, 1024, 1, 1), CONVOLUTION),
+    "a sum with itself": Case(sum_with_itself, (1, 16, 9, 9), CONVOLUTION),
     "attention": Case(attention(8, 40), (2, 1024, 320), CUDNN),
     "odd lengths": Case(attention(12, 64), (1, 257, 768), CUDNN, "bf16"),
     "cross attention": Case(attention(8, 80, keys=77), (2, 256, 640), CUDNN),

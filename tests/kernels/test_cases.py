@@ -3,6 +3,7 @@ import pytest
 
 import trtcore
 from tests.kernels.cases import CASES
+from trtcore.passes.variants import profit
 
 # Against float32, and on the GPU against the evaluator's run of the final graph.
 TOLERANCES = {"fp16": (3e-3, 1.5e-3), "bf16": (2e-2, 1e-2), "fp8": (1e-1, 4e-2)}
@@ -11,7 +12,10 @@ TOLERANCES = {"fp16": (3e-3, 1.5e-3), "bf16": (2e-2, 1e-2), "fp8": (1e-1, 4e-2)}
 def compiled(case, graph, path):
     calibration = case.scales(graph) if case.precision == "fp8" else None
     options = trtcore.BuildOptions(kernels=True, check=False)
-    trtcore.compile(graph, precision=case.precision, calibration=calibration, options=options).save(path)
+    with pytest.MonkeyPatch.context() as patch:
+        if case.titles[0].startswith("cuDNN convolution"):
+            patch.setattr(profit, "cudnn_convolution", lambda *arguments: True)
+        trtcore.compile(graph, precision=case.precision, calibration=calibration, options=options).save(path)
     model = trtcore.load(path)
     assert all(any(title in step.title for step in model.steps.steps) for title in case.titles), model.steps
     return model

@@ -107,7 +107,7 @@ def test_what_stays_refused(model, message):
 def test_an_op_whose_meaning_has_changed_stays_refused():
     """Opset 16 moved RoiAlign's default by half a pixel, and ONNX's evaluator knows only the new one."""
     body = """axes = Constant<value_ints = [0, 1]>() image = Unsqueeze(x, axes) index = Constant<value_ints = [0]>()
-    box = Constant<value = float[1, 4] {0, 0, 2, 1}>() y = RoiAlign(image, box, index)"""
+    box = Constant<value = float[1, 4] {0, 0, 2, 1}>() y = RoiAlign<mode = "max">(image, box, index)"""
     assert trtcore.compile(model_of(body, 16), [X], fallback=True).reference(X).shape == (1, 1, 1, 1)
     with pytest.raises(trtcore.UnsupportedOpError, match="RoiAlign"):
         trtcore.compile(model_of(body, 15), [X], fallback=True)

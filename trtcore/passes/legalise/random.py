@@ -1,5 +1,0 @@
-"""Legal forms: random."""
-
-from trtcore.passes.rewrite.rules import Rules
-
-rules = Rules()
