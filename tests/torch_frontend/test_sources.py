@@ -176,7 +176,7 @@ def test_one_error_names_every_unsupported_op_with_its_lines():
         (lambda x: F.scaled_dot_product_attention(*[x[None, None]] * 3, dropout_p=0.5), r"call \.eval\(\)"),
         (lambda x: x + torch.poisson(x), "aten.poisson"),
         (lambda x: x[x > 0].lgamma().sum() + x.digamma() * x.max().item(), "2 unsupported ops"),
-        (lambda x: x.roll(x.argmax().item()), "comes from data"),
+        (lambda x: torch.nn.functional.pad(x, (x.argmax().item(), 0)), "comes from data"),
         (lambda x: x.to(torch.int16), "int16 is not supported"),
         (lambda x: torch.native_layer_norm(x, [3], None, None, 1e-5)[1], "result 1 is used"),
         (lambda x: {x}, "a set cannot be an argument or a result"),

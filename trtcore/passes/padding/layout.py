@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from trtcore import ops
-from trtcore.ir import DType, Node, Shape, Size, Value, product
+from trtcore.ir import DType, Node, Shape, Size, Value, bounds, product
 from trtcore.ops.rules import replace_axis
 from trtcore.passes.padding.builder import PaddingBuilder
 from trtcore.passes.padding.forms import form
@@ -68,10 +68,11 @@ def _sources(b: PaddingBuilder, old: Shape, new: Shape, count: Size) -> Value:
 
 @form(ops.Slice)
 def narrow(b: PaddingBuilder, node: Node, op: ops.Slice, x: Value) -> Value:
-    if b.limits.is_padded(op.start) or (op.step < 0 and b.limits.is_padded(op.length, node.operands[0].shape[op.axis])):
+    is_ragged, length = b.limits.is_padded(op.length, node.operands[0].shape[op.axis]), b.limits.capacity(op.length)
+    # An empty slice may start anywhere.
+    if b.limits.is_padded(op.start) or (is_ragged and (op.step < 0 or bounds(op.start)[0] < 0)):
         return b.take(x, b.add(b.multiply(b.positions(op.length), op.step), b.count(op.start)), op.axis)
-    length = b.limits.capacity(op.length)
-    if op.step > 0 and b.limits.is_padded(op.length, node.operands[0].shape[op.axis]):
+    if is_ragged:
         x = b.fit(x, replace_axis(x.shape, op.axis, op.start + (length - 1) * op.step + 1))
     return b.narrow(x, op.axis, op.start, length, op.step)
 
