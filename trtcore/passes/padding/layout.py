@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from trtcore import ops
-from trtcore.ir import DType, Node, Shape, Size, Value, bounds, product
+from trtcore.ir import DType, Node, Shape, Size, Value, bounds, product, size_max
 from trtcore.ops.rules import replace_axis
 from trtcore.passes.padding.builder import PaddingBuilder
 from trtcore.passes.padding.forms import form
@@ -73,7 +73,7 @@ def narrow(b: PaddingBuilder, node: Node, op: ops.Slice, x: Value) -> Value:
     if b.limits.is_padded(op.start) or (is_ragged and (op.step < 0 or bounds(op.start)[0] < 0)):
         return b.take(x, b.add(b.multiply(b.positions(op.length), op.step), b.count(op.start)), op.axis)
     if is_ragged:
-        x = b.fit(x, replace_axis(x.shape, op.axis, op.start + (length - 1) * op.step + 1))
+        x = b.fit(x, replace_axis(x.shape, op.axis, size_max(op.start + (length - 1) * op.step + 1, 1)))
     return b.narrow(x, op.axis, op.start, length, op.step)
 
 
