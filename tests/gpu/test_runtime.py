@@ -185,12 +185,12 @@ def test_bad_calls_are_refused_and_leave_the_model_usable():
     assert torch.equal(model(x), x * 2 + 1)
 
 
-def test_inputs_that_disagree_on_a_dim_and_a_minimum_of_zero_are_refused():
+def test_inputs_that_disagree_on_a_dim_and_a_negative_minimum_are_refused():
     model = trtcore.compile(graph_of(lambda b, x, y: b.add(x, y), x=(ROWS, 8), y=(ROWS, 8)))
     with pytest.raises(trtcore.InputError, match=r"'y' has shape \[3, 8\].*agree with input 'x'"):
         model(on_gpu(2, 8), on_gpu(3, 8))
-    with pytest.raises(trtcore.ConversionError, match="min must be an integer of 1 or more"):
-        Dim("rows", min=0)
+    with pytest.raises(trtcore.ConversionError, match="min must be an integer of 0 or more"):
+        Dim("rows", min=-1)
 
 
 def test_an_index_out_of_range_reads_zeros():

@@ -141,6 +141,8 @@ FAULTS = {  # the workaround, the graph and its precision
     "pooled crop": (W.POOLED_SLICES, lambda: graph_of(pooled_crop, x=(1, 8, 114, 114)), None),
 }
 
+UNCHECKED = ["many writes"]  # the check makes up no inputs where indices come from data
+
 
 def compiled(name, context):
     _, make, precision = FAULTS[name]
@@ -159,11 +161,18 @@ def test_the_result_is_right_and_the_check_is_quiet(place, name):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.parametrize("name", [name for name in FAULTS if name not in UNCHECKED])
 def test_without_its_workaround_the_check_warns(name):
     """If this fails on a new release, that workaround may no longer be needed there."""
     (message,) = compiled(name, switched_off(FAULTS[name][0]))[3]
     assert "departs from the evaluator" in message or "could not be checked" in message
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", UNCHECKED)
+def test_without_its_workaround_verify_fails(name):
+    model, graph, call, _ = compiled(name, switched_off(FAULTS[name][0]))
+    assert not trtcore.verify(model, graph, call).ok
 
 
 @pytest.mark.parametrize("channels", [1, 4])

@@ -149,3 +149,18 @@ def test_torchvision_s_detection_ops(place):
     model = trtcore.compile(Function(detect), args, fallback=True, options=EXACT_FLOAT32)
     results = place.run(model)(*(each.to(place.device) for each in args))
     assert_close(results, detect(*args), check_device=False, rtol=1e-4, atol=1e-5)
+
+
+@torch.library.custom_op("tests::with_a_spare", mutates_args=())
+def with_a_spare(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    return x.exp(), x.new_empty(0)
+
+
+with_a_spare.register_fake(lambda x: (torch.empty_like(x), x.new_empty(x.shape[0])))
+
+
+def test_an_unread_result_need_not_have_its_traced_shape(place):
+    """As with `unique`, whose spare results are empty on a GPU and filled on the CPU."""
+    module, x = Between(lambda x: with_a_spare(x)[0]), torch.randn(3, 8)
+    model = trtcore.compile(module, (x,), dynamic=[{0: ROWS}], fallback=True, options=EXACT_FLOAT32)
+    assert_close(place.run(model)(x.to(place.device)), module(x).to(place.device), rtol=1e-4, atol=1e-4)

@@ -189,7 +189,10 @@ class Walker(ComplexImporter):
         operands = [x.module if isinstance(x, Subgraph) else x for x in map(values.get, node.all_input_nodes)]
         operands = self.in_pairs(operands)
         examples, structure = pytree.tree_flatten(node.meta.get("val"))
-        types = list(map(self._type_of, examples))
+        is_flat = structure.num_nodes == len(examples) + 1 and all(x.target is operator.getitem for x in node.users)
+        read = [index % len(examples) for index in _read_results(node)] if is_flat else []
+        # A result that nothing reads may have another shape on the caller's device than in the trace.
+        types = [self._type_of(each) if index in read or not read else None for index, each in enumerate(examples)]
         run = None
         with contextlib.suppress(UnsupportedFormError):  # fallback cannot lay an operand out as the op needs it
             run = None if _reads_storage(node) else torch_call(node, operands, list(map(bool, types)))
@@ -223,6 +226,12 @@ def _is_converted(node: fx.Node) -> bool:
     return bool(converter_names(op_name(node)) or triton_function(op_of(node)))
 
 
+def _read_results(node: fx.Node) -> list[int]:
+    """The places that are read in a tuple of results."""
+    picked = [user.args[1] for user in node.users if user.target is operator.getitem and user.users]
+    return [index for index in picked if isinstance(index, int)]
+
+
 def _reads_storage(node: fx.Node) -> bool:
     return op_name(node).rpartition(".")[0] in _READ_STORAGE
 
@@ -254,8 +263,7 @@ def _check_form(node: fx.Node, name: str, args: Sequence[Any], kwargs: dict[str,
 
 def _check_against_torch(node: fx.Node, result: Any, example: Any) -> None:
     if isinstance(example, tuple | list) and isinstance(result, tuple | list):
-        picked = [user.args[1] for user in node.users if user.target is operator.getitem and user.users]
-        if beyond := [index for index in picked if isinstance(index, int) and index >= len(result)]:
+        if beyond := [index for index in _read_results(node) if index >= len(result)]:
             raise UnsupportedFormError(
                 f"its result {beyond[0]} is used, and only its first {len(result)} can be converted"
             )
