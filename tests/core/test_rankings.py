@@ -7,6 +7,7 @@ import trtcore
 from tests.support import graph_of, normal
 from trtcore.api.verify.comparison import compare
 from trtcore.api.verify.rankings import reranked
+from trtcore.ops.detection import NonMaxSuppression
 
 COUNT, TOLERANCE = 400, 1e-2
 CORNERS = np.random.default_rng(0).uniform(0, 600, (COUNT, 2))
@@ -67,3 +68,18 @@ def test_what_near_ties_explain(change, is_excused):
     failed = {place: each for place, each in enumerate(reports) if not each.ok}
     assert failed
     assert (reranked(graph, [X], actual, expected, TOLERANCE, failed).keys() == failed.keys()) == is_excused
+
+
+@pytest.mark.parametrize("eta", [1.0, 0.998])
+def test_nms_of_many_boxes_is_the_greedy_loop(eta):
+    boxes, scores = np.float64(np.hstack([CORNERS / 5, CORNERS / 5 + 40])), normal(COUNT, seed=3)
+    classes, expected, threshold = np.arange(COUNT) % 3, [], 0.7
+    for i in np.argsort(-scores):
+        rivals = boxes[[j for j in expected if classes[j] == classes[i]]]
+        shared = (40 - np.abs(rivals[:, :2] - boxes[i, :2])).clip(0).prod(1)
+        if (shared / (3200 - shared) <= threshold).all():
+            expected.append(i)
+            threshold *= eta if threshold > 0.5 else 1
+    kept, count = NonMaxSuppression(0.7, eta=eta).evaluate(boxes, scores, np.ones(COUNT, bool), classes)
+    assert 128 < count < COUNT
+    assert kept[:count].tolist() == expected

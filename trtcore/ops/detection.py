@@ -12,6 +12,7 @@ from trtcore.ops.rules import need, need_floats, need_indices, need_shape
 
 LOWEST_ADAPTED = 0.5  # a threshold adapts only while it is above this
 _FLOPS_OF_A_PAIR = 16
+_BLOCK = 128  # boxes that the evaluator compares at once
 
 
 @dataclass(frozen=True)
@@ -78,25 +79,27 @@ class NonMaxSuppression(Op):
         return [positions, counts]
 
     def _kept(self, boxes: Array, classes: Array, threshold: Array, most: int) -> list[int]:
-        """What is kept of the first boxes does not depend on the later ones, which are seldom needed."""
-        count = 2 * most + 1
-        while len(kept := self._kept_of_all(boxes[:count], classes[:count], threshold, most)) < most and count < len(
-            boxes
-        ):
-            count *= 4
-        return kept
+        """A block at a time, since what is kept of the first boxes does not depend on the later ones."""
+        worse = np.maximum if self.closed else np.fmax
 
-    def _kept_of_all(self, boxes: Array, classes: Array, threshold: Array, most: int) -> list[int]:
+        def between(first: Array, second: Array) -> Array:
+            found = overlaps(boxes[first, None], boxes[second], self.pixel_offset, self.closed)
+            return np.where(classes[first, None] == classes[second], found, 0)
+
         kept: list[int] = []
-        left, worst = np.arange(len(boxes)), np.zeros(len(boxes), boxes.dtype)
-        while len(left) and len(kept) < most:
-            kept.append(first := left[0])
-            if threshold > LOWEST_ADAPTED:
-                threshold = threshold * boxes.dtype.type(self.eta)
-            rivals = left[classes[left] == classes[first]]
-            found = overlaps(boxes[first], boxes[rivals], self.pixel_offset, self.closed)
-            worst[rivals] = (np.maximum if self.closed else np.fmax)(worst[rivals], found)
-            left = left[1:][worst[left[1:]] <= threshold]
+        for start in range(0, len(boxes) if most else 0, _BLOCK):
+            block = np.arange(start, min(start + _BLOCK, len(boxes)))
+            worst = worse.reduce(between(np.array(kept, np.int64), block), 0, initial=0)
+            if kept:
+                block, worst = block[worst <= threshold], worst[worst <= threshold]
+            for place, row in enumerate(between(block, block)):
+                if not kept or worst[place] <= threshold:
+                    kept.append(block[place])
+                    if len(kept) == most:
+                        return kept
+                    if threshold > LOWEST_ADAPTED:
+                        threshold = threshold * boxes.dtype.type(self.eta)
+                    worst = worse(worst, row)
         return kept
 
     def cost(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Cost:
@@ -139,17 +142,21 @@ class MatrixDecay(Op):
         return Cost(flops=_FLOPS_OF_A_PAIR * operands[1].element_count)
 
 
-def overlaps(box: Array, others: Array, pixel_offset: int, closed: bool) -> Array:
-    """The IoU of one box with each of the others."""
+def overlaps(first: Array, second: Array, pixel_offset: int, closed: bool) -> Array:
+    """The IoU of boxes [..., 4] that broadcast."""
 
     def area(boxes: Array) -> Array:
         sides = boxes[..., 2:] - boxes[..., :2]
         return np.where(closed & (sides < 0).any(-1), 0, (sides + pixel_offset).prod(-1))
 
-    sides = np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2]) + pixel_offset
-    apart = (others[:, :2] > box[2:]) | (others[:, 2:] < box[:2]) if closed else ~(sides > 0)
-    shared = sides[:, 0] * sides[:, 1]
-    return np.where(apart[:, 0] | apart[:, 1], 0, shared / (area(box) + area(others) - shared))
+    def along(axis: int) -> tuple[Array, Array]:
+        (low, high), (other_low, other_high) = ((x[..., axis].copy(), x[..., axis + 2].copy()) for x in (first, second))
+        side = np.minimum(high, other_high) - np.maximum(low, other_low) + pixel_offset
+        return side, (other_low > high) | (other_high < low) if closed else ~(side > 0)
+
+    (width, beside), (height, above) = along(0), along(1)
+    shared = width * height
+    return np.where(beside | above, 0, shared / (area(first) + area(second) - shared))
 
 
 def _need_boxes(guards: Guards, boxes: TensorType, valid: TensorType, pixel_offset: int, *, may_share: bool) -> None:

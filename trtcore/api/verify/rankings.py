@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -139,10 +139,11 @@ def _pairs(got: Sequence[Array], wanted: Sequence[Array], tolerance: float) -> t
     radii = np.maximum(np.abs(theirs), np.median(np.abs(theirs), 0)) * (_RADIUS * tolerance) * is_float
     close = []
     with np.errstate(all="ignore"):
-        for row, values in enumerate(ours):
-            gaps = np.abs(theirs - values)
-            near = np.flatnonzero((gaps <= radii).all(1))
-            sizes = np.where(gaps[near] > 0, gaps[near] / radii[near], 0).max(1, initial=0)
+        for row, near in enumerate(_within(ours, theirs, radii.max(0))):
+            gaps = np.abs(theirs[near] - ours[row])
+            fits = (gaps <= radii[near]).all(1)
+            near, gaps = near[fits], gaps[fits]
+            sizes = np.where(gaps > 0, gaps / radii[near], 0).max(1, initial=0)
             best = np.lexsort((np.abs(near - row), sizes))[:_MOST_PARTNERS]
             close += [(sizes[i], abs(near[i] - row), row, near[i]) for i in best]
     partners: dict[int, int] = {}
@@ -152,3 +153,15 @@ def _pairs(got: Sequence[Array], wanted: Sequence[Array], tolerance: float) -> t
             partners[row] = other
             taken.add(other)
     return np.array(list(partners), np.int64), np.array(list(partners.values()), np.int64)
+
+
+def _within(ours: Array, theirs: Array, reaches: Array) -> Iterator[Array]:
+    """For each of our rows, those of theirs that are within reach in the column that leaves the fewest."""
+    orders = np.argsort(theirs, 0).T
+    spans = [(np.zeros(len(ours), np.int64), np.full(len(ours), len(theirs)))]
+    for values, column, order, reach in zip(ours.T, theirs.T, orders, reaches * 1.01, strict=True):  # for rounding
+        ordered = column[order]
+        spans.append((np.searchsorted(ordered, values - reach), np.searchsorted(ordered, values + reach, "right")))
+    starts, stops = np.moveaxis(np.array(spans), 1, 0)
+    for row, best in enumerate((stops - starts).argmin(0)):
+        yield np.sort(orders[best - 1, starts[best, row] : stops[best, row]]) if best else np.arange(len(theirs))
