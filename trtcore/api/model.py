@@ -61,10 +61,8 @@ class CompiledModel:
         self.partition = partition
         self.scales = saved.scales
         self._saved, self._interface = saved, saved.interface
-        self._callers_interface, self._trimming = (
-            trimmed_interface(saved.interface),
-            trimming_of(saved.interface.signature),
-        )
+        self._callers_interface = trimmed_interface(saved.interface)
+        self._trimming = trimming_of(saved.interface.signature)
         self._device: int | None = None
         self._program, self._engines = link(saved)
         self._sole = self._engines[0] if self._program.outline is None else None  # where all runs on one executor

@@ -6,6 +6,7 @@ import math
 
 from trtcore import ops
 from trtcore.builder.core import DTypeLike, Operand, Scalar, normalise_axis
+from trtcore.builder.indexing import from_the_front
 from trtcore.builder.scattering import Scattering
 from trtcore.builder.value_ranges import value_range
 from trtcore.errors import GraphError, UnsupportedFormError
@@ -67,7 +68,7 @@ class DataSizes(Scattering):
             if end is None:
                 return self.tensor(default)
             index = self.clamp(self.reshape(self.tensor(end, DType.INT64), ()), -_OPEN_END, _OPEN_END)
-            return self.clamp(self.where(self.less(index, 0), self.add(index, size), index), low, high)
+            return self.clamp(from_the_front(self, index, size), low, high)
 
         first, last = clamped(start, low if step > 0 else high), clamped(stop, high if step > 0 else low)
         count = self._steps(first, last, step)

@@ -76,3 +76,8 @@ class Indexing(Layout):
 
 def _inverse(permutation: Sequence[int]) -> list[int]:
     return sorted(range(len(permutation)), key=permutation.__getitem__)
+
+
+def from_the_front(b: Indexing, indices: Value, size: Operand) -> Value:
+    """A negative index counts from the end."""
+    return b.where(b.less(indices, 0), b.add(indices, size), indices)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from trtcore import ops
 from trtcore.builder.control import Control
 from trtcore.builder.core import Operand, normalise_axis
+from trtcore.builder.indexing import from_the_front
 from trtcore.errors import GraphError
 from trtcore.ir import DType, Size, Value, product, provably_equal
 from trtcore.ops.rules import replace_axis
@@ -62,7 +63,7 @@ class Scattering(Control):
     def _row_numbers(self, coordinates: Value, sizes: Sequence[Size]) -> Value:
         """A coordinate at or past the end of its axis gives a number that is as far past the last row."""
         b, limits = self, self.sizes(sizes)
-        wrapped = b.where(b.less(coordinates, 0), b.add(coordinates, limits), coordinates)
+        wrapped = from_the_front(b, coordinates, limits)
         strides = b.sizes(product(sizes[axis + 1 :]) for axis in range(len(sizes)))
         excess = b.reduce("max", b.where(b.less(wrapped, 0), 1, b.subtract(wrapped, limits)), -1)
         rows = b.reduce("sum", b.multiply(wrapped, strides), -1)

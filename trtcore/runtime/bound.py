@@ -97,9 +97,8 @@ class BoundCall:
         adapter, gpu = adapter_for(tensor, name), self._engine.gpu.index
         check_bound_type(name, adapter.describe(tensor), wanted, gpu)
         located, span = adapter.device_address(tensor, self._stream()), adapter.memory_span(tensor)
-        if (
-            located is not None and 0 in wanted[0]
-        ):  # nothing is read or written there, and the executor gives it a place
+        if located is not None and 0 in wanted[0]:
+            # Nothing is read or written there, and the executor gives it a place.
             self._held.append(located[1])
             return 0
         if located is None or (span is not None and span[0] != located[0]) or located[0] % _ALIGNMENT:

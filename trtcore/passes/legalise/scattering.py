@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from trtcore import ops
 from trtcore.builder import Builder
+from trtcore.builder.indexing import from_the_front
 from trtcore.builder.rewriter import Replacement
 from trtcore.ir import DType, Op, Size, Value, bounds, ceil_divide, product, provably_at_most, resolve, size_max
 from trtcore.ops.scattering import ScatterReduce
@@ -29,7 +30,7 @@ def more_updates_than_places(
     length, count = x.shape[op.axis], indices.shape[op.axis]
     if 0 in indices.shape or provably_at_most(count, length):
         return None
-    return _with_more_places(b, op, x, _from_the_front(b, indices, [length]), updates, op.axis, count)
+    return _with_more_places(b, op, x, _coordinates_from_the_front(b, indices, [length]), updates, op.axis, count)
 
 
 @rules.on(ops.ScatterND)
@@ -41,11 +42,11 @@ def more_rows_than_places(b: Builder, op: ops.ScatterND, x: Value, indices: Valu
     if 0 in x.shape or provably_at_most(count, product(sizes)):
         return None
     least = ceil_divide(count, size_max(product(sizes[1:]), 1))
-    return _with_more_places(b, op, x, _from_the_front(b, indices, sizes), updates, 0, least)
+    return _with_more_places(b, op, x, _coordinates_from_the_front(b, indices, sizes), updates, 0, least)
 
 
-def _from_the_front(b: Builder, indices: Value, sizes: Sequence[Size]) -> Value:
-    return b.where(b.less(indices, 0), b.add(indices, b.cast(b.sizes(sizes), indices.dtype)), indices)
+def _coordinates_from_the_front(b: Builder, indices: Value, sizes: Sequence[Size]) -> Value:
+    return from_the_front(b, indices, b.cast(b.sizes(sizes), indices.dtype))
 
 
 def _with_more_places(b: Builder, op: Op, x: Value, indices: Value, updates: Value, axis: int, least: Size) -> Value:
@@ -72,7 +73,7 @@ def scatter_reduce(b: Builder, op: ScatterReduce, x: Value, indices: Value, upda
     table = b.reshape(moved, (groups, length, width))
     updates = b.reshape(b.transpose(updates, order), (groups, count, width))
     places = b.reshape(b.transpose(indices, order), (groups, count))
-    places = b.where(b.less(places, 0), b.add(places, length), places)
+    places = from_the_front(b, places, length)
     places = b.cast(b.where(b.less(places, 0), length, b.minimum(places, length)), DType.INT32)
     if bounds(count)[0] == 0:  # one that is dropped, so that there is always something to reduce and to gather
         places, updates = padded_to(b, places, 1, count + 1, length), padded_to(b, updates, 1, count + 1, 0)

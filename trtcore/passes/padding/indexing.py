@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from trtcore import ops
+from trtcore.builder.indexing import from_the_front
 from trtcore.ir import DType, Node, Shape, Size, Value, dims_in, product, resolve, size_max
 from trtcore.ops.rules import replace_axis
 from trtcore.passes.padding.builder import PaddingBuilder
@@ -59,14 +60,14 @@ def gather(b: PaddingBuilder, node: Node, op: ops.Gather, x: Value, indices: Val
         and old.producer.op.most == data.shape[op.axis]
     ):
         return x
-    return b.gather(x, b.harmless(_from_the_front(b, indices, data.shape[op.axis]), old.shape, 0), op.axis)
+    return b.gather(x, b.harmless(_from_the_true_end(b, indices, data.shape[op.axis]), old.shape, 0), op.axis)
 
 
 @form(ops.GatherElements)
 def gather_elements(b: PaddingBuilder, node: Node, op: ops.GatherElements, x: Value, indices: Value) -> Value:
     data, old = node.operands
     x = b.fit(x, replace_axis(indices.shape, op.axis, x.shape[op.axis]))
-    return b.emit(op, x, b.harmless(_from_the_front(b, indices, data.shape[op.axis]), old.shape, 0))
+    return b.emit(op, x, b.harmless(_from_the_true_end(b, indices, data.shape[op.axis]), old.shape, 0))
 
 
 @form(ops.GatherND)
@@ -81,7 +82,7 @@ def scatter_elements(
 ) -> Value:
     """The padding of the updates goes to a spare place."""
     (data, old, _), length = node.operands, x.shape[op.axis]
-    indices = b.harmless(_from_the_front(b, indices, data.shape[op.axis], always=True), old.shape, length)
+    indices = b.harmless(_from_the_true_end(b, indices, data.shape[op.axis], always=True), old.shape, length)
     room = b.fit(x, replace_axis(tuple(map(size_max, x.shape, indices.shape)), op.axis, length + 1))
     return b.emit(op, room, indices, b.fit(updates, indices.shape))
 
@@ -102,16 +103,16 @@ def scatter_reduce(
     data, old, _ = node.operands
     shape, size = replace_axis(data.shape, op.axis, old.shape[op.axis]), data.shape[op.axis]
     if b.limits.is_padded(size):
-        indices = b.where(b.equal(indices, b.count(size)), x.shape[op.axis], _from_the_front(b, indices, size))
+        indices = b.where(b.equal(indices, b.count(size)), x.shape[op.axis], _from_the_true_end(b, indices, size))
     indices = b.fit_to(b.harmless(indices, old.shape, x.shape[op.axis]), old.shape, shape)
     return b.emit(op, x, indices, b.fit(updates, b.limits.shape(shape)))
 
 
-def _from_the_front(b: PaddingBuilder, indices: Value, size: Size, always: bool = False) -> Value:
+def _from_the_true_end(b: PaddingBuilder, indices: Value, size: Size, always: bool = False) -> Value:
     """A negative index counts from the true end."""
     if not always and not b.limits.is_padded(size):
         return indices
-    return b.where(b.less(indices, 0), b.add(indices, b.cast(b.count(size), indices.dtype)), indices)
+    return from_the_front(b, indices, b.cast(b.count(size), indices.dtype))
 
 
 def _coordinates(b: PaddingBuilder, indices: Value, shape: Shape, always: bool = False) -> Value:
@@ -119,4 +120,4 @@ def _coordinates(b: PaddingBuilder, indices: Value, shape: Shape, always: bool =
     if not always and not b.limits.is_padded(*sizes):
         return indices
     ends = b.cast(b.stack([b.count(size) for size in sizes]), indices.dtype)
-    return b.where(b.less(indices, 0), b.add(indices, ends), indices)
+    return from_the_front(b, indices, ends)
