@@ -28,7 +28,12 @@ def built_for(gpu, name, variant):
     case, options = CASES[name], BuildOptions(gpus=[gpu], check=False)
     graph = case.graph(variant)
     values = [*graph.inputs, *(value for node in graph.body.walk() for value in node.results)]
-    if gpu == "sm75" and (case.precision == "bf16" or any(value.dtype == "bfloat16" for value in values)):
+    formats = {getattr(node.op, "format", None) for node in graph.nodes}
+    is_bfloat16 = case.precision == "bf16" or any(value.dtype == "bfloat16" for value in values)
+    if "fp8" in formats and gpu in ("sm75", "sm86"):
+        with pytest.raises(trtcore.ConversionError, match="uses fp8, which GPUs have from sm89 on"):
+            trtcore.compile(graph, options=options)
+    elif gpu == "sm75" and (is_bfloat16 or "int4" in formats):
         with pytest.raises(trtcore.ConversionError, match="uses bfloat16 or int4, which GPUs have from sm80 on"):
             trtcore.compile(graph, precision=case.precision, options=options)
     else:

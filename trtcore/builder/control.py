@@ -9,7 +9,7 @@ from trtcore import ops
 from trtcore.builder.core import Operand, normalise_axis
 from trtcore.builder.layers import Layers
 from trtcore.errors import GraphError
-from trtcore.ir import DType, Size, Value, size_max
+from trtcore.ir import DType, Size, Value, bounds, size_max
 from trtcore.ops.rules import replace_axis
 
 
@@ -75,16 +75,29 @@ class Control(Layers):
         return self.emit_all(ops.Loop(trips, iterators, tuple(layouts)), [*initial, *sequences], regions)
 
     def conditional(
-        self, condition: Operand, if_true: Callable[[], Sequence[Operand]], if_false: Callable[[], Sequence[Operand]]
+        self,
+        condition: Operand,
+        if_true: Callable[[], Sequence[Operand]],
+        if_false: Callable[[], Sequence[Operand]],
+        *,
+        ragged: bool = False,
     ) -> list[Value]:
-        """The results of one of two functions, which must give the same types, but for sizes that depend on data."""
+        """The results of one of two functions, which must give the same types, but for sizes that depend on data.
+
+        With `ragged`, one of them may also be the longer along an axis, whose size then depends on data.
+        """
+
+        def differ(a: Size, b: Size) -> bool:
+            low, high = bounds(a - b)
+            return (ragged and (low >= 0) != (high <= 0)) or any(map(self.depends_on_data, (a, b)))
+
         flag, regions = self._flag(condition), [self.region([], if_true), self.region([], if_false)]
         names: dict[tuple[Size, Size], str] = {}
         axes = tuple(
             (place, axis, names.get(pair) or names.setdefault(pair, self.new_dim_name()))
             for place, (a, b) in enumerate(zip(*(each.results for each in regions), strict=False))
             for axis, pair in enumerate(zip(a.shape, b.shape, strict=False))
-            if pair[0] != pair[1] and any(map(self.depends_on_data, pair))
+            if pair[0] != pair[1] and differ(*pair)
         )
         return self.emit_all(ops.RaggedIf(axes) if axes else ops.If(), [flag], regions)
 

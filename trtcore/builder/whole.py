@@ -7,7 +7,7 @@ from trtcore.builder.detection import Detection
 from trtcore.builder.kernels import Kernels
 from trtcore.builder.matrices import Matrices
 from trtcore.builder.plain_integers import takes_numpy_integers
-from trtcore.builder.quantisation import Quantisation
+from trtcore.builder.quantised_layers import QuantisedLayers
 from trtcore.builder.random import Random
 from trtcore.builder.recurrent import Recurrent
 from trtcore.builder.sampling import Sampling
@@ -27,7 +27,7 @@ class Builder(
     Signals,
     Kernels,
     Contraction,
-    Quantisation,
+    QuantisedLayers,
     Recurrent,
     Sampling,
     Scattering,

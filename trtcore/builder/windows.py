@@ -1,7 +1,8 @@
-"""The padding that frameworks leave implicit in convolution and pooling."""
+"""Sliding windows: as columns, and the padding that frameworks leave implicit in convolution and pooling."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from trtcore.builder.layers import Layers, PaddingLike, PerAxis, padding_pairs, per_axis
@@ -45,6 +46,50 @@ class Windows(Layers):
             last = size_min(ceil_divide(room, stride), (length + before - 1) // stride)
             pairs.append((before, after + size_max(last * stride - room, 0)))
         return pairs
+
+    def unfold(
+        self, x: Value, window: Sequence[int], *, strides: PerAxis = 1, padding: PaddingLike = 0, dilations: PerAxis = 1
+    ) -> Value:
+        """im2col: the windows of [batch, channels, ...] as the columns of [batch, channels * taps, windows]."""
+        x = self.pad(x, padding_pairs(padding, len(window)))
+        gaps: tuple[int, ...] = per_axis(dilations, len(window))
+        for place, (length, span, stride) in enumerate(_axes(x, window, strides, dilations)):
+            self.guards.require(span, "<=", length, "the window must fit the padded image")
+            axis, count = place - len(window), (length - span) // stride + 1
+            taps = [self.narrow(x, axis, tap * gaps[place], count, stride) for tap in range(window[place])]
+            x = self.flatten(self.stack(taps, 2), 1, 2)
+        return self.flatten(x, 2)
+
+    def fold(
+        self,
+        x: Value,
+        sizes: Sequence[Size],
+        window: Sequence[int],
+        *,
+        strides: PerAxis = 1,
+        padding: PaddingLike = 0,
+        dilations: PerAxis = 1,
+    ) -> Value:
+        """col2im: the sum of `unfold`'s columns, each in its place in an image of these sizes."""
+        pairs = padding_pairs(padding, len(window))
+        padded = [size + before + after for size, (before, after) in zip(sizes, pairs, strict=True)]
+        axes = _axes(self.full(padded, False), window, strides, dilations)
+        counts = [(length - span) // stride + 1 for length, span, stride in axes]
+        gaps: tuple[int, ...] = per_axis(dilations, len(window))
+        x = self.reshape(x, (*x.shape[:2], *counts))
+        for place in reversed(range(len(window))):
+            (length, _, stride), taps = axes[place], window[place]
+            x = self.move_axis(x, 2 + place, -1)
+            spread = self.flatten(self.pad(self.unsqueeze(x, -1), [(0, stride - 1)]), -2)
+            reach = (counts[place] - 1) * stride + 1
+            split = self.reshape(
+                self.narrow(spread, -1, 0, reach), (x.shape[0], x.shape[1] // taps, taps, *x.shape[2:-1], reach)
+            )
+            starts = enumerate(range(0, taps * gaps[place], gaps[place]))
+            parts = (self.pad(self.select(split, 2, tap), [(start, length - reach - start)]) for tap, start in starts)
+            total = self.narrow(functools.reduce(self.add, parts), -1, pairs[place][0], sizes[place])
+            x = self.move_axis(total, -1, 2 + place)
+        return x
 
 
 def _axes(x: Value, window: Sequence[Size], strides: PerAxis, dilations: PerAxis) -> list[tuple[Size, Size, int]]:

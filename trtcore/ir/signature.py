@@ -51,6 +51,19 @@ class Signature:
         """Whether the model draws random numbers. The generator's key is then the last of its state."""
         return bool(self.state) and self.inputs[-1].name == RANDOM_STATE
 
+    @property
+    def numbered_names(self) -> list[str]:
+        """The names that the results have by their places, as `output.0`, where a source gives them none."""
+        taken = [port.name for port in self.inputs]
+        return _distinct([*taken, *map(_result_name, self.result.leaf_paths())])[len(taken) :]
+
+    def with_result_names(self, names: Sequence[str]) -> Signature:
+        """A name that another port has gets an underscore."""
+        others = [port.name for port in (*self.inputs, *self.outputs[len(names) :])]
+        own = _distinct([*others, *names])[len(others) :]
+        ports = [Port(name, port.dtype) for name, port in zip(own, self.outputs, strict=False)]
+        return replace(self, outputs=(*ports, *self.outputs[len(names) :]))
+
     def with_random_state(self, key: Array) -> Signature:
         dtype = DType.of(key.dtype)
         return replace(
@@ -76,8 +89,7 @@ class Signature:
         """A signature whose ports are named after their places in the trees."""
         wanted = [".".join(map(str, path)) for path in arguments.leaf_paths()]
         wanted += state or ()
-        for path in result.leaf_paths():
-            wanted.append(".".join(map(str, path if path and isinstance(path[0], str) else ("output", *path))))
+        wanted += map(_result_name, result.leaf_paths())
         wanted += [f"{wanted[index]}.new" for index in updates]
         ports = [Port(*pair) for pair in zip(_distinct(wanted), [*input_dtypes, *output_dtypes], strict=True)]
         count, initial = len(input_dtypes), tuple(array.copy() for array in (state or {}).values())
@@ -138,6 +150,10 @@ def _by_path(entries: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str
     for key, item in entries.items():
         inner = entries_of(item)
         yield from [(f"{prefix}{key}", item)] if inner is None else _by_path(inner, f"{prefix}{key}.")
+
+
+def _result_name(path: tuple[str | int, ...]) -> str:
+    return ".".join(map(str, path if path and isinstance(path[0], str) else ("output", *path)))
 
 
 def _distinct(names: Iterable[str]) -> list[str]:

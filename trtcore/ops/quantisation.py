@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import ml_dtypes
 import numpy as np
 
 from trtcore.errors import GraphError
-from trtcore.ir import Array, Guards, Op, TensorType
+from trtcore.ir import Array, Cost, DType, Guards, Op, TensorType
 from trtcore.ops.elementwise import Elementwise
 from trtcore.ops.products import MatMul
 from trtcore.ops.rules import need, need_axes, need_floats, replace_axis
@@ -22,7 +23,8 @@ class QuantizeDequantize(Elementwise):
     """Rounds to a level times the step, halves to even, and saturates.
 
     The float32 `step` is 0-d, or a vector along `axis`. With `block`, it has the operand's shape, but one entry for
-    each `block` places along `axis`.
+    each `block` places along `axis`. `stored` marks a weight that the source has as levels, which a matmul then reads
+    as they are, whether or not its other operand is rounded.
     """
 
     name = "quantize_dequantize"
@@ -30,6 +32,7 @@ class QuantizeDequantize(Elementwise):
     step: Array
     axis: int | None = None
     block: int | None = None
+    stored: bool | None = field(default=None, metadata={"omit_none": True})
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, QuantizeDequantize) and self._key() == other._key()
@@ -38,7 +41,7 @@ class QuantizeDequantize(Elementwise):
         return hash(self._key())
 
     def _key(self) -> tuple[object, ...]:
-        return self.format, self.axis, self.block, self.step.shape, self.step.tobytes()
+        return self.format, self.axis, self.block, self.stored, self.step.shape, self.step.tobytes()
 
     def infer(self, guards: Guards, x: TensorType) -> TensorType:
         need(self.format in LEVELS, f"the format must be one of {', '.join(LEVELS)}")
@@ -67,6 +70,24 @@ class QuantizeDequantize(Elementwise):
 
     def evaluate(self, x: Array) -> Array:
         return np.asarray(self.levels(x).astype(np.float32) * self.spread_step(x.ndim))
+
+
+@dataclass(frozen=True)
+class Int8MatMul(Op):
+    """The exact int32 matmul of integers that are saturated to int8. The operands' leading axes broadcast."""
+
+    name = "int8_matmul"
+
+    def infer(self, guards: Guards, a: TensorType, b: TensorType) -> TensorType:
+        need(a.dtype.is_integer and b.dtype.is_integer, "the operands must be integers")
+        return MatMul().infer(guards, a.with_dtype(DType.INT32), b.with_dtype(DType.INT32))
+
+    def evaluate(self, a: Array, b: Array) -> Array:
+        left, right = (each.astype(np.float64).clip(*LEVELS["int8"]) for each in (a, b))
+        return np.asarray(left @ right).astype(np.int64).astype(np.int32)
+
+    def cost(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Cost:
+        return MatMul().cost(operands, results)
 
 
 def need_valid_steps(steps: Array) -> None:

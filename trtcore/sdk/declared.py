@@ -3,31 +3,90 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from trtcore.errors import ConversionError
-from trtcore.ir import Dim, Tree
+from trtcore.ir import Dim, Size, Tree, dims_in
+from trtcore.ir.dims import as_size, substitute
 from trtcore.sdk.arguments import Arguments, TensorArgument, bind_arguments
 from trtcore.sdk.frontend import Input, Request
 
 
-def bind_declared_inputs(request: Request, declared: Mapping[str, Input], *, resizable: bool = False) -> Arguments:
+def bind_declared_inputs(
+    request: Request, declared: Mapping[str, Input], *, resizable: bool = False, freezes: bool = False
+) -> Arguments:
     """One tensor for each declared input, in their order: as the request gives it, or else as it is declared.
 
     What the request gives must have the declared rank and dtype, and unless `resizable`, each size that is no Dim.
+    What it gives for one axis of a declared Dim holds for the others too, unless it gives those as well.
+    With `freezes`, a Python number or bool for an input is no tensor, and stays in the tree as a frozen value.
     """
     names = list(declared)
     for name in request.kwargs:
         if not any(each == name or each.startswith(f"{name}.") for each in names):
             raise ConversionError(f"the model has no input {name!r}; its inputs are {names}")
-    defaults = {name: declared[name] for name in names[len(request.args) :]}
+    # Under other names, which cannot clash with those of the request's dims.
+    own = dims_in(*(as_size(size) for each in declared.values() for size in each.shape))
+    stand_ins = {dim: dataclasses.replace(dim, name=f"{dim.name} as declared") for dim in own}
+    hidden = {dim: other.size for dim, other in stand_ins.items()}
+    defaults = {
+        name: Input([substitute(as_size(size), hidden) for size in declared[name].shape], declared[name].dtype)
+        for name in names[len(request.args) :]
+    }
     bound = bind_arguments(dataclasses.replace(request, kwargs={**defaults, **request.kwargs}), names)
     tensors = {each.name: each for each in bound.tensors}
-    if tensors.keys() != declared.keys():
+    given = zip(bound.tree.keys, bound.tree.children, strict=True)
+    frozen = {name: each for name, each in given if freezes and isinstance(each.value, int | float)}
+    if {*tensors, *frozen} != declared.keys():
         raise ConversionError(f"the model takes one tensor or trtcore.Input for each of {names}")
-    tree = Tree("dict", tuple(names), (Tree("tensor"),) * len(names))
-    checked = [_checked(tensors[name], declared[name], resizable) for name in names]
-    return Arguments(tree, checked, tuple(names), len(request.args))
+    tree = Tree("dict", tuple(names), tuple(frozen.get(name, Tree("tensor")) for name in names))
+    checked = [_checked(tensors[name], declared[name], resizable) for name in names if name not in frozen]
+    borrowers = [name for name, each in request.kwargs.items() if isinstance(each, Input) and each.borrows_names]
+    checked = _substituted(checked, _borrowed_names(checked, declared, borrowers))
+    return Arguments(
+        tree, _substituted(checked, _shared(checked, declared, stand_ins)), tuple(names), len(request.args)
+    )
+
+
+def _named_axes(
+    tensors: Sequence[TensorArgument], declared: Mapping[str, Input]
+) -> Iterator[tuple[str, int, Dim, Size]]:
+    """The input, the axis, the declared Dim and the given size of each axis that is declared as a Dim."""
+    for tensor in tensors:
+        for axis, (dim, size) in enumerate(zip(declared[tensor.name].shape, tensor.shape, strict=True)):
+            if isinstance(dim, Dim):
+                yield tensor.name, axis, dim, size
+
+
+def _borrowed_names(
+    tensors: Sequence[TensorArgument], declared: Mapping[str, Input], borrowers: Sequence[str]
+) -> dict[Dim, Size]:
+    """Axes stay apart if they are given other ranges, or are of one input: exporters reuse names carelessly."""
+    taken = {dim.name: dim for dim in dims_in(*(size for each in tensors for size in each.shape))}
+    renamed: dict[Dim, Size] = {}
+    for name, axis, own, size in _named_axes(tensors, declared):
+        dim = taken.get(f"{name}_{axis}")
+        if name in borrowers and dim and dim.size == size and declared[name].shape.count(own) == 1:
+            wanted = dataclasses.replace(dim, name=own.name)
+            if taken.setdefault(own.name, wanted) == wanted:
+                renamed[dim] = wanted.size
+    return renamed
+
+
+def _shared(
+    tensors: Sequence[TensorArgument], declared: Mapping[str, Input], stand_ins: Mapping[Dim, Dim]
+) -> dict[Dim, Size]:
+    """For each stand-in: the first size given for its Dim, or else a given Dim of that name, or else itself."""
+    named = {dim.name: dim for dim in dims_in(*(size for each in tensors for size in each.shape))}
+    sizes: dict[Dim, Size] = {}
+    for _, _, own, size in _named_axes(tensors, declared):
+        if own in stand_ins and size != stand_ins[own].size:
+            sizes.setdefault(own, size)
+    return {other: sizes.get(own, named.get(own.name, own).size) for own, other in stand_ins.items()}
+
+
+def _substituted(tensors: Sequence[TensorArgument], sizes: Mapping[Dim, Size]) -> list[TensorArgument]:
+    return [dataclasses.replace(each, shape=tuple(substitute(size, sizes) for size in each.shape)) for each in tensors]
 
 
 def _checked(argument: TensorArgument, declared: Input, resizable: bool) -> TensorArgument:

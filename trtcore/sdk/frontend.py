@@ -16,12 +16,16 @@ from trtcore.ir.pairs import ComplexType, argument_type, as_complex
 
 @dataclass(frozen=True, init=False)
 class Input:
-    """Stands for a tensor argument where there is no example. With no dtype, it has the source's own or float32."""
+    """Stands for a tensor argument where there is no example. With no dtype, it has the source's own or float32.
+
+    With `borrows_names`, a Dim that is named after its place, as `x_0`, takes the name that a file declares there.
+    """
 
     shape: tuple[Size | Dim, ...]
     dtype: DType | ComplexType | None
+    borrows_names: bool = field(default=False, compare=False, repr=False)
 
-    def __init__(self, shape: Iterable[Size | Dim], dtype: object = None) -> None:
+    def __init__(self, shape: Iterable[Size | Dim], dtype: object = None, *, borrows_names: bool = False) -> None:
         sizes = (
             tuple(int(x) if isinstance(x, np.integer) else x for x in shape) if isinstance(shape, Iterable) else None
         )
@@ -31,6 +35,7 @@ class Input:
             raise ConversionError(f"an Input's shape is a tuple of sizes and trtcore.Dims, not {shape!r}")
         object.__setattr__(self, "shape", sizes)
         object.__setattr__(self, "dtype", None if dtype is None else argument_type(dtype))
+        object.__setattr__(self, "borrows_names", borrows_names)
 
 
 @as_complex.register(Input)

@@ -221,11 +221,17 @@ class Importer:
         return self.b.opaque(op, item.reason if isinstance(item, Absent) else _NO_TENSOR, [], [PLACEHOLDER])[0]
 
     def finish(
-        self, outputs: Iterable[Any], result: Tree | None = None, *, updates: Mapping[Value, Any] | None = None
+        self,
+        outputs: Iterable[Any],
+        result: Tree | None = None,
+        *,
+        updates: Mapping[Value, Any] | None = None,
+        output_names: Sequence[str] | None = None,
     ) -> Graph:
         """The checked graph. `result` nests the flat `outputs`; by default one is bare, and several are a list.
 
         `updates` has the new value of each state, and of each argument that the model changes in place.
+        `output_names` are the source's own, for the engine's tensors.
         """
         if self._arguments is None:
             raise GraphError("make the graph's inputs with `inputs` before it is finished")
@@ -236,6 +242,8 @@ class Importer:
             raise GraphError(f"the result has {count} tensors, but there are {len(values)} outputs")
         if not set(updates) <= set(self._inputs):
             raise GraphError("only an input or a state can be updated")
+        if output_names is not None and len(output_names) != count:
+            raise GraphError(f"there are {count} outputs, but {len(output_names)} names")
         values += map(self.output, updates.values())
         signature = Signature.of(
             self._arguments.tree,
@@ -246,7 +254,7 @@ class Importer:
             updates=list(map(self._inputs.index, updates)),
             state=self._state,
         )
-        graph = self.b.finish(values, signature)
+        graph = self.b.finish(values, signature.with_result_names(output_names or ()))
         graph.names = _tensors_by_name(self.names, graph)
         return graph
 

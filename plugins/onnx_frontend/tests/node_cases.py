@@ -63,6 +63,8 @@ def converted(case):
             for names in re.findall(r"initializers of the inputs (\[.*?\])", reasons)
             for name in ast.literal_eval(names)
         }
+        if not wanted and "a setting comes from data" in reasons:  # no user is told to give up all inputs
+            wanted = set(inputs)
         if not wanted:
             return graph, list(map(np.asarray, inputs.values()))
         model.graph.initializer.extend(
@@ -70,9 +72,13 @@ def converted(case):
         )
 
 
+def tensors_in(item):
+    """An output may be a sequence."""
+    return [x for each in item for x in tensors_in(each)] if isinstance(item, list) else [np.asarray(item)]
+
+
 def check(case, results):
-    results = results if isinstance(results, list) else [results]
-    for actual, expected in zip(results, map(np.asarray, case.expected), strict=True):
+    for actual, expected in zip(tensors_in(results), tensors_in(case.expected), strict=True):
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
         if expected.dtype.kind in "biu":
             np.testing.assert_array_equal(actual, expected)

@@ -1,7 +1,8 @@
-"""Runs a refused op with ONNX's own evaluator, as a model of its own."""
+"""Types a refused op by ONNX's inference, and runs it with ONNX's own evaluator, as a model of its own."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,8 +11,9 @@ import onnx
 from onnx import AttributeProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from trtcore.sdk import Array, Builder, Importer, Size, TensorType, Value
+from trtcore.sdk import Array, Builder, DType, Importer, Size, TensorType, Value
 from trtcore_onnx.converters.common import dtype_of, type_proto
+from trtcore_onnx.converters.held import kind_name
 
 _LONGEST_SETTING = 64  # a constant operand of up to this many elements may decide a result's shape
 
@@ -25,14 +27,7 @@ def left_to_onnx(
     reason: str,
 ) -> list[Value | None] | None:
     """The `wanted` results of an opaque node that fallback can run. None if ONNX cannot type the node or run it."""
-    given = {f"operand_{place}": each for place, each in enumerate(operands) if each is not None}
-    node = onnx.NodeProto(
-        op_type=schema.name,
-        domain=schema.domain,
-        input=["" if each is None else f"operand_{place}" for place, each in enumerate(operands)],
-        output=[f"result_{place}" if each else "" for place, each in enumerate(wanted)],
-        attribute=attributes,
-    )
+    node, given = _lone_node(schema, attributes, operands, wanted)
     has_body = any(each.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS) for each in node.attribute)
     is_random = "seed" in schema.attributes
     if has_body or is_random or not any(wanted) or _has_changed_since(schema):
@@ -44,6 +39,50 @@ def left_to_onnx(
         return None
     results = iter(importer.refuse(reason, list(given.values()), types, run))
     return [next(results) if each else None for each in wanted]
+
+
+def known_types(
+    b: Builder,
+    schema: Any,
+    attributes: Iterable[AttributeProto],
+    operands: Sequence[Any],
+    declared: Sequence[onnx.TypeProto | None],
+    sizes: Mapping[str, Size],
+) -> list[TensorType | None]:
+    """A refused op's result types: as ONNX infers them, or else as the model declares them with these named sizes.
+
+    A guess could have a later op refused for no fault of its own, so a type with any unknown size is None.
+    """
+    inferred: Sequence[TensorType | None] = [None] * len(declared)
+    with contextlib.suppress(Exception):  # of many kinds, as above
+        inferred = _result_types(b, schema, *_lone_node(schema, attributes, operands, [True] * len(declared)))
+    seen = {size for each in operands if isinstance(each, Value) for size in each.shape}
+    return [
+        own if own and all(size in seen or not b.depends_on_data(size) for size in own.shape) else _type_of(each, sizes)
+        for own, each in zip(inferred, declared, strict=True)
+    ]
+
+
+def _type_of(declared: onnx.TypeProto | None, sizes: Mapping[str, Size]) -> TensorType | None:
+    if declared is None or not (tensor := declared.tensor_type).HasField("shape"):
+        return None
+    shape = [each.dim_value if each.dim_value > 0 else sizes.get(each.dim_param) for each in tensor.shape.dim]
+    if None in shape or kind_name(tensor.elem_type) not in list(DType):
+        return None
+    return TensorType(dtype_of(tensor.elem_type), tuple(size for size in shape if size is not None))
+
+
+def _lone_node(
+    schema: Any, attributes: Iterable[AttributeProto], operands: Sequence[Value | None], wanted: Sequence[bool]
+) -> tuple[onnx.NodeProto, dict[str, Value]]:
+    node = onnx.NodeProto(
+        op_type=schema.name,
+        domain=schema.domain,
+        input=["" if each is None else f"operand_{place}" for place, each in enumerate(operands)],
+        output=[f"result_{place}" if each else "" for place, each in enumerate(wanted)],
+        attribute=attributes,
+    )
+    return node, {name: each for name, each in zip(node.input, operands, strict=True) if each is not None}
 
 
 def _has_changed_since(schema: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Opening a model, binding its inputs, and running it with ONNX's own evaluator."""
+"""Opening a model, and binding its inputs."""
 
 from __future__ import annotations
 
@@ -8,35 +8,43 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx.reference import ReferenceEvaluator
 
-from trtcore.sdk import ConversionError, Dim, FileError, Graph, Input, Request, bind_declared_inputs
+from trtcore.sdk import ConversionError, Dim, FileError, Graph, Input, Request, Size, bind_declared_inputs
 from trtcore_onnx.converters.common import dtype_of
-from trtcore_onnx.importer import Walker
+from trtcore_onnx.external_data import WeightFiles, external_tensors
+from trtcore_onnx.importer import Walker, frozen
+from trtcore_onnx.running import in_evaluator, in_onnxruntime
+
+_NO_NAMES = ("", "?", "-1", "None")  # what exporters write for an axis that has none
 
 
 def convert(request: Request) -> Graph:
     model = _opened(request.source)
-    declared = {each.name: _declared_input(each) for each in _inputs_of(model)}
-    return Walker(model, bind_declared_inputs(request, declared)).graph()
+    arguments = bind_declared_inputs(request, _declared_inputs(model), freezes=True)
+    return Walker(model, arguments, WeightFiles(request.source)).graph()
 
 
 def run(source: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     model = _opened(source)
-    named = {**dict(zip((each.name for each in _inputs_of(model)), args, strict=False)), **kwargs}
-    with np.errstate(all="ignore"):
-        results = list(ReferenceEvaluator(model).run(None, {name: np.asarray(each) for name, each in named.items()}))
+    named = {**dict(zip(_declared_inputs(model), args, strict=False)), **kwargs}
+    tensors = {each.name: each.type.tensor_type for each in model.graph.input}
+    feeds = {
+        name: frozen(x, tensors[name]) if type(x) in (bool, int, float) else np.asarray(x) for name, x in named.items()
+    }
+    results = in_onnxruntime(source, feeds)
+    results = in_evaluator(source, model, feeds) if results is None else results
     return results[0] if len(results) == 1 else results
 
 
 def _opened(source: Any) -> onnx.ModelProto:
+    """Without the weights that are in other files."""
     if isinstance(source, onnx.ModelProto):
-        if any(onnx.external_data_helper.uses_external_data(each) for each in source.graph.initializer):
+        if next(external_tensors(source), None) is not None:
             raise ConversionError("the model's external weights are not loaded; give the path of its file instead")
         return source
     assert isinstance(source, Path)
     try:
-        model = onnx.load(source, format="protobuf")
+        model = onnx.load(source, format="protobuf", load_external_data=False)
     except Exception as error:
         raise FileError(f"cannot read {source} as an ONNX model: {error}") from error
     if not model.graph.output or not model.opset_import:
@@ -44,21 +52,24 @@ def _opened(source: Any) -> onnx.ModelProto:
     return model
 
 
-def _inputs_of(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+def _declared_inputs(model: onnx.ModelProto) -> dict[str, Input]:
     weights = {each.name for each in model.graph.initializer}
-    return [each for each in model.graph.input if each.name not in weights]
+    inputs = [each for each in model.graph.input if each.name not in weights]
+    names = {size.dim_param for each in inputs for size in each.type.tensor_type.shape.dim} - set(_NO_NAMES)
+    return {each.name: _declared_input(each, names) for each in inputs}
 
 
-def _declared_input(info: onnx.ValueInfoProto) -> Input:
+def _declared_input(info: onnx.ValueInfoProto, names: set[str]) -> Input:
     tensor = info.type.tensor_type
     if not tensor.HasField("shape"):
         raise ConversionError(f"the input {info.name!r} must be a tensor of known rank")
-    if tensor.elem_type == onnx.TensorProto.DOUBLE:
-        raise ConversionError(f"the input {info.name!r} is float64, which TensorRT lacks; export the model in float32")
-    shape = [
-        size.dim_value
-        if size.HasField("dim_value") and size.dim_value >= 0
-        else Dim(size.dim_param or f"{info.name}_{axis}")
-        for axis, size in enumerate(tensor.shape.dim)
-    ]
-    return Input(shape, dtype_of(tensor.elem_type))
+
+    def size_of(axis: int, size: onnx.TensorShapeProto.Dimension) -> Size | Dim:
+        if size.HasField("dim_value") and size.dim_value >= 0:
+            return int(size.dim_value)
+        terms = [each.strip() for each in size.dim_param.split("+")]
+        if len(terms) > 1 and names.issuperset(terms):
+            return sum(Dim(each).size for each in terms)
+        return Dim(size.dim_param if size.dim_param in names else f"{info.name}_{axis}")
+
+    return Input([size_of(*each) for each in enumerate(tensor.shape.dim)], dtype_of(tensor.elem_type))

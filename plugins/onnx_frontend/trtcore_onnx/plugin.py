@@ -33,7 +33,7 @@ class OnnxFrontend(Frontend):
 
 @hookimpl
 def trtcore_requires_sdk() -> str:
-    return ">=1.3,<2"
+    return ">=1.4,<2"
 
 
 @hookimpl

@@ -72,7 +72,7 @@ class _Placer(Rewriter):
         if not isinstance(node.op, ops.Conv | ops.Linear | ops.MatMul):
             return False
         of_input, of_weight = map(rounding_of, operands[:2])
-        if of_weight is not None and of_weight.format == "int4":
+        if of_weight is not None and (of_weight.format == "int4" or (of_weight.stored and of_input is None)):
             return not isinstance(node.op, ops.Conv)
         if of_input is None or of_weight is None or of_input.axis is not None:
             return False

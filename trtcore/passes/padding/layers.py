@@ -7,6 +7,7 @@ import math
 
 from trtcore import ops
 from trtcore.ir import DType, Node, Op, Shape, Size, Value, product, size_max
+from trtcore.ops.quantisation import Int8MatMul
 from trtcore.ops.rules import replace_axis
 from trtcore.passes.padding.builder import PaddingBuilder
 from trtcore.passes.padding.forms import form, own_sizes
@@ -47,13 +48,21 @@ def linear(b: PaddingBuilder, node: Node, op: ops.Linear, x: Value, weight: Valu
 
 @form(ops.MatMul)
 def matmul(b: PaddingBuilder, node: Node, op: ops.MatMul, x: Value, y: Value) -> Value:
-    pair = _contracted(b, node, x, y, x.rank - 1 - op.transpose_a, y.rank - 2 + op.transpose_b)
+    return _batched(b, node, op, _contracted(b, node, x, y, x.rank - 1 - op.transpose_a, y.rank - 2 + op.transpose_b))
+
+
+def _batched(b: PaddingBuilder, node: Node, op: ops.MatMul | Int8MatMul, pair: tuple[Value, Value]) -> Value:
     batch = node.results[0].shape[:-2]
     fitted = (
         b.fit_to(new, (*old.shape[:-2], *new.shape[-2:]), (*batch, *new.shape[-2:]))
         for new, old in zip(pair, node.operands, strict=True)
     )
     return b.emit(op, *fitted)
+
+
+@form(Int8MatMul)
+def int8_matmul(b: PaddingBuilder, node: Node, op: Int8MatMul, x: Value, y: Value) -> Value:
+    return _batched(b, node, op, _contracted(b, node, x, y, x.rank - 1, y.rank - 2))
 
 
 def _contracted(b: PaddingBuilder, node: Node, x: Value, y: Value, axis: int, other: int) -> tuple[Value, Value]:

@@ -4,19 +4,25 @@
 """
 
 from trtcore_onnx.converters import (  # noqa: F401
+    attention,
+    casts,
     control,
     data_sizes,
     deformable,
     detection,
     elementwise,
+    fused_layers,
     indexing,
+    integer_layers,
     layers,
     layout,
     matrices,
+    quantisation,
     random,
     recurrent,
     reductions,
     resampling,
+    sequences,
     signals,
     windows,
 )

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
-from onnx import TensorProto, TypeProto, helper
+from onnx import TypeProto, helper
 
 from trtcore.sdk import Array, Builder, ConverterRegistry, DType, Size, UnsupportedFormError, Value, bounds, fixed_sizes
+from trtcore_onnx.converters.held import Tensor, code_of, kind_name, value_of
 
 converters = ConverterRegistry("onnx")
 register = converters.register
+TAKE_HELD: set[str] = set()
+ConverterT = TypeVar("ConverterT", bound=Callable[..., Any])
 Listed = Value | Sequence[int]  # old opsets have as an attribute what new ones have as an input
 
 
@@ -21,15 +25,21 @@ class NotConstantError(UnsupportedFormError):
 
 
 def dtype_of(code: int) -> DType:
-    name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else str(code)
-    return DType.of({"float": "float32", "double": "float64"}.get(name, name))
+    return DType.of(kind_name(code))
 
 
-def type_proto(value: Value | None, *, names_sizes: bool = False) -> TypeProto:
-    if value is None:
+def register_for_held(*names: str) -> Callable[[ConverterT], ConverterT]:
+    """For a converter that takes `Held` operands as they are."""
+    TAKE_HELD.update(names)
+    return register(*names)
+
+
+def type_proto(tensor: Tensor | None, *, names_sizes: bool = False) -> TypeProto:
+    if tensor is None:
         return TypeProto()
+    value = value_of(tensor)
     shape = [size if isinstance(size, int) else str(size) if names_sizes else None for size in value.shape]
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype.numpy), shape)
+    return helper.make_tensor_type_proto(code_of(tensor), shape)
 
 
 def contents_of(b: Builder, value: Value) -> Array:

@@ -1,12 +1,12 @@
-"""Arithmetic, logic, casts, activations and quantisation."""
+"""Arithmetic, logic and activations."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
 
-from trtcore.sdk import Builder, DType, Operand, UnsupportedFormError, Value, ops, with_kind
-from trtcore_onnx.converters.common import dtype_of, register
+from trtcore.sdk import Builder, Operand, UnsupportedFormError, Value, ops, with_kind
+from trtcore_onnx.converters.common import register
 
 
 def _folded(method: Callable[..., Value], b: Builder, *operands: Value) -> Value:
@@ -42,8 +42,8 @@ for _name in ("And", "Or", "Xor", "Not"):
 
 
 @register("Identity")
-def identity(b: Builder, x: Value) -> Value:
-    return x
+def identity(b: Builder, x: Value | list[Value]) -> list[Value | list[Value]]:
+    return [x]
 
 
 @register("Log")
@@ -97,17 +97,6 @@ def clip(
     return b.clamp(x, low or min, high or max)
 
 
-@register("Cast")
-def cast(b: Builder, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    """The settings are only for 8-bit floats, which are refused."""
-    return b.cast(x, dtype_of(to))
-
-
-@register("CastLike")
-def cast_like(b: Builder, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    return b.cast(x, like.dtype)
-
-
 @register("Selu")
 def selu(b: Builder, x: Value, *, alpha: float, gamma: float) -> Value:
     return b.activation("selu", x, alpha=alpha, beta=gamma)
@@ -118,43 +107,6 @@ def gelu(b: Builder, x: Value, *, approximate: str) -> Value:
     return b.activation({"none": "gelu_erf", "tanh": "gelu_tanh"}[approximate], x)
 
 
-def _in_blocks(b: Builder, parameter: Value | None, x: Value, axis: int, block_size: int) -> Operand:
-    if parameter is None or not block_size:
-        return parameter or 0
-    return b.narrow(b.repeat(parameter, block_size, axis), axis, 0, x.shape[axis])
-
-
-@register("QuantizeLinear")
-def quantize(
-    b: Builder,
-    x: Value,
-    step: Value,
-    zero_point: Value | None = None,
-    *,
-    axis: int = 1,
-    block_size: int = 0,
-    output_dtype: int = 0,
-    precision: int = 0,
-    saturate: int = 1,
-) -> Value:
-    dtype = zero_point.dtype if zero_point else dtype_of(output_dtype) if output_dtype else DType.UINT8
-    if (dtype_of(precision) if precision else step.dtype) is not DType.FLOAT32 or dtype.itemsize > 1:
-        raise UnsupportedFormError("it must divide in float32, and give 8-bit integers")
-    grid = (_in_blocks(b, each, x, axis, block_size) for each in (step, zero_point))
-    return b.quantize(x, *grid, axis=None if step.type.element_count == 1 else axis, dtype=dtype)
-
-
-@register("DequantizeLinear")
-def dequantize(
-    b: Builder,
-    x: Value,
-    step: Value,
-    zero_point: Value | None = None,
-    *,
-    axis: int = 1,
-    block_size: int = 0,
-    output_dtype: int = 0,
-) -> Value:
-    grid = (_in_blocks(b, each, x, axis, block_size) for each in (step, zero_point))
-    dtype = dtype_of(output_dtype) if output_dtype else step.dtype
-    return b.dequantize(x, *grid, axis=None if step.type.element_count == 1 else axis, dtype=dtype)
+@register("PRelu-7", "PRelu-9")
+def prelu(b: Builder, x: Value, slope: Value) -> Value:
+    return b.where(b.less(x, 0), b.multiply(slope, x), x)

@@ -72,3 +72,12 @@ def reverse_sequence(b: Builder, x: Value, lengths: Value, *, batch_axis: int, t
     order = b.where(b.less(steps, lengths), b.subtract(b.subtract(lengths, 1), steps), steps)
     spread = b.broadcast_to(b.reshape(order, (*order.shape, *[1] * (x.rank - 2))), x.shape)
     return b.gather_elements(x, spread, normalise_axis(time_axis, x.rank))
+
+
+@register("TensorScatter")
+def write_to_cache(b: Builder, cache: Value, new: Value, starts: Value | None = None, *, axis: int, mode: str) -> Value:
+    axis = normalise_axis(axis, cache.rank)
+    places = b.reshape(b.iota(new.shape[axis]), (-1, *[1] * (cache.rank - 1 - axis)))
+    places = places if starts is None else b.add(b.reshape(starts, (-1, *[1] * (cache.rank - 1))), places)
+    places = b.remainder(places, cache.shape[axis]) if mode == "circular" else places
+    return b.scatter_elements(cache, b.broadcast_to(places, new.shape), new, axis)

@@ -7,25 +7,37 @@ from collections.abc import Callable
 
 from trtcore.sdk import Builder, DType, UnsupportedFormError, Value, normalise_axis
 from trtcore_onnx.converters.common import register
+from trtcore_onnx.converters.integer_layers import scaled_matmul
 from trtcore_onnx.converters.layout import flatten
+from trtcore_onnx.converters.quantisation import asymmetric_grid, weight_grid
 
-matmul = register("MatMul")(Builder.matmul)
 instance_norm = register("InstanceNormalization")(Builder.instance_norm)
 
 
-@register("MatMulInteger")
-def matmul_integer(b: Builder, x: Value, y: Value, x_zero: Value | None = None, y_zero: Value | None = None) -> Value:
-    rows_zero = b.unsqueeze(x_zero, 1) if x_zero and x_zero.rank == 1 else x_zero
-    return b.matmul(b.subtract(b.cast(x, DType.INT32), rows_zero or 0), b.subtract(b.cast(y, DType.INT32), y_zero or 0))
+@register("MatMul")
+def matmul(b: Builder, x: Value, y: Value, transposes_x: bool = False, transposes_y: bool = False) -> Value:
+    """TensorRT's Q/DQ layers have no zero point. So between a pair that has one and a weight, levels are multiplied."""
+    rows = None if transposes_x else asymmetric_grid(b, x)
+    if rows and (columns := weight_grid(b, y, 1 - transposes_y)):
+        return scaled_matmul(b, rows, columns)
+    return b.matmul(x, y, transposes_x, transposes_y)
 
 
 @register("Gemm")
 def gemm(
-    b: Builder, x: Value, y: Value, addend: Value | None = None, *, alpha: float, beta: float, transA: int, transB: int
+    b: Builder,
+    x: Value,
+    y: Value,
+    addend: Value | None = None,
+    *,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,
+    transB: int = 0,
 ) -> Value:
     if not x.dtype.is_float and (alpha, beta) != (1, 1):
         raise UnsupportedFormError("integers cannot be scaled by alpha and beta")
-    result = b.matmul(x, y, bool(transA), bool(transB))
+    result = matmul(b, x, y, bool(transA), bool(transB))
     result = result if alpha == 1 else b.multiply(result, alpha)
     return result if addend is None or beta == 0 else b.add(result, addend if beta == 1 else b.multiply(addend, beta))
 
@@ -92,7 +104,14 @@ def batch_norm(
 
 @register("LayerNormalization")
 def layer_norm(
-    b: Builder, x: Value, scale: Value, bias: Value | None = None, *, axis: int, epsilon: float, stash_type: int
+    b: Builder,
+    x: Value,
+    scale: Value,
+    bias: Value | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
 ) -> list[Value]:
     axes, wide = range(normalise_axis(axis, x.rank), x.rank), b.cast(x, DType.FLOAT32)
     scale, offset = (b.broadcast_to(each, x.shape[axis:]) for each in (scale, bias or b.constant(0, x.dtype)))

@@ -20,6 +20,7 @@ from trtcore.sdk import (
     size_min,
 )
 from trtcore_onnx.converters.common import Listed, contents_of, dtype_of, ints_in, lengths_in, register, sizes_in
+from trtcore_onnx.converters.held import Tensor, stored
 
 
 def _is_dense(**forms: Any) -> str | None:
@@ -31,14 +32,17 @@ def _is_dense(**forms: Any) -> str | None:
 
 
 @register("Constant", supports=_is_dense)
-def constant(b: Builder, **forms: Any) -> Value:
+def constant(b: Builder, **forms: Any) -> Tensor:
     ((form, value),) = forms.items()
+    if form == "value":
+        return stored(value, b.constant)
     return b.constant(value, DType.INT64 if form.startswith("value_int") else None)
 
 
 @register("ConstantOfShape")
-def constant_of_shape(b: Builder, shape: Value, *, value: Array | None = None) -> Value:
-    return b.full(lengths_in(b, shape), 0.0 if value is None else value.reshape(()))
+def constant_of_shape(b: Builder, shape: Value, *, value: Array | None = None) -> Tensor:
+    sizes = lengths_in(b, shape)
+    return b.full(sizes, 0.0) if value is None else stored(value.reshape(()), lambda fill: b.full(sizes, fill))
 
 
 @register("Shape")

@@ -13,7 +13,7 @@ _GATES = {"tanh": (0,), "gru": (1, 0, 2), "lstm": (0, 2, 3, 1)}
 _ACTIVATIONS = {"tanh": ["Tanh"], "gru": ["Sigmoid", "Tanh"], "lstm": ["Sigmoid", "Tanh", "Tanh"]}
 
 
-def _layer(
+def layer(
     kind: str,
     b: Builder,
     x: Value,
@@ -75,4 +75,4 @@ def _gru_resetting_first(
 
 
 for _name, _kind in {"RNN": "tanh", "GRU": "gru", "LSTM": "lstm"}.items():
-    register(_name)(functools.partial(_layer, _kind))
+    register(_name)(functools.partial(layer, _kind))

@@ -7,8 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from trtcore.sdk import Builder, Size, UnsupportedFormError, Value, size_max, size_min
-from trtcore_onnx.converters.common import register
+from trtcore.sdk import Builder, Size, UnsupportedFormError, Value, product, size_max, size_min
+from trtcore_onnx.converters.common import ints_in, register, sizes_in
 
 Ints = Sequence[int]
 Pairs = list[tuple[Size, Size]]
@@ -18,7 +18,7 @@ def _halves(total: Size, auto_pad: str) -> tuple[Size, Size]:
     return (total // 2, total - total // 2) if auto_pad == "SAME_UPPER" else (total - total // 2, total // 2)
 
 
-def _geometry(
+def geometry_of(
     b: Builder,
     x: Value,
     window: Sequence[Size],
@@ -46,7 +46,7 @@ def conv(
     kernel_shape: Ints = (),
     **settings: Any,
 ) -> Value:
-    return b.conv(x, weight, bias, groups=group, **_geometry(b, x, weight.shape[2:], **settings))
+    return b.conv(x, weight, bias, groups=group, **geometry_of(b, x, weight.shape[2:], **settings))
 
 
 @register("ConvTranspose")
@@ -63,7 +63,7 @@ def conv_transpose(
     output_shape: Ints = (),
     **settings: Any,
 ) -> Value:
-    geometry = _geometry(b, x, weight.shape[2:], auto_pad="NOTSET", **settings)
+    geometry = geometry_of(b, x, weight.shape[2:], auto_pad="NOTSET", **settings)
     extras = output_padding or [0] * (x.rank - 2)
     for axis, length in enumerate(x.shape[2:] if output_shape or auto_pad.startswith("SAME") else ()):
         stride, gap = geometry["strides"][axis], geometry["dilations"][axis]
@@ -80,10 +80,26 @@ def _with_overhang(b: Builder, x: Value, window: Ints, geometry: dict[str, Any],
 
 @register("MaxPool")
 def max_pool(
-    b: Builder, x: Value, *, kernel_shape: Ints, ceil_mode: int = 0, storage_order: int = 0, **settings: Any
-) -> Value:
-    geometry = _with_overhang(b, x, kernel_shape, _geometry(b, x, kernel_shape, **settings), ceil_mode)
-    return b.cast(b.max_pool(b.as_float(x), kernel_shape, **geometry), x.dtype)
+    b: Builder,
+    x: Value,
+    *,
+    kernel_shape: Ints,
+    ceil_mode: int = 0,
+    storage_order: int = 0,
+    with_indices: bool = False,
+    **settings: Any,
+) -> list[Value]:
+    geometry = _with_overhang(b, x, kernel_shape, geometry_of(b, x, kernel_shape, **settings), ceil_mode)
+    largest = b.cast(b.max_pool(b.as_float(x), kernel_shape, **geometry), x.dtype)
+    if not with_indices:
+        return [largest]
+    order = (0, 1, *range(2, x.rank)[:: -1 if storage_order else 1])
+    places = b.transpose(b.reshape(b.iota(x.type.element_count), [x.shape[axis] for axis in order]), order)
+    shape = (*x.shape[:2], math.prod(kernel_shape), *largest.shape[2:])
+    # Numbered from 1, so that padding is 0.
+    values, places = (b.reshape(b.unfold(each, kernel_shape, **geometry), shape) for each in (x, b.add(places, 1)))
+    first = b.argmax(b.logical_and(b.equal(values, b.unsqueeze(largest, 2)), b.greater(places, 0)), 2, keepdim=True)
+    return [largest, b.subtract(b.squeeze(b.gather_elements(places, first, 2), 2), 1)]
 
 
 def _window_means(b: Builder, x: Value, window: Ints, geometry: dict[str, Any]) -> Value:
@@ -104,7 +120,7 @@ def _window_means(b: Builder, x: Value, window: Ints, geometry: dict[str, Any]) 
 def average_pool(
     b: Builder, x: Value, *, kernel_shape: Ints, ceil_mode: int = 0, count_include_pad: int = 0, **settings: Any
 ) -> Value:
-    geometry = _geometry(b, x, kernel_shape, **settings)
+    geometry = geometry_of(b, x, kernel_shape, **settings)
     reaching = _with_overhang(b, x, kernel_shape, geometry, ceil_mode)
     if count_include_pad:
         for (_, near), (_, far) in zip(geometry["padding"], reaching["padding"], strict=True):
@@ -119,7 +135,7 @@ def average_pool(
 def lp_pool(b: Builder, x: Value, *, kernel_shape: Ints, p: int, ceil_mode: int = 0, **settings: Any) -> Value:
     if x.dtype.is_half:
         raise UnsupportedFormError("its powers could overflow half precision")
-    geometry = _with_overhang(b, x, kernel_shape, _geometry(b, x, kernel_shape, **settings), ceil_mode)
+    geometry = _with_overhang(b, x, kernel_shape, geometry_of(b, x, kernel_shape, **settings), ceil_mode)
     means = _window_means(b, b.power(b.unary("abs", x), p), kernel_shape, geometry)
     return b.power(b.multiply(means, math.prod(kernel_shape)), 1 / p)
 
@@ -132,3 +148,28 @@ def global_average_pool(b: Builder, x: Value) -> Value:
 @register("GlobalMaxPool")
 def global_max_pool(b: Builder, x: Value) -> Value:
     return b.reduce("max", x, range(2, x.rank), keepdim=True)
+
+
+@register("GlobalLpPool")
+def global_lp_pool(b: Builder, x: Value, *, p: float) -> Value:
+    return b.norm(x, p, range(2, x.rank), keepdim=True)
+
+
+@register("MaxUnpool")
+def max_unpool(
+    b: Builder, x: Value, places: Value, shape: Value | None = None, *, kernel_shape: Ints, **settings: Any
+) -> Value:
+    """ONNX and ONNX Runtime disagree on what the places count in, if the shape is not the one that follows."""
+    strides, padding, _ = geometry_of(b, x, kernel_shape, "NOTSET", **settings).values()
+    sides = zip(x.shape[2:], kernel_shape, strides, padding, strict=True)
+    sizes = [*x.shape[:2], *((count - 1) * stride + size - sum(pair) for count, size, stride, pair in sides)]
+    for own, given in zip(sizes, sizes_in(b, shape or sizes), strict=True):
+        b.guards.equal(own, given, "its output_shape must be the one that its window gives")
+    zeros = b.full([product(sizes)], 0, x.dtype)
+    return b.reshape(b.scatter_elements(zeros, b.flatten(places), b.flatten(x), 0), sizes)
+
+
+@register("Col2Im")
+def columns_to_image(b: Builder, x: Value, image: Value, block: Value, **settings: Any) -> Value:
+    sizes, window = sizes_in(b, image), ints_in(b, block)
+    return b.fold(x, sizes, window, **geometry_of(b, b.full((1, 1, *sizes), False), window, "NOTSET", **settings))
