@@ -48,11 +48,14 @@ class UnsupportedOp:
 
 
 class UnsupportedOpError(ConversionError):
-    """The model uses ops that cannot be converted. `ops` lists every one."""
+    """The model uses ops that cannot be converted. `ops` lists every one.
 
-    def __init__(self, ops: Sequence[UnsupportedOp]) -> None:
+    `untried` counts the ops that could not be tried, since they read a refused one's result of unknown type.
+    """
+
+    def __init__(self, ops: Sequence[UnsupportedOp], untried: int = 0, suggests_fallback: bool = True) -> None:
         super().__init__(tuple(ops))
-        self.ops = tuple(ops)
+        self.ops, self.untried, self.suggests_fallback = tuple(ops), untried, suggests_fallback
 
     def __str__(self) -> str:
         if missing := next((op for op in self.ops if op.reason == NO_VALUES), None):
@@ -62,12 +65,15 @@ class UnsupportedOpError(ConversionError):
                 "`estimate` and `trtcore inspect` do without"
             )
         heading = f"{len(self.ops)} unsupported {'op' if len(self.ops) == 1 else 'ops'}:"
-        remedy = (
-            "Write these lines with other ops, register a converter (docs/custom-ops.md), "
-            "end the graph before them (end_at, or --end-at), "
-            "or pass fallback=True (--fallback) to run what can be run outside TensorRT."
-        )
-        return "\n".join([heading, *map(str, self.ops), remedy])
+        remedies = [
+            "Write these lines with other ops",
+            "register a converter (docs/custom-ops.md)",
+            "end the graph before them (end_at, or --end-at)",
+            *["pass fallback=True (--fallback) to run what can be run outside TensorRT"] * self.suggests_fallback,
+        ]
+        untried = f"{self.untried} later {'op was' if self.untried == 1 else 'ops were'} not tried, for lack of types."
+        remedy = f"{', '.join(remedies[:-1])}, or {remedies[-1]}."
+        return "\n".join([heading, *map(str, self.ops), *[untried] * bool(self.untried), remedy])
 
 
 class PluginError(TrtcoreError):

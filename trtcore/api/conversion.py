@@ -21,7 +21,7 @@ from trtcore.ir.trimming import trimmed_outputs
 from trtcore.lowering import Progress, check_profile
 from trtcore.ops.quantisation import LEVELS
 from trtcore.options import BuildOptions
-from trtcore.passes import Partition, PartitionReport, extend, refuse_unbuildable
+from trtcore.passes import Partition, PartitionReport, extend
 from trtcore.passes.pipeline import Precision
 from trtcore.passes.precision.half import is_pinned
 from trtcore.passes.rewrite.inlining import inline_kernels, inline_segments
@@ -137,10 +137,7 @@ def partition(
 def _extended(graph: Graph, fallback: bool) -> Graph:
     """What cannot be built is refused before the first pass, so that one error lists it all."""
     graph = inline_segments(graph)
-    if fallback:
-        ops.refuse_opaque_nodes(graph, can_fall_back=True)
-    else:
-        refuse_unbuildable(graph)
+    ops.refuse_opaque_nodes(graph, can_fall_back=fallback, is_imported=True)
     check_profile(graph.interface)
     graph = extend(graph)
     ops.refuse_opaque_nodes(graph, can_fall_back=fallback)
@@ -167,7 +164,11 @@ def imported_like(model: CompiledModel, source: Any) -> Graph:
     interface = model.interface
     pairs = zip(interface.signature.argument_ports, interface.possible_inputs, strict=False)
     args, kwargs = interface.signature.unflatten(Input(x.shape, port.dtype) for port, x in pairs)
-    return convert(source, args, kwargs=kwargs)
+    graph = convert(source, args, kwargs=kwargs)
+    own, new = interface.signature, graph.signature
+    if [port.name for port in own.result_ports] == new.numbered_names:  # as earlier releases name all outputs
+        graph.signature = new.with_result_names(new.numbered_names)
+    return graph
 
 
 def as_source(source: Any) -> Any:

@@ -15,8 +15,8 @@ from trtcore.api.model import CompiledModel
 from trtcore.compiler.building import plan_for
 from trtcore.compiler.final_graphs import final_graph, variants_of
 from trtcore.errors import ConversionError, FileError
-from trtcore.ir import DType, Interface
-from trtcore.ir.trimming import trimming_of
+from trtcore.ir import DType, Graph, Interface, Signature
+from trtcore.ir.trimming import PaddedSignature, trimming_of
 from trtcore.storage.atomic import replacing
 from trtcore.storage.contents import Contents
 from trtcore.storage.plan import Plan
@@ -26,34 +26,50 @@ _TRITON_TYPES = {DType.FLOAT32: "FP32", DType.FLOAT16: "FP16", DType.BFLOAT16: "
 _TRITON_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 
 
-def export_engine(model: CompiledModel, path: str | os.PathLike[str]) -> None:
+def export_engine(model: CompiledModel, path: str | os.PathLike[str], *, numbered_outputs: bool = False) -> None:
     """The plan alone, for trtexec, C++ or DeepStream. Its inputs and outputs are the flat ones of `model.interface`.
 
-    Where sizes come from data, the results are padded, and their counts follow them.
+    Where sizes come from data, the results are padded, and their counts follow them. With `numbered_outputs`, they
+    are named `output.0` and so on, whatever the source calls them.
     """
-    plan = _plan_of(model)
+    plan = _plan_of(model, numbered_outputs)
     with replacing(Path(path)) as partial:
         partial.write_bytes(plan.data)
     _warn_of_duties(plan)
 
 
-def export_triton(model: CompiledModel, repository: str | os.PathLike[str], name: str, version: int = 1) -> Path:
-    """Adds `NAME/config.pbtxt` and `NAME/VERSION/model.plan` to a model repository, and gives the folder `NAME`."""
+def export_triton(
+    model: CompiledModel,
+    repository: str | os.PathLike[str],
+    name: str,
+    version: int = 1,
+    *,
+    numbered_outputs: bool = False,
+) -> Path:
+    """Adds `NAME/config.pbtxt` and `NAME/VERSION/model.plan` to a model repository, and gives the folder `NAME`.
+
+    If a configuration is there already with numbered outputs, the new version has those names, for its clients.
+    """
     if not _TRITON_NAME.fullmatch(name) or not isinstance(version, int) or version < 1:
         raise ConversionError(
             f"a Triton model needs a plain name and a version of 1 or more, not {name!r} and {version!r}"
         )
-    plan, folder = _plan_of(model), Path(repository, name)
+    plan, folder = _plan_of(model, numbered_outputs), Path(repository, name)
     if plan.in_place:
         raise ConversionError("Triton cannot run a model that writes a cache in place; return the new cache instead")
-    config, plan_path = "\n".join([*_config_lines(name, plan.interface), ""]), folder / str(version) / "model.plan"
+    config, plan_path = _config(name, plan.interface), folder / str(version) / "model.plan"
     try:
         if plan_path.exists():
             raise FileError(f"{plan_path} exists already; remove it, or give another version")
-        ports = config.partition("max_batch_size: 0\n")[2]
         has_config = (folder / "config.pbtxt").exists()
-        if has_config and ports not in (folder / "config.pbtxt").read_text("utf-8", "replace"):
-            raise FileError(f"{folder / 'config.pbtxt'} has other inputs or outputs; remove it, or give another name")
+        deployed = (folder / "config.pbtxt").read_text("utf-8", "replace") if has_config else config
+        if not _has_ports(deployed, plan.interface):
+            numbered = dataclasses.replace(plan.interface, signature=_numbered(plan.interface.signature))
+            if not _has_ports(deployed, numbered):
+                raise FileError(
+                    f"{folder / 'config.pbtxt'} has other inputs or outputs; remove it, or give another name"
+                )
+            plan = _plan_of(model, True)
         plan_path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise FileError(f"cannot write in {folder}: {error.strerror or error}") from error
@@ -72,22 +88,38 @@ def export_triton(model: CompiledModel, repository: str | os.PathLike[str], name
     return folder
 
 
-def _plan_of(model: CompiledModel) -> Plan:
+def _config(name: str, interface: Interface) -> str:
+    return "\n".join([*_config_lines(name, interface), ""])
+
+
+def _has_ports(config: str, interface: Interface) -> bool:
+    return _config("", interface).partition("max_batch_size: 0\n")[2] in config
+
+
+def _numbered(signature: Signature) -> Signature:
+    source = signature.source if isinstance(signature, PaddedSignature) else signature
+    return signature.with_result_names(source.numbered_names)
+
+
+def _plan_of(model: CompiledModel, numbered_outputs: bool) -> Plan:
     if not isinstance(model, CompiledModel):
         raise ConversionError(f"only a compiled model can be exported, not a {type(model).__name__}")
     saved = model.contents(lean=True) if model.partition is None or model.partition.is_whole else None
     if not isinstance(saved, Contents):
         raise FileError(f"only a model that is one engine can be exported, and this one is not:\n{model.partition}")
-    return saved.plan if isinstance(saved.plan, Plan) else _without_kernels(model)
+    signature = saved.plan.interface.signature
+    renames = numbered_outputs and _numbered(signature) != signature
+    return saved.plan if isinstance(saved.plan, Plan) and not renames else _rebuilt(model, renames)
 
 
-def _without_kernels(model: CompiledModel) -> Plan:
+def _rebuilt(model: CompiledModel, numbered_outputs: bool) -> Plan:
+    """With no kernels."""
     saved = model.contents()
     assert isinstance(saved, Contents)
     if saved.graph is None:
         raise FileError(
-            "a plain plan for a model with kernels is built from its graph, which lean=True leaves out; export the "
-            "model before it is saved so"
+            f"a plain plan {'with numbered outputs' if numbered_outputs else 'for a model with kernels'} is built from "
+            "its graph, which lean=True leaves out; export the model before it is saved so"
         )
     options, final = dataclasses.replace(model.options, kernels=False), saved.graph
     if saved.recipe is not None and saved.recipe.graph is not None:
@@ -96,6 +128,8 @@ def _without_kernels(model: CompiledModel) -> Plan:
         raise FileError(
             f"a plain plan cannot hold {', '.join(titles)}: only a kernel with a meaning in the IR has layers"
         )
+    if numbered_outputs:
+        final = Graph(final.body, _numbered(final.signature), final.guards)
     return plan_for(final, options)
 
 

@@ -17,7 +17,7 @@ _INTERRUPTED = 130
 def main(arguments: Sequence[str] | None = None) -> None:
     usual, warnings.formatwarning = warnings.formatwarning, lambda message, *place: f"warning: {message}\n"
     try:
-        app(arguments, prog_name="trtcore")
+        app(arguments, prog_name="trtcore", obj=sys.argv[1:] if arguments is None else arguments)
     except (TrtcoreError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1)

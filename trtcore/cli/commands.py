@@ -74,7 +74,8 @@ def run(
         results = result_arrays(interface, (loaded.reference if reference else loaded)(*args, **kwargs))
     outputs = {port.name: result for port, result in zip(interface.signature.result_ports, results, strict=False)}
     if output is not None:
-        write_outputs(output, outputs)
+        numbered = dict(zip(interface.signature.numbered_names, results, strict=False))
+        write_outputs(output, outputs if output.suffix.lower() == ".npy" else numbered | outputs)
     lines = [f"Ran on the {'reference evaluator' if reference else 'GPU'}{'' if inputs else ', with random inputs'}"]
     lines += [f"  {name}: {each.dtype}{list(each.shape)} {_preview(each)}" for name, each in outputs.items()]
     described = {name: {"dtype": each.dtype.name, "shape": each.shape} for name, each in outputs.items()}

@@ -16,6 +16,7 @@ from trtcore.api.conversion import checked_precision, model_from
 from trtcore.api.files import is_saved
 from trtcore.api.steps import StepReport
 from trtcore.api.verify.checking import Check, carried_example, check_model, is_worth_running
+from trtcore.cli.advice import advice
 from trtcore.cli.arguments import EndAt, InputSpecs, Model, Precision, Source, check_output
 from trtcore.cli.arrays import read_inputs
 from trtcore.cli.printing import AsJson, print_report, report_check
@@ -78,6 +79,8 @@ def convert(
         bool, typer.Option("--fallback", help="Run in NumPy, between engines, what TensorRT cannot run.")
     ] = False,
     end_at: EndAt = None,
+    *,
+    context: typer.Context = None,  # type: ignore[assignment]
 ) -> None:
     """Build an engine from a model file and save it. This needs no GPU."""
     specs = parse_inputs(
@@ -99,6 +102,9 @@ def convert(
             graph = trtcore.convert(source, kwargs=specs)
         if end_at:
             graph = trtcore.end_at(graph, end_at)
+        if not graph_only and (message := advice(graph.interface, specs, _typed(context))):
+            ops.refuse_opaque_nodes(graph, can_fall_back=fallback, is_imported=True)
+            raise trtcore.ConversionError(message)
         if graph_only:
             trtcore.save_graph(graph, output)
         else:
@@ -139,6 +145,11 @@ def convert(
         | dataclasses.asdict(steps)
         | ({} if parts is None else dataclasses.asdict(parts)),
     )
+
+
+def _typed(context: typer.Context | None) -> list[str]:
+    """The command's arguments, as `main` got them."""
+    return list(context.obj) if context and context.obj else ["convert", "SOURCE", "-o", "FILE"]
 
 
 def _refuse_framework_ops(graph: trtcore.Graph) -> None:
@@ -191,6 +202,10 @@ def export(
     version: Annotated[int, typer.Option(min=1, help="Its version in Triton.")] = 1,
     scales: Annotated[Path | None, typer.Option(help="Its calibration, as a .json file for `convert`.")] = None,
     as_json: AsJson = False,
+    numbered_outputs: Annotated[
+        bool,
+        typer.Option("--numbered-outputs", help="Name the outputs output.0, output.1, and not as the source does."),
+    ] = False,
 ) -> None:
     """Write a saved model's parts for other programs."""
     files = [each for each in (engine, scales) if each is not None]
@@ -204,9 +219,11 @@ def export(
             raise trtcore.FileError(f"{model} has no scales; convert it with --calibration")
         compiled.scales.save(scales)
     if engine is not None:
-        trtcore.export_engine(compiled, engine)
+        trtcore.export_engine(compiled, engine, numbered_outputs=numbered_outputs)
     if triton is not None:
-        files.append(trtcore.export_triton(compiled, triton, name or model.stem, version))
+        files.append(
+            trtcore.export_triton(compiled, triton, name or model.stem, version, numbered_outputs=numbered_outputs)
+        )
     release = next(
         (x.tensorrt_release for each in compiled.contents(lean=True).engines for x in Chain.of(each.plan).plans), None
     )

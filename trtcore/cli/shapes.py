@@ -5,8 +5,10 @@ In the first, brackets name a dim, as in `[past=0..512]`, and use it, as in `[pa
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import typer
 
@@ -20,11 +22,17 @@ _NAME = r"[A-Za-z_]\w*"
 _TERM = rf"(?:{_NAME}(?:={_RANGE})?|{_NUMBER})"
 _AXIS = rf"(?:{_RANGE}|\[{_TERM}(?:\+{_TERM})*\])"
 _INPUT = re.compile(rf"(?P<name>.+?):(?P<shape>scalar|{_AXIS}(?:x{_AXIS})*)(?::(?P<dtype>[a-z]\w*))?")
+_CONSTANT = re.compile(r"(?P<name>[^=\[]+)=(?P<value>[Tt]rue|[Ff]alse|-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]+)?)")
 _TRTEXEC_SHAPE = re.compile(rf"(?P<name>.+):(?P<shape>scalar|{_NUMBER}(?:x{_NUMBER})*)")
 
 
-def parse_inputs(specs: Sequence[str], trtexec: Mapping[str, str | Sequence[str] | None]) -> dict[str, Input]:
-    """`trtexec` has the values of --minShapes, --optShapes and --maxShapes, in that order and by those names."""
+def parse_inputs(specs: Sequence[str], trtexec: Mapping[str, str | Sequence[str] | None]) -> dict[str, Any]:
+    """An `Input` for each shape, and a number or a bool for each `NAME=VALUE`.
+
+    `trtexec` has the values of --minShapes, --optShapes and --maxShapes, in that order and by those names.
+    """
+    constants = [match for spec in specs if (match := _CONSTANT.fullmatch(spec.strip()))]
+    specs = [spec for spec in specs if not _CONSTANT.fullmatch(spec.strip())]
     matches: dict[str, re.Match[str]] = {}
     for spec in [*specs, *_as_input_specs(trtexec)]:
         match = _INPUT.fullmatch(spec.strip())
@@ -37,12 +45,14 @@ def parse_inputs(specs: Sequence[str], trtexec: Mapping[str, str | Sequence[str]
         for name, text in re.findall(rf"({_NAME})=({_RANGE})", match["shape"]):
             if ranges.setdefault(name, text) != text:
                 raise typer.BadParameter(f"the dim {name!r} is given as both {ranges[name]} and {text}")
-    inputs = {}
+    inputs: dict[str, Any] = {match["name"]: json.loads(match["value"].lower()) for match in constants}
+    if len({*inputs, *matches}) < len(constants) + len(matches):
+        raise typer.BadParameter("an input with a value is given twice")
     for name, match in matches.items():
         try:
             axes = enumerate(_axes(match["shape"]))
             shape = [_sum(text, ranges) if text[0] == "[" else _size(f"{name}_{axis}", text) for axis, text in axes]
-            inputs[name] = Input(shape, match["dtype"])
+            inputs[name] = Input(shape, match["dtype"], borrows_names=True)
         except ConversionError as error:
             raise typer.BadParameter(f"in {match[0]!r}, {error}") from None
     return inputs

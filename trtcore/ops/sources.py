@@ -103,13 +103,22 @@ def constant_of(value: Value) -> Array | None:
     return value.producer.op.value if value.producer and isinstance(value.producer.op, Constant) else None
 
 
-def refuse_opaque_nodes(graph: Graph, *, can_fall_back: bool = False) -> None:
-    """Raise one error that lists every unsupported op in the graph."""
-    places = defaultdict(list)
+def refuse_opaque_nodes(graph: Graph, *, can_fall_back: bool = False, is_imported: bool = False) -> None:
+    """Raise one error that lists every unsupported op in the graph.
+
+    If it `is_imported`, no pass has refused any, so fallback could run only those that have a call.
+    """
+    places, untried, has_call = defaultdict(list), 0, False
     for node in graph.body.walk():
-        if isinstance(node.op, Opaque) and node.op.reason and not (can_fall_back and node.op.call):
-            places[node.op.source_op, node.op.reason].append(node.location.place)
+        if isinstance(node.op, Opaque) and not (can_fall_back and node.op.call):
+            has_call |= node.op.call is not None
+            if node.op.reason:
+                places[node.op.source_op, node.op.reason].append(node.location.place)
+            elif not node.op.call and node.op.source_op != "output":
+                untried += 1
     if places:
         raise UnsupportedOpError(
-            [UnsupportedOp(*key, len(uses), tuple(filter(None, dict.fromkeys(uses)))) for key, uses in places.items()]
+            [UnsupportedOp(*key, len(uses), tuple(filter(None, dict.fromkeys(uses)))) for key, uses in places.items()],
+            untried,
+            not can_fall_back and (has_call or not is_imported),
         )

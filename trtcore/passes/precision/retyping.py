@@ -40,6 +40,15 @@ def _uses(graph: Graph, *dtypes: DType) -> bool:
     return any(value.dtype in dtypes for value in values)
 
 
+def _is_saturated(node: Node) -> bool:
+    """Whether it casts what was just clipped to its type's range, as in quantisation."""
+    source, (lowest, highest) = node.operands[0].producer, node.results[0].dtype.limits
+    match node.op, source and source.op:
+        case ops.Cast(), ops.Activation("clip", low, high):
+            return lowest <= low <= high <= highest
+    return False
+
+
 class _Retyper(Rewriter):
     def __init__(self, replacements: Mapping[DType, DType]) -> None:
         super().__init__()
@@ -61,7 +70,7 @@ class _Retyper(Rewriter):
                 array = np.where(np.isinf(array), array, np.clip(array, *new.limits))
             return self.b.constant(array, new)
         results = [self.b.cast(operands[0], new)] if isinstance(node.op, ops.Cast) else self.copy(node, operands)
-        if old in _BYTES and new is not old and node.op.label in _CAN_WRAP:
+        if old in _BYTES and new is not old and node.op.label in _CAN_WRAP and not _is_saturated(node):
             lowest = int(old.limits[0])
             return self.b.add(self.b.remainder(self.b.subtract(results[0], lowest), 256), lowest)
         return results

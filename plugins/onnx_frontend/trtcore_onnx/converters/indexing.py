@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
-from trtcore.sdk import Builder, DType, UnsupportedFormError, Value, normalise_axis
+from trtcore.sdk import Builder, DType, UnsupportedFormError, Value, constant_of, normalise_axis
 from trtcore_onnx.converters.common import register, sizes_in
+from trtcore_onnx.converters.quantisation import gather_packed
 
 _REDUCTIONS = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
+_SMALLEST_PACKED = 1 << 16
 
-gather = register("Gather")(Builder.gather)
 gather_elements = register("GatherElements")(Builder.gather_elements)
+
+
+@register("Gather")
+def gather(b: Builder, x: Value, indices: Value, axis: int = 0) -> Value:
+    table = constant_of(x) if x.dtype in (DType.INT8, DType.UINT8) and (x.rank, axis) == (2, 0) else None
+    if table is not None and table.size >= _SMALLEST_PACKED:
+        return b.cast(gather_packed(b, table, indices, 8), x.dtype)
+    return b.gather(x, indices, axis)
 
 
 def _kind(reduction: str) -> str:

@@ -14,6 +14,7 @@ from trtcore_onnx.converters.held import (
     Held,
     Tensor,
     as_kind,
+    bits_of,
     holder_of,
     kind_name,
     kind_of,
@@ -185,9 +186,26 @@ def gather_in_blocks(
     if kind_of(table) == "uint8":
         levels = _unpacked(levels, bits)
         zeros = zeros + (1 << (bits - 1)) if zero_points is None else _unpacked(zeros, bits)[..., : steps.shape[-1]]
-    places = np.arange(levels.shape[quantize_axis]) // (block_size or levels.shape[quantize_axis])
-    values = (levels - zeros.astype(np.float32).take(places, quantize_axis)) * steps.take(places, quantize_axis)
+    axis, width = normalise_axis(quantize_axis, levels.ndim), levels.shape[quantize_axis]
+    places = np.arange(width) // (block_size or width)
+    if levels.ndim == 2 and (gather_axis, axis) == (0, 1) and "int" in (kind := kind_of(table)):
+        rows = gather_packed(b, levels, indices, bits if kind == "uint8" else bits_of(kind))
+        step, zero = (
+            b.gather(b.gather(b.constant(each, DType.FLOAT32), indices), places, -1) for each in (steps, zeros)
+        )
+        return b.cast(b.multiply(b.subtract(rows, zero), step), scales.dtype)
+    values = (levels - zeros.astype(np.float32).take(places, axis)) * steps.take(places, axis)
     return b.gather(b.constant(values, scales.dtype), indices, gather_axis)
+
+
+def gather_packed(b: Builder, table: Array, indices: Value, bits: int) -> Value:
+    """Rows of integers of a few bits, in int32. TensorRT has no such constants, so they are packed into words."""
+    count, lowest, width = 32 // bits, int(table.min(initial=0)), table.shape[1]
+    padded = np.pad(table.astype(np.int16) - lowest, [(0, 0), (0, -width % count)]).reshape(len(table), -1, count)
+    words = sum(padded[..., place].astype(np.uint32) << np.uint32(place * bits) for place in range(count))
+    rows = b.unsqueeze(b.gather(b.constant(np.asarray(words).view(np.int32)), indices), -1)
+    parts = b.floor_divide(rows, b.constant([1 << (place * bits) for place in range(count)], DType.INT32))
+    return b.add(b.narrow(b.flatten(b.remainder(parts, 1 << bits), -2), -1, 0, width), lowest)
 
 
 def asymmetric_grid(b: Builder, x: Value) -> Grid | None:
