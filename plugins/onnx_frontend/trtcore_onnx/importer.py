@@ -32,6 +32,7 @@ from trtcore_onnx.converters.common import TAKE_HELD, NotConstantError, dtype_of
 from trtcore_onnx.converters.held import Held, stored, through_holders
 from trtcore_onnx.external_data import WeightFiles
 from trtcore_onnx.fallback import known_types, left_to_onnx
+from trtcore_onnx.merged import with_fitted_inputs
 
 # A later opset may change what an op means.
 NEWEST_OPSET = 29
@@ -78,8 +79,11 @@ class Walker(Importer):
         self.names = values  # the main graph's are the last
         return _read(scope, (each.name for each in graph.output))
 
-    def _subgraph(self, graph: onnx.GraphProto, scope: _Scope, *arguments: Any) -> list[Any]:
-        results = self._graph(graph, scope, dict(zip((each.name for each in graph.input), arguments, strict=True)))
+    def _subgraph(
+        self, graph: onnx.GraphProto, scope: _Scope, *arguments: Any, inputs: Mapping[str, Value] | None = None
+    ) -> list[Any]:
+        named = dict(zip((each.name for each in graph.input), arguments, strict=True))
+        results = self._graph(graph, scope, {**(inputs or {}), **named})
         self.body_results(each for each in results if isinstance(each, Absent))
         return results
 
@@ -132,6 +136,12 @@ class Walker(Importer):
             settings.setdefault("num_outputs", len(node.output))
         if name == "MaxPool" and any(node.output[1:]):
             settings["with_indices"] = True
+        if name == "If" and scope.depth == 1 and operands[0].producer is None:
+            keys = "then_branch", "else_branch"
+            condition, branches = with_fitted_inputs(
+                self.b, operands[0], [settings[key] for key in keys], self._named_inputs
+            )
+            operands, settings = [condition], settings | dict(zip(keys, branches, strict=True))
 
         def convert(given: list[Any]) -> list[Any]:
             converted = converters.convert(names, self.b, given, settings)

@@ -31,7 +31,7 @@ def run(source: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     feeds = {
         name: frozen(x, tensors[name]) if type(x) in (bool, int, float) else np.asarray(x) for name, x in named.items()
     }
-    results = in_onnxruntime(source, feeds)
+    results = in_onnxruntime(source, model, feeds)
     results = in_evaluator(source, model, feeds) if results is None else results
     return results[0] if len(results) == 1 else results
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.util
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,22 +17,25 @@ from onnx.reference import ReferenceEvaluator
 from trtcore.sdk import Array, ConversionError
 from trtcore_onnx.external_data import WeightFiles, external_tensors
 
+_ON_LEVELS = re.compile("Integer|DynamicQuantize|^Q(Linear|Gemm|Attention)")
 
-def in_onnxruntime(source: Path | onnx.ModelProto, feeds: Mapping[str, Array]) -> list[Any] | None:
+
+def in_onnxruntime(source: Any, model: onnx.ModelProto, feeds: Mapping[str, Array]) -> list[Any] | None:
     """None if it is not installed, or lacks the model's opset, one of its ops or one of its types."""
     if importlib.util.find_spec("onnxruntime") is None:
         return None
-    try:
-        runtime = importlib.import_module("onnxruntime")
-        options = runtime.SessionOptions()
-        # Its fusions change roundings, and on some CPUs its fastest 8-bit kernels saturate.
-        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.add_session_config_entry("session.x64quantprecision", "1")
-        options.log_severity_level = 4
-        contents = str(source) if isinstance(source, Path) else source.SerializeToString()
-        return list(runtime.InferenceSession(contents, options, ["CPUExecutionProvider"]).run(None, feeds))
-    except Exception:  # it has a class for each status, and no base of them
-        return None
+    # Its fusions change roundings. But 8-bit sums saturate on some CPUs without one of them, which not all models allow.
+    has_levels = any(_ON_LEVELS.search(node.op_type) for node in model.graph.node)
+    for level in ("ORT_ENABLE_EXTENDED", "ORT_DISABLE_ALL")[not has_levels :]:
+        with contextlib.suppress(Exception):  # it has a class for each status, and no base of them
+            runtime = importlib.import_module("onnxruntime")
+            options = runtime.SessionOptions()
+            options.graph_optimization_level = getattr(runtime.GraphOptimizationLevel, level)
+            options.add_session_config_entry("session.x64quantprecision", "1")
+            options.log_severity_level = 4
+            contents = str(source) if isinstance(source, Path) else source.SerializeToString()
+            return list(runtime.InferenceSession(contents, options, ["CPUExecutionProvider"]).run(None, feeds))
+    return None
 
 
 def in_evaluator(source: Any, model: onnx.ModelProto, feeds: Mapping[str, Array]) -> list[Any]:

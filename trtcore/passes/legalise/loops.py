@@ -10,19 +10,25 @@ from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.errors import UnsupportedFormError
 from trtcore.ir import DType, Graph, Node, Value
 from trtcore.passes.legalise.ranks import AT_A_BORDER, nodes_at_borders
+from trtcore.passes.legalise.resampling import resize_by_gathers
 from trtcore.target import Workaround
 
 
 class LoopLegaliser(Rewriter):
     _too_many_axes: Container[Node] = ()
+    _after_loops: Container[Node] = ()
 
     def run(self, graph: Graph) -> Graph:
         self._too_many_axes = nodes_at_borders(graph)
+        self._after_loops = _in_or_after_loops(graph)
         return super().run(graph)
 
     def replace(self, node: Node, operands: list[Value]) -> Replacement:
         if node in self._too_many_axes:
             raise UnsupportedFormError(AT_A_BORDER)
+        if isinstance(node.op, ops.Resize) and node in self._after_loops and not node.results[0].type.is_static:
+            # TensorRT fails to build its own layer there.
+            return self.b.cast(resize_by_gathers(self.b, node.op, *operands), operands[0].dtype)
         if not isinstance(node.op, ops.Loop):
             return None
         count = len(operands) - len(node.op.iterators)
@@ -75,3 +81,12 @@ class LoopLegaliser(Rewriter):
         always = self.b.greater(trip, -1)
         copies = [self.b.where(always, result, state) for result, state in zip(results, states, strict=False)]
         return [*copies, *results[len(states) :]]
+
+
+def _in_or_after_loops(graph: Graph) -> set[Node]:
+    nodes: set[Node] = set()
+    for node in graph.nodes:
+        inner = [node, *(each for region in node.regions for each in region.walk())]
+        if any(isinstance(each.op, ops.Loop) for each in inner) or any(x.producer in nodes for x in node.reads()):
+            nodes.update(inner)
+    return nodes

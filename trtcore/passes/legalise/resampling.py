@@ -23,6 +23,10 @@ def resize(b: Builder, op: ops.Resize, x: Value) -> Replacement:
         return None
     if x.dtype.is_half and op.mode != "nearest":
         return in_float32(b, op, x)
+    return resize_by_gathers(b, op, x)
+
+
+def resize_by_gathers(b: Builder, op: ops.Resize, x: Value) -> Value:
     for index, size in enumerate(op.sizes):
         axis = x.rank - len(op.sizes) + index
         x = _interpolate(b, op.mode, x, axis, _positions(b, op, x.shape[axis], size, index))

@@ -249,9 +249,12 @@ def group_query_attention(
     else:
         query, key, value = (_heads(b, x, count) for x, count in zip((query, key, value), counts, strict=True))
     length, (size,) = query.shape[2], fixed_sizes(query.shape[3:])
-    total = _cache_length(b, total_length, past_key.shape[2] if past_key else 0, length)
+    stated = b.as_size(total_length)
+    total = _cache_length(b, stated, past_key.shape[2] if past_key else 0, length)
     # A first prompt is padded on the right, and starts at 0 however short its row is.
     ends = b.add(b.cast(b.reshape(last_positions, (-1, 1)), DType.INT64), 1)
+    if b.depends_on_data(stated):  # only a size that is read is checked
+        ends = b.add(ends, stated - total)
     starts = b.maximum(b.subtract(ends, length), 0)
     positions = b.add(starts, b.iota(length))
     if do_rotary and cos and sin:
@@ -270,9 +273,8 @@ def group_query_attention(
     return [_joined(b, result), key, value]
 
 
-def _cache_length(b: Builder, stated: Value, past: Size, new: Size) -> Size:
+def _cache_length(b: Builder, total: Size, past: Size, new: Size) -> Size:
     """A past that has room for the stated total keeps its length. Only shapes can tell that it has."""
-    total = b.as_size(stated, past + new)
     if b.depends_on_data(total):
         b.guards.equal(total, past + new, "a total length from data must be that of the past and the new tokens")
         return past + new

@@ -100,7 +100,9 @@ def wrapped(b: Builder, x: Value, kind: str) -> Tensor:
     x, (lowest, highest) = b.cast(x, DType.INT64), limits_of(kind)
     if bits_of(kind) < 64:
         x = b.add(b.remainder(b.subtract(x, lowest), highest - lowest + 1), lowest)
-    return as_kind(b.cast(x, holder_of(kind)), kind)
+    # A hash is a long chain of these, each of which reads its operand several times.
+    is_known = b.known_sizes(x) is not None or b.known_contents(x) is not None
+    return as_kind(b.cast(x if is_known else b.materialise(x), holder_of(kind)), kind)
 
 
 def in_signed_order(b: Builder, x: Value) -> Value:

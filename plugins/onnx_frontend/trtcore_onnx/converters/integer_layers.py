@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from trtcore.sdk import Builder, DType, Value
@@ -76,9 +76,10 @@ def matmul_to_float(
 @register("DynamicQuantizeLinear")
 def quantize_dynamically(b: Builder, x: Value) -> list[Value]:
     """A tensor of zeros gets a step of 1, as in ONNX Runtime. ONNX's own definition would divide by 0."""
-    low, high = b.minimum(b.reduce("min", x), 0), b.maximum(b.reduce("max", x), 0)
-    step = b.where(b.equal(low, high), 1, b.divide(b.subtract(high, low), 255))
-    zero = b.quantize(b.unary("negative", low), step, dtype=DType.UINT8)
+    below, above = (b.activation("relu", end) for end in (b.unary("negative", b.reduce("min", x)), b.reduce("max", x)))
+    span = b.add(above, below)
+    step = b.where(b.equal(span, 0), 1, b.divide(span, 255))
+    zero = b.quantize(below, step, dtype=DType.UINT8)
     return [b.quantize(x, step, zero, dtype=DType.UINT8), step, zero]
 
 
@@ -171,19 +172,29 @@ def _of_one(
     return _levels(b, _channels_first(b, _floats(b, x, x_step, x_zero), channels_last, layer), step, zero, x.dtype)
 
 
-def _of_two(
-    method: Callable[..., Value],
-    b: Builder,
-    x: Value,
-    x_step: Value,
-    x_zero: Value | None,
-    y: Value,
-    y_step: Value,
-    y_zero: Value | None,
-    step: Value,
-    zero: Value | None = None,
-) -> Value:
-    return _levels(b, method(b, _floats(b, x, x_step, x_zero), _floats(b, y, y_step, y_zero)), step, zero, x.dtype)
+def _grids(b: Builder, operands: Sequence[Any]) -> list[Grid]:
+    """Those of two operands and of the result, in float32. The result's levels are not to be read."""
+    x, x_step, x_zero, y, y_step, y_zero, step, *zero = operands
+    grids = _grid(b, x, x_step, x_zero), _grid(b, y, y_step, y_zero), _grid(b, x, step, zero[0] if zero else None)
+    return [Grid(*(b.cast(part, DType.FLOAT32) for part in grid)) for grid in grids]
+
+
+@register("com.microsoft.QLinearAdd")
+def add(b: Builder, *operands: Any) -> Value:
+    """In ONNX Runtime's order of operations. Steps are often in simple ratios, so many sums lie on ties."""
+    x, y, result = _grids(b, operands)
+    x_ratio, y_ratio = (b.divide(each.step, result.step) for each in (x, y))
+    offset = b.subtract(result.zero, b.add(b.multiply(x_ratio, x.zero), b.multiply(y_ratio, y.zero)))
+    total = b.add(b.multiply(x.levels, x_ratio), b.add(b.multiply(y.levels, y_ratio), offset))
+    return b.quantize(total, 1.0, dtype=operands[0].dtype)
+
+
+@register("com.microsoft.QLinearMul")
+def multiply(b: Builder, *operands: Any) -> Value:
+    x, y, result = _grids(b, operands)
+    ratio = b.divide(b.multiply(x.step, y.step), result.step)
+    scaled = b.multiply(b.subtract(x.levels, x.zero), b.multiply(b.subtract(y.levels, y.zero), ratio))
+    return b.quantize(b.add(scaled, result.zero), 1.0, dtype=operands[0].dtype)
 
 
 _DEFAULTS: dict[str, dict[str, Any]] = {
@@ -196,13 +207,12 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 }
 for _op, _defaults in _DEFAULTS.items():
     register(f"com.microsoft.QLinear{_op}")(functools.partial(_of_one, _op, _defaults))
-register("com.microsoft.QLinearAdd")(functools.partial(_of_two, Builder.add))
-register("com.microsoft.QLinearMul")(functools.partial(_of_two, Builder.multiply))
 
 
 @register("com.microsoft.QLinearWhere")
 def where(b: Builder, condition: Value, *operands: Value) -> Value:
-    return _of_two(lambda b, x, y: b.where(condition, x, y), b, *operands)
+    x, y, (step, zero) = _floats(b, *operands[:3]), _floats(b, *operands[3:6]), operands[6:]
+    return _levels(b, b.where(condition, x, y), step, zero, zero.dtype)
 
 
 @register("com.microsoft.QLinearConcat")
