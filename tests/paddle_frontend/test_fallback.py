@@ -13,7 +13,7 @@ nn = paddle.nn
 # Rows of 40 are more than `unique` orders.
 MIDDLES = {
     "no_attribute": lambda x: paddle.lgamma(x.exp()),
-    "attributes": lambda x: paddle.cumprod(x, 1),
+    "attributes": lambda x: paddle.logcumsumexp(x, 1),
     "two_results": lambda x: x + sum(each.astype("float32") for each in paddle.kthvalue(x, 3, 1, keepdim=True)),
     "an_unread_result": lambda x: paddle.cummax(x, 1)[0],
     "a_list": lambda x: paddle.linalg.multi_dot([x, x.T, x]),

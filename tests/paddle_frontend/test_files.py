@@ -171,3 +171,26 @@ def test_a_graph_ends_at_a_layer_as_that_left_its_result(folder):
     np.testing.assert_allclose(block, np.maximum(product + WEIGHTS["B"], 0), atol=1e-6)
     with pytest.raises(trtcore.UnsupportedOpError, match="no_such_op"):
         trtcore.compile(trtcore.end_at(graph, "Net/Last"))
+
+
+def test_outputs_have_the_names_that_they_are_fetched_by(folder):
+    assert [port.name for port in trtcore.convert(folder).signature.outputs] == ["y"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "dim"),
+    [
+        (RANGES.replace("x:", "img:"), "gets its ranges for 'img'", trtcore.Dim("x_0", 1, 2, 9)),
+        (RANGES.replace("x:", "img:").replace("3]", "4]"), r"\['img'\], which are not used", trtcore.Dim("x_0")),
+    ],
+)
+def test_ranges_under_another_name_are_used_or_reported(folder, text, message, dim):
+    (folder / "inference.yml").write_text(text)
+    with pytest.warns(UserWarning, match=message):
+        assert list(trtcore.convert(folder).interface.dim_sources) == [dim]
+
+
+def test_two_shapes_are_too_few(folder):
+    (folder / "inference.yml").write_text(RANGES.replace(", [9, 3]", ""))
+    with pytest.raises(FileError, match="'x' needs three shapes"):
+        trtcore.convert(folder)

@@ -10,6 +10,7 @@ import numpy as np
 
 from trtcore import ops
 from trtcore.builder.core import DTypeLike, Operand, normalise_axis
+from trtcore.builder.dequantised import levels_behind
 from trtcore.builder.quantisation import Quantisation
 from trtcore.errors import GraphError, UnsupportedFormError
 from trtcore.ir import Array, DType, Op, Value
@@ -35,10 +36,11 @@ class QuantisedLayers(Quantisation):
         axis: int | None = None,
         block: int | None = None,
         dtype: DTypeLike = DType.FLOAT32,
+        offsets: Array | float = 0,
     ) -> Value:
-        """`(levels - zero_points) * steps`. As the matrix of a matmul, it stays int8, int4 or fp8 in the engine.
+        """`(levels - zero_points) * steps + offsets`. As the matrix of a matmul, it keeps its format in the engine.
 
-        The levels are signed. Steps and zero points are single, or vectors along `axis`, or with `block` have the
+        The levels are int8, int4 or fp8. The other three are single, or vectors along `axis`, or with `block` have the
         levels' shape but one entry for each block along `axis`. Steps may be 0 or negative, and zero points fractions.
         """
         if format not in LEVELS:
@@ -47,8 +49,9 @@ class QuantisedLayers(Quantisation):
         if levels.size and not LEVELS[format][0] <= levels.min() <= levels.max() <= LEVELS[format][1]:
             raise GraphError(f"the levels of {format} are from {LEVELS[format][0]} to {LEVELS[format][1]}")
         axis = None if axis is None else normalise_axis(axis, levels.ndim)
-        steps, zeros = np.broadcast_arrays(*(_fitted(levels, each, axis, block) for each in (steps, zero_points)))
-        is_plain = not zeros.any() and (format == "fp8" or (steps >= 0).all())
+        steps, zeros, offsets = (_fitted(levels, each, axis, block) for each in (steps, zero_points, offsets))
+        offsets = offsets - zeros * steps
+        is_plain = not offsets.any() and (format == "fp8" or (steps >= 0).all())
         if levels.ndim == 2 and not block and axis is not None and (format == "int4" or not is_plain):
             axis = 1 - axis
             block = levels.shape[axis]
@@ -58,13 +61,13 @@ class QuantisedLayers(Quantisation):
 
         size = block and math.gcd(block, levels.shape[axis or 0], _LARGEST_BLOCK)
         if levels.ndim != 2 or not levels.size or not (size >= _SMALLEST_BLOCK if size else is_plain):
-            return self.constant((levels - spread(zeros, block)) * spread(steps, block), dtype)
+            return self.constant(levels * spread(steps, block) + spread(offsets, block), dtype)
         if block and size and size != block:
             count = levels.shape[axis or 0] // size
-            steps, zeros = (each.repeat(block // size, axis).take(range(count), axis) for each in (steps, zeros))
+            steps, offsets = (each.repeat(block // size, axis).take(range(count), axis) for each in (steps, offsets))
         # A negative step mirrors the levels. Those of integers then fit again if they move down by 1.
         shifts = (steps < 0) & (format != "fp8")
-        offsets = np.abs(steps) * shifts - zeros * steps
+        offsets = offsets + np.abs(steps) * shifts
         values = (levels * spread(np.sign(steps), size) - spread(shifts, size)) * spread(np.abs(steps), size)
         positive = np.where(steps == 0, np.float32(1), np.abs(steps))
         shape = positive.shape if size else () if positive.size == 1 else (-1,)
@@ -144,10 +147,11 @@ class QuantisedLayers(Quantisation):
 
     def _by_levels(self, x: Value, weight: Value, is_transposed: bool, *, as_linear: bool = False) -> Value | None:
         """A matmul that reads a stored weight's levels directly, past any casts and transposes of it."""
-        if weight.rank != 2 or weight.dtype != x.dtype or not x.rank:
+        if weight.rank != 2 or weight.dtype != x.dtype or not x.dtype.is_float or not x.rank:
             return None
         while (node := weight.producer) and node.op in (ops.Transpose((1, 0)), ops.Cast(x.dtype)):
             weight, is_transposed = node.operands[0], is_transposed != isinstance(node.op, ops.Transpose)
+        weight = self._found_levels(weight, int(is_transposed), x.dtype)
         weight, offsets = self._offset_weights.get(weight, (weight, None))
         if (node := weight.producer) is None or not isinstance(op := node.op, ops.QuantizeDequantize) or not op.stored:
             return None
@@ -163,6 +167,22 @@ class QuantisedLayers(Quantisation):
         # TensorRT has no zero points. A block's offset meets the sum of that block of x.
         sums = self.reduce("sum", self.reshape(x, (*x.shape[:-1], offsets.shape[is_transposed], op.block)), -1)
         return self.add(result, super().matmul(sums, self.constant(offsets, x.dtype), False, is_transposed))
+
+    def _found_levels(self, weight: Value, axis: int, dtype: DType) -> Value:
+        """The weight as `quantised_weight` gives it, if the model's own ops dequantise it. It is summed along `axis`."""
+        is_stored = weight.producer is not None and isinstance(weight.producer.op, ops.QuantizeDequantize)
+        if is_stored or weight in self._offset_weights:
+            return weight
+        if (found := levels_behind(self, weight, axis)) is None:
+            return weight
+
+        def make() -> Value:
+            grid: dict[str, Any] = {"axis": axis if found.block else 1 - axis, "block": found.block}
+            return self.quantised_weight(
+                found.levels, found.steps, format=found.format, dtype=dtype, offsets=found.offsets, **grid
+            )
+
+        return self._found_once((levels_behind, weight, axis, dtype), make)
 
     def _signed(self, levels: Value, zero: Operand) -> tuple[Value, Value]:
         """The levels in int8's range, and their zero point in int32."""

@@ -9,8 +9,8 @@ from typing import TypeAlias
 from trtcore import ops
 from trtcore.builder.core import Operand, normalise_axes, normalise_axis
 from trtcore.builder.indexing import Indexing
-from trtcore.errors import GraphError
-from trtcore.ir import DType, Size, Value
+from trtcore.errors import GraphError, UnsupportedFormError
+from trtcore.ir import DType, Size, Value, bounds
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -47,6 +47,16 @@ class Reductions(Indexing):
         if exclusive:
             sums = self.pad(sums, [(1, -1), *[(0, 0)] * (x.rank - 1 - axis)])
         return self.flip(sums, axis) if reverse else sums
+
+    def cumulative_product(self, x: Value, axis: int) -> Value:
+        """NumPy's `cumprod` along an axis that has an upper limit, in as many steps as that has bits."""
+        products = self.move_axis(self._widened(x) if x.dtype.is_half else x, axis, -1)
+        if (longest := bounds(length := x.shape[axis])[1]) == math.inf:
+            raise UnsupportedFormError("its axis needs an upper limit")
+        for bit in range(max(int(longest) - 1, 0).bit_length()):
+            earlier = self.narrow(self.pad(products, [(1 << bit, 0)], value=1), -1, 0, length)
+            products = self.multiply(products, earlier)
+        return self.cast(self.move_axis(products, -1, axis), x.dtype)
 
     def top_k(self, x: Value, k: Size, axis: int = -1, largest: bool = True, *, stable: bool = False) -> list[Value]:
         """The k largest or smallest values in order, and their positions.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from trtcore.ir import Array, Graph, Tree, Value
@@ -42,7 +42,12 @@ class ComplexImporter(Importer):
         return map_leaves(lambda each: each.pairs(self.b) if isinstance(each, Complex) else each, item)
 
     def finish(
-        self, outputs: Iterable[Any], result: Tree | None = None, *, updates: Mapping[Any, Any] | None = None
+        self,
+        outputs: Iterable[Any],
+        result: Tree | None = None,
+        *,
+        updates: Mapping[Any, Any] | None = None,
+        output_names: Sequence[str] | None = None,
     ) -> Graph:
         listed = list(outputs)
         dtypes = [each.dtype if isinstance(each, Complex) else None for each in listed]
@@ -52,4 +57,4 @@ class ComplexImporter(Importer):
             result = result.with_complex(iter(dtypes))
         self.names = self.in_pairs(dict(self.names))
         new = {self.in_pairs(old): self.in_pairs(value) for old, value in (updates or {}).items()}
-        return super().finish(values, result, updates=new)
+        return super().finish(values, result, updates=new, output_names=output_names)

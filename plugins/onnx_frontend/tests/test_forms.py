@@ -136,3 +136,15 @@ def test_a_merged_decoder_is_fixed_to_one_branch():
         model.reference(*arguments, False)
     with pytest.raises(trtcore.ConversionError, match="cannot stand for"):
         trtcore.convert(MERGED, [*inputs, 2])
+
+
+def test_a_merged_decoder_checks_the_shapes_of_the_branch_that_it_takes():
+    with pytest.raises(trtcore.InputError, match="if the condition is true"):
+        compiled(MERGED).reference(normal(2, 4, 8), normal(2, 3, 8), normal(2, 3, 1), np.array([True]))
+
+
+def test_the_phase_of_silence_is_0():
+    text = """(float[1, 32, 1] x) => (float[] y) { z = STFT(x, hop, window)
+    real = Gather<axis = 3>(z, zero) imaginary = Gather<axis = 3>(z, one) slope = Div(imaginary, real) y = Atan(slope) }"""
+    model = model_from(text, hop=np.int64(8), window=np.ones(16, np.float32), zero=np.int64(0), one=np.int64(1))
+    check(model, [np.zeros((1, 32, 1), np.float32)], expected=lambda x: [np.zeros((1, 3, 9), np.float32)])

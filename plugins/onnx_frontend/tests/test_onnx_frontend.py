@@ -65,7 +65,7 @@ def test_old_softmax_spans_all_later_axes():
         (model_of("y = Relu<tint = 1>(x)"), [X], "tint"),
         (model_of("y = Relu(missing)"), [X], "nothing defines 'missing'"),
         (model_of("y = Relu(x)", 99), [X], "newest opset"),
-        (model_of("s = Cast<to = 7>(x) y = Reshape(x, s)"), [X], r"initializers of the inputs \['x'\]"),
+        (model_of("s = Cast<to = 7>(x) y = Reshape(x, s)"), [X], "comes from data"),
         (model_of("y = Relu(x)"), [X.T], r"float32\['batch', 3\] in the model"),
         (model_of("y = Relu(x)"), [], "no upper limit"),
         (

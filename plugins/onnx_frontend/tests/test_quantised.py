@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from against_runtime import check, compiled, formats_in, integers, model_from, normal
+from against_runtime import check, compiled, formats_in, in_runtime, integers, model_from, normal
 from onnxruntime import quantization
 
 import trtcore
@@ -206,12 +206,19 @@ def test_what_onnx_runtime_s_quantisers_make_of_a_classifier(tmp_path, tool):
     assert formats_in(check(onnx.load(paths[1]), [normal(3, 3, 16, 16)], tolerance=1e-2)) == {"int8"}
 
 
-def test_a_dynamically_quantised_lstm_is_near_onnx_runtime_s():
+def test_a_dynamically_quantised_lstm_has_the_results_of_its_weights_in_floats():
     text = """(float[s, n, 32] x) => (float[] y) { y = ms.DynamicQuantizeLSTM<hidden_size = 16,
     direction = "bidirectional">(x, wi, wh, c, , , , , steps, zeros, steps, zeros) }"""
     weights = {"wi": integers(np.uint8, 2, 32, 64), "wh": integers(np.uint8, 2, 16, 64), "c": normal(2, 128)}
     model = model_from(text, steps=np.float32([0.002, 0.003]), zeros=np.uint8([128, 120]), **weights)
-    check(model, [normal(5, 2, 32)], tolerance=2e-2)
+    step, zero = np.float32([0.002, 0.003])[:, None, None], np.float32([128, 120])[:, None, None]
+    floats = {name: ((weights[name] - zero) * step).mT.copy() for name in ("wi", "wh")}
+    plain = model_from(
+        text.replace("ms.DynamicQuantize", "").replace(", , , , , steps, zeros, steps, zeros", ""),
+        c=weights["c"],
+        **floats,
+    )
+    check(model, [normal(5, 2, 32)], expected=lambda x: in_runtime(plain, [x]))
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from trtcore.sdk import DType, Size, UnsupportedFormError, Value, provably_at_most
 from trtcore_paddle.counting import Count, Numbers, count_trips
 from trtcore_paddle.program import Operation
+from trtcore_paddle.unrolling import grows, unrolled
 from trtcore_paddle.variables import TensorArray
 
 if TYPE_CHECKING:
@@ -40,7 +41,9 @@ def convert_while(walker: Walker, operation: Operation, condition: Value, *carri
     fixed: Numbers = {}
 
     def run_body(values: Sequence[Value]) -> tuple[Value, dict[int, Any]]:
-        before = _unflatten(states, values)
+        return run_from(_unflatten(states, values))
+
+    def run_from(before: dict[int, Any]) -> tuple[Value, dict[int, Any]]:
         (goes_on, *yielded), scope = walker.run_block(body, before)
         after = dict(zip(body.arguments, yielded, strict=True)) | {variable: scope[variable] for variable in written}
         if not all(isinstance(each, Value | TensorArray) for each in (goes_on, *after.values())):
@@ -53,8 +56,12 @@ def convert_while(walker: Walker, operation: Operation, condition: Value, *carri
     # A first pass, which is thrown away, shows the types that only the body knows.
     seen: dict[int, Any] = {}
     b.region([each.type for each in _flatten(walker, states)], lambda *values: seen.update(run_body(values)[1]) or [])
-    count = _count(walker, operation, condition, states, fixed)
     read = {operand for each in body.walk() for operand in each.operands}
+    if any(variable in read and grows(state, seen[variable]) for variable, state in states.items()):
+        last = unrolled(b, condition, states, run_from)
+        walker.scope.update({variable: last[variable] for variable in written})
+        return tuple(last[variable] for variable in body.arguments)
+    count = _count(walker, operation, condition, states, fixed)
     for variable, state in states.items():
         if isinstance(state, TensorArray):
             states[variable] = _with_room(walker, state, seen[variable], count.finals.get(variable) if count else None)

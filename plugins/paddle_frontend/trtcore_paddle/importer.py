@@ -20,6 +20,7 @@ from trtcore.sdk import (
     LayerOp,
     Location,
     Size,
+    TensorType,
     Tree,
     UnsupportedFormError,
     Value,
@@ -31,7 +32,7 @@ from trtcore_paddle.converters import converters
 from trtcore_paddle.converters.complex_forms import convert_complex, is_complex_call
 from trtcore_paddle.counting import COMPARISONS, margin_of
 from trtcore_paddle.fallback import LoneOp, can_run_alone, flattened
-from trtcore_paddle.program import Block, Operation
+from trtcore_paddle.program import Block, Operation, Result
 from trtcore_paddle.variables import TensorArray, Variables
 
 CONTROL_FLOW: dict[str, Callable[..., Sequence[Any]]] = {"pd_op.if": convert_if, "pd_op.while": convert_while}
@@ -41,6 +42,7 @@ _PORTS = {"pd_op.data", "pd_op.feed", "pd_op.fetch", "builtin.parameter", "built
 def import_program(
     program: Block, weights: Mapping[str, Array], arguments: Arguments, result: Tree | None, origin: str
 ) -> Graph:
+    """A traced layer has a `result`. The outputs of any other program have the names that they are fetched by."""
     try:
         walker = Walker(program)
     except IndexError:
@@ -60,7 +62,9 @@ def import_program(
         if scope[port.results[0].id] is not given[port.results[0].id]:
             raise ConversionError(f"{origin} changes {port.attributes['name']!r} in place, which an engine cannot")
     walker.names = layer_results(walker.converted, (walker.variables[each] for each in program.outputs))
-    return walker.finish((scope.get(walker.variables[each]) for each in program.outputs), result)
+    names = [str(each.attributes.get("name", "")) for each in program.fetches] if result is None else []
+    outputs = (scope.get(walker.variables[each]) for each in program.outputs)
+    return walker.finish(outputs, result, output_names=names if names and all(names) else None)
 
 
 class Walker(ComplexImporter):
@@ -71,6 +75,7 @@ class Walker(ComplexImporter):
         self.margins: dict[Value, Size] = {}  # for comparisons of sizes: positive where true
         self.has_declared_sizes = True  # not if the user has changed a size that the program fixes
         self._mistyped: set[int] = set()  # Paddle declares wrong types for some ops' results, and passes them on
+        self._declared = {x.id: (x.dtype, x.shape) for each in program.walk() for x in each.results}
         self.converted: list[LayerOp] = []  # the main block's
         self._read = {*program.outputs, *(operand for each in program.walk() for operand in each.operands)}
 
@@ -156,9 +161,18 @@ class Walker(ComplexImporter):
         are_tensors = all(each.shape is not None and each.dtype in list(DType) for each in wanted.values())
         if not (wanted and are_tensors and can_run_alone(operation, operands)):
             return None
-        types = [self.tensor_type(each.dtype, map(self._size, each.shape or ())) for each in wanted.values()]
+        types = [self._true_type(operation, operands, each) for each in wanted.values()]
+        if not self._mistyped.isdisjoint(operation.operands):
+            self._mistyped.update(each.id for each in operation.results)
         results = iter(self.refuse(reason, flattened(operands), types, LoneOp(operation, operands, list(wanted))))
         return [next(results) if place in wanted else Absent() for place in range(len(operation.results))]
+
+    def _true_type(self, operation: Operation, operands: list[Any], declared: Result) -> TensorType | None:
+        """A result that is declared like a mistyped operand has that operand's true dtype and rank."""
+        for name, operand in zip(operation.operands, operands, strict=True):
+            if name in self._mistyped and self._declared[name] == (declared.dtype, declared.shape):
+                return self.tensor_type(operand.dtype, [None] * operand.rank)
+        return self.tensor_type(declared.dtype, map(self._size, declared.shape or ()))
 
     def _size(self, declared: int) -> int | None:
         return declared if declared >= 0 and self.has_declared_sizes else None

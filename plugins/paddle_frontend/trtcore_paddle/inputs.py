@@ -28,7 +28,7 @@ def convert_program(
 ) -> Graph:
     declared = {operation.attributes["name"]: operation.results[0] for operation in program.inputs}
     given = {**dict(zip(declared, request.args, strict=False)), **request.kwargs}
-    ranges = {} if all(isinstance(given.get(name), Input) for name in declared) else read_ranges()
+    ranges = {} if all(isinstance(given.get(name), Input) for name in declared) else _by_input(read_ranges(), declared)
     defaults = {
         name: Input(_default_shape(name, each, {} if name in given else ranges), argument_type(each.dtype))
         for name, each in declared.items()
@@ -40,6 +40,31 @@ def convert_program(
 
 def is_tensor(item: object) -> bool:
     return hasattr(item, "shape") and hasattr(item, "dtype")
+
+
+def _by_input(ranges: Ranges, declared: Mapping[str, Result]) -> Ranges:
+    """Published settings may call an input by another name. One such entry goes to the one input that lacks ranges."""
+    strays = [name for name in ranges if name not in declared]
+    lacking = [name for name, each in declared.items() if name not in ranges and -1 in (each.shape or ())]
+    if not strays or not lacking:  # they also list tensors inside the model
+        return ranges
+    shape = declared[lacking[0]].shape or ()
+    fitting = [name for name in strays if len(ranges[name]) == len(shape) and all(map(_allows, ranges[name], shape))]
+    if len(lacking) > 1 or len(fitting) != 1:
+        warnings.warn(
+            f"inference.yml has ranges for {strays}, which are not used, and none for {lacking}", stacklevel=2
+        )
+        return ranges
+    warnings.warn(
+        f"inference.yml has no input {lacking[0]!r}, so that gets its ranges for {fitting[0]!r}", stacklevel=2
+    )
+    listed = enumerate(ranges[fitting[0]])
+    own = [dataclasses.replace(x, name=f"{lacking[0]}_{axis}") if isinstance(x, Dim) else x for axis, x in listed]
+    return {**ranges, lacking[0]: own}
+
+
+def _allows(listed: int | Dim, declared: int) -> bool:
+    return declared == -1 or (listed.allows(declared) if isinstance(listed, Dim) else listed == declared)
 
 
 def _default_shape(name: str, declared: Result, ranges: Ranges) -> list[int | Dim]:

@@ -13,7 +13,9 @@ from trtcore_paddle.paths import program_files
 
 class PaddleFrontend(Frontend):
     name = "paddle"
-    sources = "a saved program (.json or .pdmodel, its prefix or its folder), a paddle.nn.Layer or a pir.Program"
+    sources = (
+        "a saved program (.json, .pdmodel or __model__, its prefix or its folder), a paddle.nn.Layer or a pir.Program"
+    )
 
     def accepts(self, source: Any) -> bool:
         if isinstance(source, Path):

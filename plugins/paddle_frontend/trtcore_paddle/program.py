@@ -63,10 +63,14 @@ class Block:
         return sorted(self.named("pd_op.data", "pd_op.feed"), key=lambda each: each.attributes.get("col", 0))
 
     @property
+    def fetches(self) -> list[Operation]:
+        return sorted(self.named("pd_op.fetch"), key=lambda each: each.attributes["col"])
+
+    @property
     def outputs(self) -> list[int]:
         """What is fetched; in a program with no fetch, what no op reads."""
-        if fetches := self.named("pd_op.fetch"):
-            return [each.operands[0] for each in sorted(fetches, key=lambda each: each.attributes["col"])]
+        if fetches := self.fetches:
+            return [each.operands[0] for each in fetches]
         read = {operand for operation in self.walk() for operand in operation.operands}
         computed = [each for each in self.operations if each.operands and each.results]
         return [each.results[0].id for each in computed if read.isdisjoint(result.id for result in each.results)]

@@ -24,7 +24,7 @@ def read_ranges(path: Path) -> dict[str, list[int | Dim]]:
         listed: dict[str, Any] = next(
             filter(None, (_entry(_entry(backends, backend), key) for backend, key in _PLACES)), {}
         )
-        return {name: _shape(name, *shapes) for name, shapes in listed.items()}
+        return {name: _shape(name, shapes) for name, shapes in listed.items()}
     except (yaml.YAMLError, OSError, ConversionError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise FileError(
             f"cannot read the shape ranges in {path} ({error}); mend it, or give each input's shape"
@@ -35,7 +35,12 @@ def _entry(mapping: Any, key: str) -> Any:
     return mapping.get(key) if isinstance(mapping, dict) else None
 
 
-def _shape(name: str, lowest: list[int], optimum: list[int], highest: list[int]) -> list[int | Dim]:
+def _shape(name: str, shapes: list[list[int]]) -> list[int | Dim]:
+    if len(shapes) != 3 or len(set(map(len, shapes))) != 1:
+        raise ValueError(
+            f"{name!r} needs three shapes of one rank, the smallest, the optimum and the largest, not {shapes!s:.100}"
+        )
+    lowest, optimum, highest = shapes
     if not all(isinstance(size, int) for shape in (lowest, optimum, highest) for size in shape):
         raise ValueError(f"the sizes of {name!r} are not all integers")
     return [Dim(f"{name}_{axis}", *sizes) for axis, sizes in enumerate(zip(lowest, optimum, highest, strict=True))]

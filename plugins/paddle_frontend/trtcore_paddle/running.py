@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import shutil
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from trtcore_paddle.paths import program_file
+from trtcore_paddle.paths import OLDEST_PROGRAM, program_file, weight_files
 from trtcore_paddle.predictor import predict, predictor_of
-from trtcore_paddle.program import parse_program
+from trtcore_paddle.program import Block, parse_program
 from trtcore_paddle.saved import read_program
 from trtcore_paddle.serialising import as_json, import_paddle
+from trtcore_paddle.weights import stored_parameters
 
 
 def run_in_paddle(source: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -33,8 +36,18 @@ def run_in_paddle(source: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     named = {**dict(zip((each.attributes["name"] for each in program.inputs), args, strict=False)), **kwargs}
     feed = {name: np.asarray(tensor, order="C") for name, tensor in named.items()}
     is_saved = isinstance(source, Path)
-    results = predict(predictor_of(paddle, program_file(source)), feed) if is_saved else _execute(paddle, source, feed)
+    results = _run_saved(paddle, program_file(source), program, feed) if is_saved else _execute(paddle, source, feed)
     return results[0] if len(results) == 1 else results
+
+
+def _run_saved(paddle: Any, path: Path, program: Block, feed: Mapping[str, Any]) -> list[Any]:
+    if path.name != OLDEST_PROGRAM:
+        return predict(predictor_of(paddle, path), feed)
+    with tempfile.TemporaryDirectory() as folder:  # Paddle 3 no longer opens such a folder
+        copy = Path(shutil.copy(path, Path(folder, "model.pdmodel")))
+        if names := list(stored_parameters(program)):
+            copy.with_suffix(".pdiparams").write_bytes(b"".join(map(Path.read_bytes, weight_files(path, names))))
+        return predict(predictor_of(paddle, copy), feed)
 
 
 def _execute(paddle: Any, program: Any, feed: Mapping[str, Any]) -> list[Any]:

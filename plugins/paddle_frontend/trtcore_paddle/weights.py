@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import mmap
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from trtcore.sdk import Array, ComplexType, DType, FileError, argument_type
+from trtcore_paddle.paths import weight_files
 from trtcore_paddle.program import Block, Result
 
 DTYPE_CODES = {0: "bool", 2: "int32", 3: "int64", 4: "float16", 5: "float32", 6: "float64"}
@@ -28,7 +29,21 @@ def stored_parameters(program: Block) -> dict[str, Result]:
 
 def read_weights(path: Path, program: Block) -> dict[str, Array]:
     """Memory-mapped. Only counts, dtypes and shapes can show that the file belongs to another program."""
+    return _read_records(path, stored_parameters(program))
+
+
+def weights_beside(path: Path, program: Block) -> dict[str, Array]:
+    """Those of the program that is saved at this path."""
     parameters = stored_parameters(program)
+    files = weight_files(path, list(parameters))
+    if len(files) == 1:
+        return read_weights(files[0], program)
+    pairs = zip(files, parameters.items(), strict=True)
+    # Copied, since each map would keep a file open.
+    return {name: _read_records(file, {name: each})[name].copy() for file, (name, each) in pairs}
+
+
+def _read_records(path: Path, parameters: Mapping[str, Result]) -> dict[str, Array]:
     if not parameters:
         return {}
     data, offset, weights = _mapped(path), 0, {}

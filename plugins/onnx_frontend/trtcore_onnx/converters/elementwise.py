@@ -13,7 +13,7 @@ def _folded(method: Callable[..., Value], b: Builder, *operands: Value) -> Value
     return functools.reduce(functools.partial(method, b), operands)
 
 
-_UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log1p Reciprocal Round Sign Sin
+_UNARY = """Abs Acos Acosh Asin Asinh Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log1p Reciprocal Round Sign Sin
 Sinh Sqrt Tan"""
 _ACTIVATIONS = {"LeakyRelu": "leaky_relu", "HardSigmoid": "hard_sigmoid", "ThresholdedRelu": "thresholded_relu"}
 _ACTIVATIONS |= {name: name.lower() for name in ("Relu", "Sigmoid", "Tanh", "Elu", "Softsign", "Softplus")}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto
@@ -84,7 +84,7 @@ def _fp8_rounding(b: Builder, x: Value, step: Value, axis: int) -> ops.QuantizeD
     return ops.QuantizeDequantize("fp8", steps.astype(np.float32), normalise_axis(axis, x.rank))
 
 
-@register_for_held("DequantizeLinear", "com.microsoft.DequantizeLinear", "trt.DequantizeLinear")
+@register_for_held("DequantizeLinear", "com.microsoft.DequantizeLinear")
 def dequantize(
     b: Builder,
     x: Tensor,
@@ -100,6 +100,8 @@ def dequantize(
         dtype_of(output_dtype) if output_dtype else step.dtype,
         None if step.type.element_count == 1 else axis,
     )
+    if isinstance(x, Value) and x.dtype.is_float:
+        raise UnsupportedFormError(f"it takes levels, not {x.dtype}")
     if isinstance(x, Held) and x.origin and not (zeros and contents_of(b, zeros).any()):
         source, rounding = x.origin
         if rounding == _fp8_rounding(b, source, step, axis) and b.known_contents(source) is None:
@@ -124,6 +126,18 @@ def quantize_to_fp8(b: Builder, x: Value, step: Value) -> Tensor:
 @register_for_held("trt.TRT_FP8DequantizeLinear")
 def dequantize_from_fp8(b: Builder, x: Tensor, step: Value) -> Value:
     return dequantize(b, x, step, axis=0)
+
+
+@register_for_held("trt.DequantizeLinear")
+def dequantize_for_tensorrt(b: Builder, x: Tensor, step: Value, **settings: Any) -> Value:
+    """Model Optimizer writes an int4 weight in floats, as rows of one block each, for this op to round."""
+    if isinstance(x, Held) or not x.dtype.is_float:
+        return dequantize(b, x, step, **settings)
+    weight, steps = (contents_of(b, each).astype(np.float32) for each in (x, step))
+    if weight.shape[1:] != (settings.get("block_size"),) or steps.shape != (len(weight), 1):
+        raise UnsupportedFormError("a weight in floats must have a row for each block, and a step for each row")
+    levels = np.rint(weight / np.where(steps == 0, np.inf, steps)).clip(-8, 7)
+    return b.cast(b.multiply(b.constant(levels, DType.INT8), step), x.dtype)
 
 
 def _unpacked(packed: Array, bits: int) -> Array:

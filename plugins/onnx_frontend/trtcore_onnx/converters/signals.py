@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from trtcore.sdk import Builder, Size, UnsupportedFormError, Value, normalise_axis
+from trtcore.sdk import Builder, Size, UnsupportedFormError, Value, normalise_axis, ops
 from trtcore_onnx.converters.common import contents_of, dtype_of, ints_in, register, sizes_in
 
 _LARGEST_MEL_MATRIX = 1 << 24
@@ -74,3 +74,21 @@ def mel_weight_matrix(b: Builder, *settings: Value, output_datatype: int) -> Val
         bins < peak, (bins - left) / np.maximum(peak - left, 1), (right - bins) / np.maximum(right - peak, 1)
     )
     return b.constant(np.where(bins == peak, 1, np.maximum(slopes, 0)), dtype_of(output_datatype))
+
+
+@register("Atan")
+def arctangent(b: Builder, x: Value) -> Value:
+    """Exporters write a spectrum's phase as atan(imaginary / real). An empty bin gets 0 and not NaN, as in torch.
+
+    Whether a bin comes out as 0 or as rounding noise depends on how the transform is summed.
+    """
+    quotient = x.producer
+    if quotient and quotient.op == ops.Binary("divide") and all(map(_is_of_a_spectrum, quotient.operands)):
+        x = b.where(b.logical_and(*(b.equal(each, 0) for each in quotient.operands)), 0, x)
+    return b.unary("atan", x)
+
+
+def _is_of_a_spectrum(x: Value) -> bool:
+    while x.producer and isinstance(x.producer.op, ops.Reshape | ops.Transpose | ops.Slice | ops.Gather):
+        x = x.producer.operands[0]
+    return x.producer is not None and isinstance(x.producer.op, ops.Fourier)

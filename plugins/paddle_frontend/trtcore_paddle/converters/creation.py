@@ -150,3 +150,11 @@ def _items(array: TensorArray) -> Value:
     if array.items is None:
         raise UnsupportedFormError("the tensor array is empty")
     return array.items
+
+
+@register("eye")
+def eye(b: Builder, rows: Value, columns: Value, *, dtype: str) -> Value:
+    count, width = (
+        sizes_in(b, b.tensor(x if x.dtype.is_integer else int(scalar_in(b, x))))[0] for x in (rows, columns)
+    )
+    return b.identity(count, count if width == -1 else width, DType.of(dtype))

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from trtcore.sdk import MATH_FUNCTIONS, Builder, Value, with_kind
+from trtcore.sdk import MATH_FUNCTIONS, Builder, DType, Value, complex_numbers, with_kind
 from trtcore_paddle.converters.common import channels_first, register, scalar_in
 
 hardswish = register("hardswish")(Builder.hard_swish)
@@ -197,3 +197,41 @@ def affine_channel(b: Builder, x: Value, scale: Value, bias: Value, *, data_layo
     return channels_first(
         b, x, "NCHW" if data_layout == "NCHW" else "NHWC", lambda x: b.add(b.multiply(x, factor), shift)
     )
+
+
+@register("isfinite")
+def is_finite(b: Builder, x: Value) -> Value:
+    return b.logical_not(b.logical_or(b.unary("isnan", x), b.unary("isinf", x)))
+
+
+@register("atan2")
+def atan2(b: Builder, y: Value, x: Value) -> Value:
+    return complex_numbers.atan2(b, y, x)
+
+
+@register("logit")
+def logit(b: Builder, x: Value, *, eps: float) -> Value:
+    wide = b.cast(x, DType.FLOAT32) if x.dtype.is_half else x
+    share = b.clamp(wide, eps, 1 - eps) if eps else wide
+    return b.cast(b.unary("log", b.divide(share, b.subtract(1, share))), x.dtype)
+
+
+@register("swiglu")
+def swiglu(b: Builder, x: Value, y: Value | None) -> Value:
+    gate, value = (x, y) if y else b.split(x, [x.shape[-1] // 2] * 2, -1)
+    return b.multiply(b.silu(gate), value)
+
+
+@register("hardshrink")
+def hard_shrink(b: Builder, x: Value, *, threshold: float) -> Value:
+    return b.where(b.less_equal(b.unary("abs", x), threshold), 0, x)
+
+
+@register("softshrink")
+def soft_shrink(b: Builder, x: Value, *, threshold: float) -> Value:
+    return b.subtract(x, b.clamp(x, -threshold, threshold))
+
+
+@register("lerp")
+def lerp(b: Builder, x: Value, y: Value, weight: Value) -> Value:
+    return b.add(x, b.multiply(weight, b.subtract(y, x)))

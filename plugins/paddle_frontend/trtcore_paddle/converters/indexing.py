@@ -169,3 +169,8 @@ def put_along_axis(
     if kind is None or not include_self:
         raise UnsupportedFormError("it must assign, or add, multiply or compare with the values that are there")
     return b.scatter_reduce(kind, x, indices, values, axis)
+
+
+@register("scatter_nd_add")
+def scatter_nd_add(b: Builder, x: Value, indices: Value, updates: Value) -> Value:
+    return b.index_reduce("sum", x, b.unbind(indices, -1), updates)

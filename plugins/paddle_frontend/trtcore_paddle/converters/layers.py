@@ -10,7 +10,7 @@ log_softmax = register("log_softmax")(Builder.log_softmax)
 instance_norm = register("instance_norm")(Builder.instance_norm)
 
 
-@register("batch_norm batch_norm_")
+@register("batch_norm batch_norm_ sync_batch_norm_")
 def batch_norm(
     b: Builder,
     x: Value,

@@ -159,3 +159,28 @@ def diag(b: Builder, x: Value, *, offset: int, padding_value: float) -> Value:
         return b.index(x, [b.slice(rows, 0, 0, columns.shape[0]), b.slice(columns, 0, 0, rows.shape[0])])
     row = b.pad(b.flatten(x), [(max(offset, 0), max(-offset, 0))])
     return b.where(b.equal(b.diagonal_offsets(*row.shape * 2), offset), row, b.tensor(padding_value, x.dtype))
+
+
+@register("channel_shuffle")
+def channel_shuffle(b: Builder, x: Value, *, groups: int, data_format: str) -> Value:
+    return channels_first(b, x, data_format, lambda x: shuffle_channel(b, x, group=groups))
+
+
+@register("pixel_unshuffle")
+def pixel_unshuffle(b: Builder, x: Value, *, downscale_factor: int, data_format: str) -> Value:
+    def unshuffled(x: Value) -> Value:
+        (batch, channels, height, width), size = x.shape, downscale_factor
+        blocks = b.reshape(x, (batch, channels, height // size, size, width // size, size))
+        return b.flatten(b.transpose(blocks, (0, 1, 3, 5, 2, 4)), 1, 3)
+
+    return channels_first(b, x, data_format, unshuffled)
+
+
+@register("unstack")
+def unstack(b: Builder, x: Value, *, axis: int, num: int) -> list[Value]:
+    return [b.squeeze(each, axis) for each in b.split(x, [1] * num, axis)]
+
+
+@register("broadcast_tensors")
+def broadcast_tensors(b: Builder, tensors: list[Value]) -> list[Value]:
+    return b.broadcast(*tensors)

@@ -14,3 +14,16 @@ def matmul(b: Builder, x: Value, y: Value, *, transpose_x: bool = False, transpo
 @register("einsum")
 def einsum(b: Builder, tensors: list[Value], *, equation: str) -> Value:
     return b.einsum(equation, *tensors)
+
+
+mv = register("mv")(Builder.matmul)
+
+
+@register("dot")
+def dot(b: Builder, x: Value, y: Value) -> Value:
+    return b.reduce("sum", b.multiply(x, y), -1)
+
+
+@register("addmm")
+def addmm(b: Builder, addend: Value, x: Value, y: Value, *, beta: float, alpha: float) -> Value:
+    return b.add(b.multiply(addend, beta), b.multiply(b.matmul(x, y), alpha))

@@ -35,6 +35,7 @@ def _position(
 for _kind in ("mean", "prod", "min", "max", "any", "all"):
     register(_kind)(functools.partial(_reduce, _kind))
 for _kind in ("min", "max"):
+    register(f"a{_kind}")(functools.partial(_reduce, _kind))
     register(f"arg{_kind}")(functools.partial(_position, _kind))
 
 
@@ -42,6 +43,11 @@ for _kind in ("min", "max"):
 def sum_(b: Builder, x: Value, axes: Listed, *, dtype: str | None, keepdim: bool) -> Value:
     wanted = DType.of(dtype or (DType.INT64 if x.dtype in (DType.BOOL, DType.INT32) else x.dtype))
     return b.cast(_reduce("sum", b, b.cast(x, wanted), axes, keepdim=keepdim), wanted)
+
+
+@register("mean_all")
+def mean_all(b: Builder, x: Value) -> Value:
+    return b.reduce("mean", x)
 
 
 @register("logsumexp")
@@ -59,6 +65,15 @@ def cumsum(b: Builder, x: Value, axis: Value, *, flatten: bool, exclusive: bool,
     flat = b.flatten(x) if flatten or x.rank == 0 else x
     sums = b.cumulative_sum(flat, int_in(b, axis) % flat.rank, exclusive=exclusive, reverse=reverse)
     return b.reshape(sums, flat.shape if flatten else x.shape)
+
+
+@register("cumprod")
+def cumprod(b: Builder, x: Value, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Value:
+    along = b.move_axis(b.with_rank(x, 1), dim, -1)
+    along = b.flip(along, -1) if reverse else along
+    along = b.pad(along, [(1, -1)], value=1) if exclusive else along
+    products = b.cumulative_product(along, -1)
+    return b.reshape(b.move_axis(b.flip(products, -1) if reverse else products, -1, dim), x.shape)
 
 
 @register("topk")

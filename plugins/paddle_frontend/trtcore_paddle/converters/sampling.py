@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from trtcore.sdk import Builder, Size, UnsupportedFormError, Value, constant_of, scaled_size
-from trtcore_paddle.converters.common import channels_first, register, sizes_in
+from trtcore.sdk import Builder, DType, Size, UnsupportedFormError, Value, constant_of, scaled_size, size_max
+from trtcore_paddle.converters.common import Listed, channels_first, register, sizes_in
 
 
 @register("nearest_interp linear_interp bilinear_interp trilinear_interp bicubic_interp")
@@ -78,3 +78,15 @@ def roi_align(
         images = b.reduce("sum", b.less_equal(b.cumulative_sum(counts, 0), b.unsqueeze(b.iota(boxes.shape[0]), 1)), 1)
     bins = pooled_height, pooled_width
     return b.roi_align(x, boxes, images, bins, scale=spatial_scale, samples=sampling_ratio, aligned=aligned)
+
+
+@register("affine_grid")
+def affine_grid(b: Builder, transforms: Value, shape: Listed, *, align_corners: bool) -> Value:
+    sizes = sizes_in(b, shape)[2:]
+    *columns, grid = b.unbind(b.unsqueeze(transforms, range(1, 1 + len(sizes))), -1)
+    for place, (size, column) in enumerate(zip(reversed(sizes), columns, strict=True)):
+        doubled = b.multiply(b.iota(size, DType.FLOAT32), 2)
+        spread = b.divide(doubled, size_max(size - 1, 1)) if align_corners else b.divide(b.add(doubled, 1), size)
+        coordinates = b.reshape(b.cast(b.subtract(spread, 1), transforms.dtype), (size, *[1] * (place + 1)))
+        grid = b.add(grid, b.multiply(coordinates, column))
+    return grid

@@ -166,3 +166,18 @@ def max_pool_with_index(
     return _slide(
         b, x, "max", kernel_size, strides, _padding(b, x, kernel_size, strides, paddings, "EXPLICIT"), ceil_mode, True
     )
+
+
+def _patches(strides: list[int], paddings: list[int], dilations: list[int]) -> dict[str, Any]:
+    """The paddings are top, left, bottom and right."""
+    return {"strides": strides, "padding": list(zip(paddings[:2], paddings[2:], strict=True)), "dilations": dilations}
+
+
+@register("unfold")
+def unfold(b: Builder, x: Value, *, kernel_sizes: list[int], **geometry: list[int]) -> Value:
+    return b.unfold(x, kernel_sizes, **_patches(**geometry))
+
+
+@register("fold")
+def fold(b: Builder, x: Value, *, output_sizes: list[int], kernel_sizes: list[int], **geometry: list[int]) -> Value:
+    return b.fold(x, output_sizes, kernel_sizes, **_patches(**geometry))

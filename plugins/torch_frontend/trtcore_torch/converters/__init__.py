@@ -12,6 +12,7 @@ from trtcore_torch.converters import (  # noqa: F401
     layout,
     matrices,
     python,
+    quantised,
     random,
     reductions,
     resizing,
