@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from trtcore.api.conversion import imported_like
+from trtcore.api.conversion import imported_like, model_from
 from trtcore.api.model import CompiledModel, model_of
 from trtcore.compiler.building import plan_for
 from trtcore.compiler.final_graphs import variants_of
-from trtcore.compiler.matching import matching_graph
+from trtcore.compiler.matching import matching_graph, may_be_converted_anew
 from trtcore.compiler.refitting import refitted
 from trtcore.errors import ConversionError, NoGpuError
 from trtcore.passes import extend, refuse_unbuildable
@@ -32,7 +32,14 @@ def refit(model: CompiledModel, source: Any) -> CompiledModel:
     if not isinstance(saved.plan, Plan):
         raise ConversionError("refit is for one plain engine, and this model has kernels; compile the source again")
     refuse_unbuildable(imported := imported_like(model, source))
-    preparation, new = matching_graph(saved, extend(imported))
+    try:
+        preparation, new = matching_graph(saved, extend(imported))
+    except ConversionError:
+        if not may_be_converted_anew(saved, imported):
+            raise
+        fresh = model_from(imported, model.precision, model.scales, False, model.options, lambda step, done: None)
+        fresh.device = model.device
+        return fresh
     fresh = model_of(
         dataclasses.replace(
             saved,

@@ -30,6 +30,16 @@ def matching_graph(saved: Contents, extended: Graph) -> tuple[Preparation, Graph
     )
 
 
+def may_be_converted_anew(saved: Contents, imported: Graph) -> bool:
+    """Whether it is of format 1 or 2, whose ops may give other layers now, and the source seems to be its own."""
+    old = saved.graph
+    assert old is not None
+    if saved.recipe or str(old.interface) != str(imported.interface) or _resized_weight(old, imported):
+        return False
+    before, after = ({node.location.op for node in graph.body.walk() if node.operands} for graph in (old, imported))
+    return before <= after | {""}
+
+
 def _candidates(saved: Contents, extended: Graph) -> Iterator[tuple[Preparation, Graph]]:
     """Just one, unless the model is of format 1 or 2, which do not say what was chosen."""
     for follows_uses in (True,) if saved.recipe else (True, False):
