@@ -169,6 +169,22 @@ def test_products_without_tf32_are_exact_on_kernels_that_truncate_to_it(monkeypa
     assert np.abs(split - x @ weight).max() < 1e-4 < 1e-3 < np.abs(rounded - x @ weight).max()
 
 
+@pytest.mark.parametrize(
+    ("build", "shape", "products"),
+    [
+        (lambda b, x: b.matmul(x, normal(3000, 24, seed=1)), (2, 16, 3000), 5),
+        (lambda b, x: b.emit(ops.MatMul(transpose_a=True), x, b.constant(normal(1100, 8, seed=1))), (1100, 16), 4),
+        (lambda b, x: b.conv(x, normal(8, 200, 3, 3, seed=1), normal(8, seed=2)), (1, 200, 6, 6), 4),
+        (lambda b, x: b.conv(x, normal(8, 200, 3, 3, seed=1), groups=2), (1, 400, 6, 6), 3),
+    ],
+)
+def test_deep_products_without_tf32_are_summed_in_pieces(build, shape, products):
+    graph, x = graph_of(build, x=shape), normal(*shape)
+    legal = passes.legalise(graph, tf32=False)
+    assert sum(isinstance(node.op, ops.MatMul | ops.Conv) for node in legal.nodes) == products
+    np.testing.assert_allclose(trtcore.evaluate(legal, x)[0], trtcore.evaluate(graph, x)[0], atol=2e-4)
+
+
 def test_what_tensorrt_cannot_do_is_refused_with_every_reason():
     def build(b, x, k):
         with b.at(Location("sort", "head", "model.py", 7)):

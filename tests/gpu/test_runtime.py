@@ -210,6 +210,12 @@ def test_tf32_can_be_turned_off_and_verify_says_so():
     assert "TF32 on" in str(rounded)
 
 
+def test_a_deep_sum_without_tf32_does_not_drift_toward_zero():
+    x, weight = np.abs(normal(256, 16384)), np.abs(normal(16384, 256, seed=1))
+    model = trtcore.compile(graph_of(lambda b, x: b.matmul(x, weight), x=x.shape), options=BuildOptions(tf32=False))
+    assert np.abs(model(x) / (x.astype(np.float64) @ weight) - 1).max() < 2e-5
+
+
 def test_a_dropped_model_frees_its_buffers(monkeypatch):
     addresses = []
 

@@ -201,7 +201,7 @@ PIPELINE = Pipeline(
         Pass("fence_misread_values", lambda g, s: fence_misread_values(g)),
         Pass(
             "split_tf32",
-            lambda g, s: replayed(g, ProductSplitter(LegalBuilder())),
+            lambda g, s: replayed(g, ProductSplitter(LegalBuilder(), s.variants.sums_in_pieces)),
             when=lambda s: not s.tf32 and Workaround.TF32_FLAG.is_needed,
         ),
         Pass(

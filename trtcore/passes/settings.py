@@ -41,6 +41,7 @@ class Variants:
     fewer_fences: bool = True
     stacked_frames: bool = True
     strided_blocks: bool = True
+    sums_in_pieces: bool = True  # of deep products with TF32 off
     sites: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     @property
