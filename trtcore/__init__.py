@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from trtcore.api.refitting import refit
     from trtcore.api.verification import VerifyReport, verify
     from trtcore.cost import CostReport
+    from trtcore.generation.building import build_generator
+    from trtcore.generation.generator import Generator, load_generator
     from trtcore.ir import Dim, Graph
     from trtcore.options import BuildOptions
     from trtcore.passes import PartitionReport
@@ -68,6 +70,9 @@ _HOMES = {
     "export_engine": "api.handoff",
     "export_triton": "api.handoff",
     "Scales": "storage.scales",
+    "Generator": "generation.generator",
+    "build_generator": "generation.building",
+    "load_generator": "generation.generator",
 }
 
 __all__ = [
@@ -80,6 +85,7 @@ __all__ = [
     "Dim",
     "ExecutionError",
     "FileError",
+    "Generator",
     "Graph",
     "GraphError",
     "Input",
@@ -92,6 +98,7 @@ __all__ = [
     "TrtcoreError",
     "UnsupportedOpError",
     "VerifyReport",
+    "build_generator",
     "compile",
     "convert",
     "end_at",
@@ -101,6 +108,7 @@ __all__ = [
     "export_triton",
     "gpu_count",
     "load",
+    "load_generator",
     "load_graph",
     "partition",
     "refit",

@@ -240,7 +240,7 @@ case(
 def _with_tokens(cache, token, positions):
     result = cache.copy()
     for row, position in enumerate(positions):
-        result[row, :, position] = token[row, :, 0]
+        result[row, :, position:][:, : token.shape[2]] = token[row]
     return result
 
 
@@ -251,4 +251,12 @@ case(
     floats(N, 2, 5, 3),
     floats(N, 2, 1, 3),
     ints(-5, 5, N),
+)
+case(
+    "cache_update_of_three",
+    lambda b, *operands: b.emit(ops.CacheUpdate(), *operands),
+    _with_tokens,
+    floats(N, 2, 7, 4),
+    floats(N, 2, 3, 4),
+    ints(0, 5, N),
 )

@@ -115,20 +115,26 @@ class ScatterND(DataMovement):
 
 @dataclass(frozen=True)
 class CacheUpdate(DataMovement):
-    """`result[i, :, positions[i]] = token[i, :, 0]`. In a final graph, the result has the memory of the cache."""
+    """`result[i, :, starts[i] : starts[i] + count] = tokens[i]`, which must fit.
+
+    In a final graph, the result has the memory of the cache.
+    """
 
     name = "cache_update"
 
-    def infer(self, guards: Guards, cache: TensorType, token: TensorType, positions: TensorType) -> TensorType:
-        need(cache.rank == 4, "a cache must be [batch, heads, tokens, size]")
-        need_indices(positions)
-        need_shape(guards, positions, cache.shape[:1], "the positions")
-        guards.same_type(token, cache.with_shape(replace_axis(cache.shape, 2, 1)), "the token must fit the cache")
+    def infer(self, guards: Guards, cache: TensorType, tokens: TensorType, starts: TensorType) -> TensorType:
+        need(cache.rank == tokens.rank == 4, "a cache and its new tokens must be [batch, heads, tokens, size]")
+        need_indices(starts)
+        need_shape(guards, starts, cache.shape[:1], "the positions")
+        fitting = cache.with_shape(replace_axis(cache.shape, 2, tokens.shape[2]))
+        guards.same_type(tokens, fitting, "the tokens must fit the cache")
+        guards.require(tokens.shape[2], "<=", cache.shape[2], "the tokens must fit the cache")
         return cache
 
-    def evaluate(self, cache: Array, token: Array, positions: Array) -> Array:
-        result = cache.copy()
-        result[np.arange(len(cache)), :, positions] = token[:, :, 0]
+    def evaluate(self, cache: Array, tokens: Array, starts: Array) -> Array:
+        result, length = cache.copy(), cache.shape[2]
+        places = np.where(starts < -length, length, np.where(starts < 0, starts + length, starts))[:, None]
+        result[np.arange(len(cache))[:, None], :, places + np.arange(tokens.shape[2])] = tokens.swapaxes(1, 2)
         return result
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
-from trtcore.ir import Op, Value, provably_equal
+from trtcore.ir import Op, Value, bounds, provably_equal
 from trtcore.ir.graph import infer_types
 from trtcore.passes.legalise.ranks import with_fewer_axes
 from trtcore.passes.rewrite.patterns import P, op_of
@@ -81,7 +81,17 @@ def scatter_nothing(b: Builder, op: Op, x: Value, indices: Value, updates: Value
 
 
 @rules.on(ops.CacheUpdate)
-def cache_update(b: Builder, op: ops.CacheUpdate, cache: Value, token: Value, positions: Value) -> Value:
-    """A later pass makes it one again, where that is safe."""
-    places = b.broadcast_to(b.reshape(positions, (positions.shape[0], 1, 1, 1)), token.shape)
-    return b.scatter_elements(cache, places, token, 2)
+def cache_update(b: Builder, op: ops.CacheUpdate, cache: Value, tokens: Value, starts: Value) -> Replacement:
+    """One that may be made in place is left for a later pass, which knows the cache's uses."""
+    return None if is_cache(cache) and bounds(tokens.shape[2])[0] else scattered(b, cache, tokens, starts)
+
+
+def is_cache(x: Value) -> bool:
+    """Whether TensorRT's layer takes it."""
+    return x.producer is None and x.rank == 4 and x.dtype.is_float and all(isinstance(n, int) for n in x.shape[1:])
+
+
+def scattered(b: Builder, cache: Value, tokens: Value, starts: Value) -> Value:
+    """A cache update that copies the cache."""
+    places = b.add(b.reshape(starts, (starts.shape[0], 1, 1, 1)), b.unsqueeze(b.iota(tokens.shape[2], starts.dtype), 1))
+    return b.scatter_elements(cache, b.broadcast_to(places, tokens.shape), tokens, 2)

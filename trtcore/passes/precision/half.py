@@ -143,8 +143,16 @@ class HalfPrecision(Rewriter):
             # A large finite penalty must not turn infinite, which would mean "not seen at all".
             bounded = self.b.activation("clip", mask, alpha=self._half.limits[0], beta=self._half.limits[1])
             mask = self.b.where(self.b.unary("isinf", mask), mask, bounded)
+        key, value = map(self._cache_behind, (key, value))
         operands = [query, key, value, *([] if mask is None else [mask])]
         return self.copy(node, [self.b.cast(each, self._half) if each.dtype.is_float else each for each in operands])
+
+    def _cache_behind(self, x: Value) -> Value:
+        """A cache that is in half already is read as it is, and not through float32."""
+        is_cast = x.producer is not None and isinstance(x.producer.op, ops.Cast)
+        source = x.producer.operands[0] if x.producer is not None and is_cast else x
+        is_cache = source.producer is None or isinstance(source.producer.op, ops.CacheUpdate)
+        return source if is_cache and source.dtype is self._half else x
 
     def _operand(self, value: Value, dtype: DType) -> Value:
         """A half constant that was widened is made anew, just where a folded cast would be: refit goes by order."""

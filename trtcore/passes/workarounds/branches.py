@@ -10,7 +10,7 @@ from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Graph, Node, Region, Value
 from trtcore.target import Workaround
 
-_INDEXING = ops.CacheUpdate | ops.Gather | ops.GatherElements | ops.GatherND | ops.ScatterElements | ops.ScatterND
+_INDEXING = ops.Gather | ops.GatherElements | ops.GatherND | ops.ScatterElements | ops.ScatterND
 
 
 def flatten_branches(graph: Graph) -> Graph:
@@ -40,6 +40,8 @@ class _BranchFlattener(Rewriter):
                 lambda *states: [b.logical_and(is_taken, *self.inline(condition, *states))],
             )
             return b.emit_all(node.op, operands, [self.copy_region(body), gated])
+        if isinstance(node.op, ops.CacheUpdate):
+            return self.copy(node, [*operands[:2], b.where(is_taken, operands[2], 0)])
         if isinstance(node.op, _INDEXING) or (node.op.label in ops.DIVISIONS and operands[1].dtype.is_integer):
             harmless = 0 if isinstance(node.op, _INDEXING) else 1
             return self.copy(node, [operands[0], b.where(is_taken, operands[1], harmless), *operands[2:]])

@@ -1,0 +1,1 @@
+"""Generators from transformers' models. Loading one imports neither torch nor transformers."""
