@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from trtcore.errors import ConversionError
 from trtcore.target.architectures import architecture_named
@@ -26,6 +26,7 @@ class BuildOptions:
     calibration_percentile: float = 99.99
     spare_sensitive: bool = True
     kernels: bool = False
+    shared_weights: bool = False
     tune: bool = False
     tune_seconds: float = 120
     max_data_size: int = MAX_DATA_SIZE
@@ -39,6 +40,11 @@ class BuildOptions:
     max_cuda_graphs: int = 16
     max_cuda_graph_bytes: int = 2 << 30
 
+    @property
+    def makes_a_chain(self) -> bool:
+        """Whether a model may be more than one plain plan."""
+        return self.kernels or self.shared_weights
+
     def __post_init__(self) -> None:
         if not isinstance(self.keep_fp32, tuple | list) or not all(isinstance(pin, str) for pin in self.keep_fp32):
             raise ConversionError(f"BuildOptions.keep_fp32 must be a list of names, not {self.keep_fp32!r}")
@@ -48,11 +54,13 @@ class BuildOptions:
         object.__setattr__(self, "gpus", tuple(f"sm{architecture_named(name)}" for name in self.gpus))
         if not isinstance(self.float32_sums, bool | None):
             raise ConversionError(f"BuildOptions.float32_sums must be True, False or None, not {self.float32_sums!r}")
-        for name in ("tf32", "check", "cuda_graphs", "kernels", "tune", "refittable", "cache", "spare_sensitive"):
+        for name in (each.name for each in fields(self) if each.type == "bool"):
             if not isinstance(getattr(self, name), bool):
                 raise ConversionError(f"BuildOptions.{name} must be True or False, not {getattr(self, name)!r}")
         if self.kernels and self.refittable:
             raise ConversionError("BuildOptions.refittable is for one plain engine; leave out kernels=True")
+        if self.shared_weights and self.refittable:
+            raise ConversionError("BuildOptions.refittable is for one plain engine; leave out shared_weights=True")
         if not isinstance(self.tune_seconds, int | float) or not 0 < self.tune_seconds < math.inf:
             raise ConversionError(f"BuildOptions.tune_seconds must be a positive number, not {self.tune_seconds!r}")
         if not isinstance(self.optimization_level, int) or not 0 <= self.optimization_level <= 5:

@@ -188,6 +188,7 @@ def test_the_kernels_stay_in_their_buffers_and_do_not_race(tool):
     run = subprocess.run([*command, sys.executable, "-m", "tests.kernels.sanitised"], capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-3000:]
     assert {"depthwise", "group_norm_moments", "group_norm", "row_norm", "pointwise"} <= set(run.stdout.split())
+    assert {"gemv", "unpack", "cache_write", "attend", "join_splits"} <= set(run.stdout.split())
 
 
 def test_a_patch_embedding_stays_in_half_beside_fp8_matmuls(with_libraries):

@@ -117,7 +117,10 @@ def checked_precision(precision: Any, calibration: Any, options: Any) -> Precisi
         raise ConversionError(f"options must be a trtcore.BuildOptions, not a {type(options).__name__}")
     if (calibration is not None or options.keep_fp32) and precision in (None, "fp32"):
         raise ConversionError('calibration and keep_fp32 are for the precisions below "fp32"')
-    if calibration is None and precision in CALIBRATED:
+    if options.shared_weights and precision in LEVELS:
+        if calibration is not None:
+            raise ConversionError(f"with shared_weights, {precision!r} rounds only weights, and takes no calibration")
+    elif calibration is None and precision in CALIBRATED:
         raise ConversionError(f"the precision {precision!r} needs calibration=: some calls with typical inputs")
     return PRECISIONS.get(precision or "")
 

@@ -89,7 +89,7 @@ def _without_kernels(model: CompiledModel) -> Plan:
             "a plain plan for a model with kernels is built from its graph, which lean=True leaves out; export the "
             "model before it is saved so"
         )
-    options, final = dataclasses.replace(model.options, kernels=False), saved.graph
+    options, final = dataclasses.replace(model.options, kernels=False, shared_weights=False), saved.graph
     if saved.recipe is not None and saved.recipe.graph is not None:
         final = final_graph(saved.recipe.graph, variants_of(saved.recipe), options, None)
     if titles := sorted({node.op.title for node in final.nodes if isinstance(node.op, ops.Kernel)}):

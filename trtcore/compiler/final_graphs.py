@@ -29,6 +29,7 @@ def final_graph(
         dims=dims,
         kernels=kernels,
         policy=policy,
+        shares_weights=options.shared_weights,
     )
 
 

@@ -25,7 +25,8 @@ def warn_if_too_large(final: Graph) -> None:
     if (total := gpu_memory()) is None:
         return
     largest = {dim.name: int(dim.highest) for dim in final.interface.dim_sources}
-    if (needed := weights + CostReport(final, largest).peak_memory) > total:
+    shared = sum(node.op.value.nbytes for node in final.nodes if isinstance(node.op, ops.SharedWeight))
+    if (needed := weights + shared + CostReport(final, largest).peak_memory) > total:
         warnings.warn(
             f"at its largest shapes the engine may need {needed / 1e9:.1f} GB, and the GPU has {total / 1e9:.1f} GB; "
             "narrow the ranges, or use a lower precision",

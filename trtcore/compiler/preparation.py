@@ -22,6 +22,7 @@ from trtcore.passes.pipeline import (
     fuse,
     in_precision,
     keeps_no_layer_wide,
+    share,
     specialised,
 )
 from trtcore.passes.rewrite.policy import Policy
@@ -41,13 +42,15 @@ class Preparation:
         follows_uses: bool = True,
     ) -> None:
         self._source, self._precision, self._options = extended, precision, options
+        if options.shared_weights:
+            extended, precision = share(extended, precision, options.keep_fp32)
         narrows = keeps_no_layer_wide(options.keep_fp32, calibration)
         graph = fuse(extended, precision, narrows_weights=narrows, max_data_size=options.max_data_size)
         self.scales: Scales | None = None if calibration is None else scales_for(graph, calibration, precision, options)
         graph = in_precision(graph, precision, options.keep_fp32, self.scales, follows_uses)
-        self._is_kept = options.kernels or bool(graph.interface.dim_sources and options.hot_shape_bytes)
+        self._is_kept = options.makes_a_chain or bool(graph.interface.dim_sources and options.hot_shape_bytes)
         # Copied now, so that the final graph shares the weights that no variant changes.
-        self._graph = copy_constants(graph, extended) if self._is_kept else graph
+        self._graph = copy_constants(graph, self._source) if self._is_kept else graph
 
     def build(self, progress: Progress, shapes: Iterable[Mapping[str, int]]) -> Contents:
         """The engine, and a static one for each of `shapes`."""

@@ -36,7 +36,7 @@ class Rebuilder:
     def final_graph(self, dims: Mapping[str, int] | None, options: BuildOptions | None = None) -> Graph:
         """A model of format 1 or 2 has no recipe, so its static engines miss the variants for static shapes."""
         options = options or self._options
-        if (dims is None and not options.kernels) or self._recipe is None or self._recipe.graph is None:
+        if (dims is None and not options.makes_a_chain) or self._recipe is None or self._recipe.graph is None:
             return retarget(self._final, dims)
         return final_graph(self._recipe.graph, variants_of(self._recipe), options, dims)
 

@@ -27,7 +27,7 @@ def is_view(node: Node) -> bool:
 
 
 def is_weight(node: Node) -> bool:
-    return isinstance(node.op, ops.Constant | ops.MissingWeight)
+    return isinstance(node.op, ops.Constant | ops.SharedWeight | ops.MissingWeight)
 
 
 def bytes_moved(node: Node, size_of: SizeOf) -> Size:

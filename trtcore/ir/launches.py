@@ -29,7 +29,8 @@ class Argument:
 class Launch:
     """One launch of a CUDA kernel. `code` is text in CUDA C++ or PTX, or the bytes of a cubin.
 
-    `natives` has a launch to take its place on each of some architectures.
+    `natives` has a launch to take its place on each of some architectures. One that `overlaps` may start before the
+    launch before it has ended, from sm90 on, and must wait for that with `griddepcontrol.wait`.
     """
 
     language: Literal["cuda", "ptx", "cubin"]
@@ -40,6 +41,7 @@ class Launch:
     arguments: tuple[Argument, ...]
     shared_bytes: Size = 0
     natives: tuple[tuple[int, Launch], ...] = ()
+    overlaps: bool = False
 
     @property
     def buffers(self) -> list[Any]:

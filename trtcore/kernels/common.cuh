@@ -60,6 +60,18 @@ template <int N> __device__ uint2 encode_fp8(const float (&x)[N], float factor) 
   return make_uint2(pairs[0] | (unsigned)pairs[1] << 16, pairs[2] | (unsigned)pairs[3] << 16);
 }
 
+// A kernel that OVERLAPS starts while the one before it runs. Until it has waited, it may read only weights. Its other
+// pointers must not be `__restrict__`, or the compiler may move their loads before the wait.
+#if OVERLAPS && __CUDA_ARCH__ >= 900
+#define RESTRICT
+__device__ inline void let_next_start() { asm volatile("griddepcontrol.launch_dependents;"); }
+__device__ inline void wait_for_previous() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+#else
+#define RESTRICT __restrict__
+__device__ inline void let_next_start() {}
+__device__ inline void wait_for_previous() {}
+#endif
+
 // Comparisons, since fminf and fmaxf would drop a NaN.
 __device__ inline float clamp(float x, float low, float high) { return x < low ? low : x > high ? high : x; }
 __device__ inline float logistic(float x) { return __fdividef(1.f, 1.f + __expf(-x)); }

@@ -21,7 +21,7 @@ _FP8_VALUES = np.arange(256, dtype=np.uint8).view(ml_dtypes.float8_e4m3fn).astyp
 def linear(
     b: Builder,
     x: Value,
-    weight: Array,
+    weight: Array | Value,
     bias: Array,
     activation: str = IDENTITY,
     *,
@@ -35,9 +35,10 @@ def linear(
     """
     half, factor = DType.of(bias.dtype), 1.0
     if input_scale is not None:
+        assert not isinstance(weight, Value)
         weight_scale = float(np.abs(weight.astype(np.float32)).max()) / LEVELS["fp8"][1] or 1.0
         weight, factor = ops.EncodeFp8(weight_scale).evaluate(weight), input_scale * weight_scale
-    operands = [x, b.constant(np.ascontiguousarray(weight)), b.constant(bias)]
+    operands = [x, weight if isinstance(weight, Value) else b.constant(np.ascontiguousarray(weight)), b.constant(bias)]
     if output_scale is not None:
         operands.append(b.constant([1 / output_scale], DType.FLOAT32))
     settings = {

@@ -1,10 +1,12 @@
 // An activation, perhaps times a gate's other half, to halves or to fp8. Each operand's rows may lie in wider ones.
 
 extern "C" __global__ void __launch_bounds__(THREADS) pointwise(
-    const Halves<8>* __restrict__ x, const Halves<8>* __restrict__ other, void* __restrict__ y, long long rows,
+    const Halves<8>* RESTRICT x, const Halves<8>* RESTRICT other, void* RESTRICT y, long long rows,
     float code_factor) {
   const long long index = (long long)blockIdx.x * THREADS + threadIdx.x, row = index / (WIDTH / 8);
   const int vector = index % (WIDTH / 8);
+  let_next_start();
+  wait_for_previous();
   if (row >= rows) return;
   float values[8], factors[8];
   load(x + row * (PITCH / 8) + START / 8 + vector, values);

@@ -13,7 +13,13 @@ _THREADS = 256
 
 
 def pointwise(
-    b: Builder, activation: str, x: Value, other: Value | None, code_scale: float | None, reason: str = ""
+    b: Builder,
+    activation: str,
+    x: Value,
+    other: Value | None,
+    code_scale: float | None,
+    reason: str = "",
+    overlaps: bool = False,
 ) -> Value:
     """`activation(x) * other`, as fp8 if there is a scale. The last axis must be static, and a multiple of 8."""
     width, rows = resolve(x.shape[-1], {}), product(x.shape[:-1])
@@ -30,11 +36,12 @@ def pointwise(
         is_gated=other is not None,
         encodes=code_scale is not None,
         activation=activation,
+        overlaps=overlaps,
     )
     buffers = map(buffer, (0, len(operands) - 1, len(operands)))
     arguments = *buffers, Argument("int64", rows), Argument("float32", 1 / (code_scale or 1))
     blocks = ceil_divide(rows * (width // VECTOR), _THREADS)
-    launch = Launch("cuda", source, "pointwise", (blocks,), (_THREADS,), arguments)
+    launch = Launch("cuda", source, "pointwise", (blocks,), (_THREADS,), arguments, overlaps=overlaps)
 
     def meaning(*wholes: Value) -> list[Value]:
         first, *gate = widened(b, *(b.narrow(y, -1, start, width) for y, start in zip(wholes, starts, strict=True)))

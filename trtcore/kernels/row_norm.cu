@@ -26,10 +26,12 @@ __device__ float row_mean(float x, float* parts) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) row_norm(
-    const X_TYPE* __restrict__ x, const RESIDUAL_TYPE* __restrict__ residual, const SUM_TYPE* __restrict__ scale,
-    const SUM_TYPE* __restrict__ bias, SUM_TYPE* __restrict__ sum, Halves<8>* __restrict__ y,
-    uint2* __restrict__ codes, int rows, float epsilon, float code_factor) {
+    const X_TYPE* RESTRICT x, const RESIDUAL_TYPE* RESTRICT residual, const SUM_TYPE* RESTRICT scale,
+    const SUM_TYPE* RESTRICT bias, SUM_TYPE* RESTRICT sum, Halves<8>* RESTRICT y,
+    uint2* RESTRICT codes, int rows, float epsilon, float code_factor) {
   __shared__ float parts[2][WARPS];
+  let_next_start();
+  wait_for_previous();
   const unsigned vector = threadIdx.x % LANES, row = blockIdx.x * (THREADS / LANES) + threadIdx.x / LANES;
   const bool is_inside = vector < VECTORS && row < rows;
   const long long place = (long long)row * VECTORS + vector;

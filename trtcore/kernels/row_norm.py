@@ -35,6 +35,7 @@ def row_norm(
     wanted: Sequence[str],
     code_scale: float = 1,
     reason: str = "",
+    overlaps: bool = False,
 ) -> dict[str, Value]:
     """The norm of one term, or of the sum of two. `wanted` names the results to write.
 
@@ -58,6 +59,7 @@ def row_norm(
         centres=centres,
         has_residual=has_residual,
         encodes=CODES in wanted,
+        overlaps=overlaps,
     )
     reads = 0, 1 if has_residual else None, len(terms), len(terms) + 1 if centres else None
     writes = (len(operands) + wanted.index(name) if name in wanted else None for name in (SUM, NORMED, CODES))
@@ -67,7 +69,9 @@ def row_norm(
         Argument("float32", op.epsilon),
         Argument("float32", 1 / code_scale),
     )
-    launch = Launch("cuda", source, "row_norm", (ceil_divide(rows, threads // lanes),), (threads,), arguments)
+    launch = Launch(
+        "cuda", source, "row_norm", (ceil_divide(rows, threads // lanes),), (threads,), arguments, overlaps=overlaps
+    )
 
     def meaning(*values: Value) -> list[Value]:
         first, *others = (b.cast(each, values[-1].dtype) for each in values[: len(terms)])

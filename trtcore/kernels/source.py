@@ -18,13 +18,13 @@ NULL = Argument("null")
 C_TYPES = {DType.FLOAT32: "float", DType.INT32: "int", DType.INT64: "long long"}
 
 
-def cuda_source(file: str, half: DType, **constants: int | str) -> str:
+def cuda_source(file: str, half: DType, *headers: str, **constants: int | str) -> str:
     """Each constant becomes a macro. None is text from a model."""
-    macros = {"half": half.value} | constants
+    macros = {"half": half.value, "overlaps": False} | constants
     lines = (
         f"#define {name.upper()} {each if isinstance(each, str) else int(each)}\n" for name, each in macros.items()
     )
-    return "".join([*lines, _text("common.cuh"), _text(file)])
+    return "".join([*lines, *map(_text, ("common.cuh", *headers, file))])
 
 
 def buffer(number: int | None) -> Argument:
@@ -39,13 +39,16 @@ def emit_kernel(
     meaning: Callable[..., Sequence[Value]],
     reason: str,
     temporaries: Sequence[Size] = (),
+    *,
+    oldest: int | None = None,
+    in_place: Sequence[tuple[int, int]] = (),
 ) -> list[Value]:
-    """The results have the types that `meaning` gives."""
+    """The results have the types that `meaning` gives. With no `oldest` architecture, bytes are taken for fp8."""
     takes = tuple(each.type for each in operands)
     region = b.region(takes, meaning)
     gives = tuple(each.type for each in region.results)
-    oldest = ADA if any(each.dtype is DType.UINT8 for each in (*takes, *gives)) else AMPERE
-    op = ops.Kernel(title, tuple(calls), takes, gives, tuple(temporaries), reason, oldest)
+    oldest = oldest or (ADA if any(each.dtype is DType.UINT8 for each in (*takes, *gives)) else AMPERE)
+    op = ops.Kernel(title, tuple(calls), takes, gives, tuple(temporaries), reason, oldest, in_place=tuple(in_place))
     return b.emit_all(op, operands, [region])
 
 

@@ -27,6 +27,7 @@ from trtcore.ops.sources import (
     is_parameter,
     refuse_opaque_nodes,
 )
+from trtcore.ops.weights import PackedWeight, SharedWeight, is_shared
 from trtcore.ops.windows import Conv, ConvTranspose, Pool
 
 __all__ = [
@@ -73,6 +74,7 @@ __all__ = [
     "NonZero",
     "Normalisation",
     "Opaque",
+    "PackedWeight",
     "Pad",
     "Padding",
     "Pool",
@@ -87,6 +89,7 @@ __all__ = [
     "ScatterND",
     "ScatterReduce",
     "Segment",
+    "SharedWeight",
     "Sizes",
     "Slice",
     "Softmax",
@@ -99,5 +102,6 @@ __all__ = [
     "Where",
     "constant_of",
     "is_parameter",
+    "is_shared",
     "refuse_opaque_nodes",
 ]

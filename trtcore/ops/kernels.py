@@ -24,6 +24,7 @@ class Kernel(Op):
 
     `temporaries` has the bytes of each buffer that only the calls use, and `reason` says why it was chosen.
     With no region, the evaluator uses `call`, as it does an opaque op's. A `call` that has `at` is told the dims.
+    `in_place` pairs each input of the graph that it changes, which nothing else may read, with the result there.
     """
 
     name = "kernel"
@@ -36,6 +37,7 @@ class Kernel(Op):
     reason: str = ""
     oldest_architecture: int = 0
     call: Callable[..., Sequence[Any]] | None = field(default=None, compare=False, metadata={"saved": False})
+    in_place: tuple[tuple[int, int], ...] = ()
 
     def infer(self, *arguments: Any) -> Sequence[TensorType]:
         regions, (guards, *operands) = (
@@ -54,6 +56,7 @@ class Kernel(Op):
         need(bool(self.calls and self.gives), "it needs a call and a result")
         numbers = [*range(len(self.takes) + len(self.gives) + len(self.temporaries)), None]
         need(all(x in numbers for each in self.calls for x in each.buffers), "a call names a buffer that it lacks")
+        need(all(x < len(self.takes) and y < len(self.gives) for x, y in self.in_place), "it lacks a buffer to change")
         return self.gives
 
     def evaluate(self, *arguments: Any) -> list[Array]:

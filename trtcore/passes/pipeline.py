@@ -6,7 +6,8 @@ import functools
 from collections.abc import Mapping, Sequence
 
 from trtcore import ops
-from trtcore.ir import Graph
+from trtcore.ir import DType, Graph
+from trtcore.ops.quantisation import LEVELS
 from trtcore.options import MAX_DATA_SIZE
 from trtcore.passes.fuse.projections import move_attention_biases, split_projections
 from trtcore.passes.fuse.recognition import recognise_composites
@@ -32,6 +33,7 @@ from trtcore.passes.rewrite.inlining import inline_kernels, inline_segments
 from trtcore.passes.rewrite.policy import Policy
 from trtcore.passes.rewrite.replaying import replayed
 from trtcore.passes.settings import Precision, Settings, Variants
+from trtcore.passes.sharing.lifting import embed_weights, share_matrices, share_the_rest, uncast_weights
 from trtcore.passes.simplify.composites import decompose_composites
 from trtcore.passes.simplify.constants import own_constants
 from trtcore.passes.simplify.deduplication import deduplicate, deduplicate_and_fold
@@ -76,6 +78,7 @@ __all__ = [
     "prepare_for_lowering",
     "refuse_unbuildable",
     "retarget",
+    "share",
     "simplify",
     "specialised",
 ]
@@ -91,6 +94,14 @@ PIPELINE = Pipeline(
         Pass("decompose_composites", lambda g, s: decompose_composites(g)),
         Pass("merge_axes", lambda g, s: merge_axes(g), prunes=True),
         Pass("fold", lambda g, s: deduplicate_and_fold(g), prunes=True, needs_change=True),
+    ],
+    share=[
+        Pass(
+            "share_matrices",
+            lambda g, s: share_matrices(g, s.precision, s.pins),
+            when=lambda s: s.shares_weights,
+            prunes=True,
+        )
     ],
     fuse=[
         Pass("pad_to_bounds", lambda g, s: pad_to_bounds(g, s.max_data_size)),
@@ -117,6 +128,7 @@ PIPELINE = Pipeline(
             lambda g, s: quantise(g, str(s.precision), s.pins, ranges_for(g, s.calibration), s.follows_uses),
             when=lambda s: s.quantises,
         ),
+        Pass("uncast_weights", lambda g, s: uncast_weights(g), when=lambda s: s.precision is not None),
         Pass("fold", lambda g, s: deduplicate_and_fold(g), when=lambda s: s.precision is not None, prunes=True),
     ],
     specialise=[
@@ -124,6 +136,7 @@ PIPELINE = Pipeline(
         Pass("fold", lambda g, s: deduplicate_and_fold(g), prunes=True, needs_change=True),
     ],
     variants=[
+        Pass("embed_weights", lambda g, s: embed_weights(g), when=lambda s: not s.shares_weights),
         Pass("inline_nested_kernels", lambda g, s: inline_kernels(g, only_nested=True)),
         Pass("stems_in_half", lambda g, s: stems_in_half(g), when=lambda s: s.kernels is not None, prunes=True),
         Pass("slice_pushdown", lambda g, s: drop_unused_positions(g), when=lambda s: s.variants.lone_positions),
@@ -181,6 +194,7 @@ PIPELINE = Pipeline(
             lambda g, s: sum_single_rows(g, lambda layer: s.policy.allows("gemv", profit.gemv(layer), g, layer)),
             when=lambda s: s.variants.row_sums and s.picks_kernels_by_rule,
         ),
+        Pass("share_the_rest", lambda g, s: share_the_rest(g), when=lambda s: s.shares_weights, prunes=True),
     ],
     legalise=[
         Pass("place_quantisers", lambda g, s: place_quantisers(g)),
@@ -267,6 +281,12 @@ def keeps_no_layer_wide(pins: Sequence[str], calibration: object) -> bool:
     return not pins and calibration is None
 
 
+def share(graph: Graph, precision: Precision | None, pins: Sequence[str]) -> tuple[Graph, Precision | None]:
+    """The graph with its matrices outside the engines, and the precision of all else: a format is for those alone."""
+    shared = PIPELINE.run(graph, Settings(precision, pins, shares_weights=True), "share")
+    return shared, DType.FLOAT16 if precision in LEVELS else precision
+
+
 def fuse(
     graph: Graph, precision: Precision | None, *, narrows_weights: bool = False, max_data_size: int = MAX_DATA_SIZE
 ) -> Graph:
@@ -301,6 +321,7 @@ def in_variants(
     dims: Mapping[str, int] | None = None,
     kernels: KernelSupport | None = None,
     policy: Policy | None = None,
+    shares_weights: bool = False,
 ) -> Graph:
     """The legal graph of one that has its precision; with `dims`, for that one shape."""
     settings = Settings(
@@ -310,6 +331,7 @@ def in_variants(
         float32_sums=float32_sums,
         kernels=kernels,
         policy=policy or Policy(forms.sites),
+        shares_weights=shares_weights,
     )
     return _legal(PIPELINE.run(graph, settings, "specialise", "variants"), settings)
 

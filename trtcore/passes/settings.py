@@ -66,6 +66,7 @@ class Settings:
     source: Graph | None = None  # whose memory the final graph must not share
     kernels: KernelSupport | None = None  # with None, all layers are TensorRT's
     policy: Policy = field(default_factory=Policy)
+    shares_weights: bool = False
 
     @property
     def quantises(self) -> bool:

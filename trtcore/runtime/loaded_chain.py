@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Hashable
 
 from trtcore.errors import ExecutionError
 from trtcore.ir.launches import Launch, LibraryCall
 from trtcore.runtime.engine.loaded_plan import LoadedPlan
 from trtcore.runtime.gpu import cuda
-from trtcore.runtime.layout import padded
 from trtcore.runtime.steps.cublaslt import MatmulStep
 from trtcore.runtime.steps.cudnn import AttentionStep, ConvolutionStep
 from trtcore.runtime.steps.engine import ContextStep
 from trtcore.runtime.steps.launch import LaunchStep, Module
 from trtcore.runtime.steps.step import CopyStep, FillStep, Step
+from trtcore.runtime.weights import uploaded
 from trtcore.storage.chain import Chain
-from trtcore.storage.mapping import file_of
 
 _ROUTINES: dict[str, Callable[[LibraryCall, cuda.Gpu], Step]] = {
     "cudnn.attention": AttentionStep,
@@ -33,11 +31,14 @@ class LoadedChain:
         self.engines = engines or []
         # Engines between kernels repeat, and static ones compile the same kernels whatever ran before.
         shares_kernels = bool(chain.calls) and not chain.interface.dim_sources
+        loaded: dict[int, LoadedPlan] = {}
         for plan in chain.plans[len(self.engines) :]:
-            self.engines.append(
-                LoadedPlan(plan, gpu, uses_cache, next(iter(self.engines), None) if shares_kernels else None)
-            )
-        self.weight_addresses: list[int] = []
+            if id(plan.data) not in loaded:
+                host = next(iter(self.engines), None) if shares_kernels else None
+                loaded[id(plan.data)] = LoadedPlan(plan, gpu, uses_cache, host)
+            self.engines.append(loaded[id(plan.data)])
+        self._weights = uploaded(chain.weights, gpu)
+        self.weight_addresses = [each.address for each in self._weights]
         if chain.calls:
             if cuda.architecture(gpu.index) < chain.oldest_architecture:
                 raise ExecutionError(
@@ -46,7 +47,6 @@ class LoadedChain:
             with gpu, cuda.beside_captures():
                 launches = (each for each in chain.calls if isinstance(each, Launch))
                 self._modules = {each.code: Module.of(each, gpu, uses_cache) for each in launches}
-                self._upload_weights()
 
     def new_steps(self) -> list[Step]:
         """One for each link, for one executor."""
@@ -64,16 +64,5 @@ class LoadedChain:
         return steps
 
     def note_run(self, shapes: Hashable) -> None:
-        for each in self.engines:
+        for each in dict.fromkeys(self.engines):
             each.note_run(shapes)
-
-    def _upload_weights(self) -> None:
-        weights = self.chain.weights
-        for file in filter(None, {file_of(each) for each in weights}):
-            file.check_unchanged()
-        *offsets, size = itertools.accumulate((padded(each.nbytes) for each in weights), initial=0)
-        self._weights, stream = cuda.Memory(self.gpu, size), cuda.Stream(self.gpu)
-        self.weight_addresses = [self._weights.address + offset for offset in offsets]
-        for address, array in zip(self.weight_addresses, weights, strict=True):
-            cuda.copy(address, array.ctypes.data, array.nbytes, stream.handle)
-        cuda.synchronise(stream.handle)

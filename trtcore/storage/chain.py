@@ -30,7 +30,7 @@ class Link:
 class Chain:
     """What one executor runs, and one CUDA graph replays. Most models are a chain of one engine.
 
-    Its buffers are numbered in order: the inputs, the outputs, the `inner` ones, and the kernels' `weights`.
+    Its buffers are numbered in order: the inputs, the outputs, the `inner` ones, and the `weights` outside engines.
     """
 
     interface: Interface
@@ -38,6 +38,7 @@ class Chain:
     inner: tuple[TensorType, ...] = ()
     weights: tuple[Array, ...] = field(default=(), repr=False, compare=False)
     oldest_architecture: int = TURING  # that its kernels run on
+    kept_in_place: tuple[tuple[int, int], ...] = ()  # each input that a kernel changes, and the output that it is then
 
     @classmethod
     def of(cls, built: Built) -> Chain:
@@ -55,9 +56,13 @@ class Chain:
         return [link.work for link in self.links if isinstance(link.work, GpuCall)]
 
     @property
+    def is_one_part(self) -> bool:
+        return bool(self.calls or self.weights)
+
+    @property
     def parts(self) -> Sequence[Built]:
-        """What is built and saved as one: each engine or, where it has kernels, the whole."""
-        return [self] if self.calls else self.plans
+        """What is built and saved as one: each engine or, where it has kernels or weights, the whole."""
+        return [self] if self.is_one_part else self.plans
 
     @functools.cached_property
     def plan_bytes(self) -> int:
@@ -69,8 +74,9 @@ class Chain:
 
     @property
     def in_place(self) -> tuple[tuple[int, int], ...]:
-        """See `Plan`. Only an engine that is a whole model has any."""
-        return sole.in_place if len(self.links) == 1 and isinstance(sole := self.links[0].work, Plan) else ()
+        """See `Plan`. Of engines, only one that is a whole model has any."""
+        sole = self.links[0].work if len(self.links) == 1 and not self.is_one_part else None
+        return sole.in_place if isinstance(sole, Plan) else self.kept_in_place
 
     def with_parts(self, parts: Sequence[Built], dims: Mapping[str, int] | None = None) -> Chain:
         """The same wiring. With `dims`, the parts are static ones for those sizes."""
@@ -87,4 +93,4 @@ class Chain:
         return Chain(Interface(self.interface.signature, inputs, outputs, ()), links, inner)
 
 
-Built: TypeAlias = Plan | Chain  # what one final graph becomes: a plain plan, unless it has kernels
+Built: TypeAlias = Plan | Chain  # what one final graph becomes: a plain plan, unless it has kernels or shared weights

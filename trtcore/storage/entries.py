@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import json
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import BinaryIO
 
 import numpy as np
 
 from trtcore.ir import Array
+from trtcore.ir.pages import release_pages
 
 Spans = Mapping[str, range]  # of each entry's bytes in the file
 
@@ -36,8 +37,7 @@ def write_entries(file: BinaryIO, metadata: Mapping[str, str], entries: Mapping[
     text = json.dumps({"__metadata__": {**metadata, "crc32": checksum}, **header}, separators=(",", ":")).encode()
     text += b" " * (-(8 + len(text)) % ALIGNMENT)
     file.write(len(text).to_bytes(8, "little") + text)
-    for each in padded.values():
-        file.write(each.data)
+    file.writelines(_one_at_a_time(padded.values()))
 
 
 def spans_in(file: BinaryIO) -> dict[str, range]:
@@ -53,13 +53,20 @@ def is_padding(name: str) -> bool:
 
 
 def checksum_of(entries: Mapping[str, Array]) -> str:
-    return _crc32(entries[name].data for name in sorted(entries))
+    return _crc32(_one_at_a_time(entries[name] for name in sorted(entries)))
 
 
 def checksum_in_file(spans: Spans, read: Callable[[range], bytes]) -> str:
     """The same, in chunks, so that the file is never all in memory."""
     ordered = (spans[name] for name in sorted(spans))
     return _crc32(read(span[start : start + _CHUNK]) for span in ordered for start in range(0, len(span), _CHUNK))
+
+
+def _one_at_a_time(arrays: Iterable[Array]) -> Iterator[memoryview]:
+    """So that mapped weights are never all in memory."""
+    for each in arrays:
+        yield each.data
+        release_pages(each)
 
 
 def _crc32(pieces: Iterable[bytes | memoryview]) -> str:

@@ -12,12 +12,13 @@ import numpy as np
 
 from trtcore.errors import FileError
 from trtcore.ir import Array
+from trtcore.ir.pages import SharedMap, owner_of
 from trtcore.storage.entries import LEAST_ALIGNED, Spans, checksum_in_file
 
 _LEAST_MAPPED = 16 << 20  # a map holds descriptors, and ties the model to its file; for less, a copy is the better deal
 
 
-class MappedFile(mmap.mmap):
+class MappedFile(SharedMap):
     """A map shows what is written into its file later. So whatever reads it calls `check_unchanged` first."""
 
     def __new__(cls, file: BinaryIO, path: Path, spans: Spans, checksum: str | None) -> Self:
@@ -64,6 +65,4 @@ def is_worth_mapping(size: int) -> bool:
 
 def file_of(data: object) -> MappedFile | None:
     """The map that an array or a view lies in, if any."""
-    while isinstance(data, np.ndarray | memoryview):
-        data = data.base if isinstance(data, np.ndarray) else data.obj
-    return data if isinstance(data, MappedFile) else None
+    return owner if isinstance(owner := owner_of(data), MappedFile) else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ def described_chain(chain: Chain, encoder: Encoder, describe: Callable[[Plan], A
         | ({"plan": describe(link.work)} if isinstance(link.work, Plan) else {"call": encoder.encode(link.work)})
         for link in chain.links
     ]
-    names = "interface", "inner", "weights", "oldest_architecture"
+    names = "interface", "inner", "weights", "oldest_architecture", "kept_in_place"
     return {"links": links} | {name: encoder.encode(getattr(chain, name)) for name in names}
 
 
@@ -39,10 +40,17 @@ def decoded_chain(described: Any, interface: Interface, decoder: Decoder, decode
         check_fields(Link, fields)
         links.append(Link(**fields))
         _check_buffers(links[-1], types)
-    chain = Chain(interface, tuple(links), inner, weights, int(described["oldest_architecture"]))
-    if not chain.calls:
+    in_place = checked_in_place(decoder.decode(described.get("kept_in_place", [])), interface)
+    chain = Chain(interface, tuple(links), inner, weights, int(described["oldest_architecture"]), in_place)
+    if not chain.is_one_part:
         raise GraphError("its chain has no kernel")
     return chain
+
+
+def checked_in_place(pairs: Any, interface: Interface) -> tuple[tuple[int, int], ...]:
+    if not set(pairs) <= set(zip(interface.signature.updates, count(len(interface.signature.result_ports)))):
+        raise GraphError("its plan changes an input in place that its signature does not")
+    return tuple(pairs)
 
 
 def _check_buffers(link: Link, types: list[TensorType]) -> None:

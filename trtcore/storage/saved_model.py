@@ -22,7 +22,7 @@ from trtcore.storage.contents import ProgramContents, Recipe
 from trtcore.storage.lazy_graph import lazy
 from trtcore.storage.mapping import file_of
 from trtcore.storage.plan import Plan
-from trtcore.storage.saved_chain import decoded_chain, described_chain
+from trtcore.storage.saved_chain import checked_in_place, decoded_chain, described_chain
 from trtcore.storage.saved_program import check_segments, decoded_report, described_report
 from trtcore.storage.scales import Scales
 from trtcore.storage.weights import weight_entries
@@ -62,14 +62,18 @@ def packed(contents: Contents | ProgramContents) -> tuple[Any, dict[str, Array]]
         }
     manifest["weights"], weights = weight_entries(encoder.blobs, filter(None, graphs))
     chains = (Chain.of(built) for each in contents.engines for built in (each.plan, *each.statics))
-    plans = (np.frombuffer(plan.data, np.uint8) for chain in chains for plan in chain.plans)
-    return manifest, {f"plan.{index}": data for index, data in enumerate(plans)} | weights
+    plans = [plan.data for chain in chains for plan in chain.plans]
+    distinct = {id(each): each for each in plans}  # the engines of like blocks are one
+    numbers = {key: number for number, key in enumerate(distinct)}
+    if len(distinct) < len(plans):
+        manifest["plans"] = [numbers[id(each)] for each in plans]
+    return manifest, {f"plan.{numbers[key]}": np.frombuffer(x, np.uint8) for key, x in distinct.items()} | weights
 
 
 def unpacked(manifest: Any, blobs: dict[str, Array]) -> Contents | ProgramContents:
     """Version 1 has no `roomy`, `in_place`, `statics` and `scales`; 1 and 2 have no architectures, names or recipe."""
     constants = [blobs[name] for name in manifest["weights"]] if "weights" in manifest else _constants(blobs)
-    plans = map(blobs.__getitem__, (f"plan.{index}" for index in count()))
+    plans = map(functools.cache(lambda index: _plan_data(blobs[f"plan.{index}"])), manifest.get("plans", count()))
     scales = (manifest.get("scales") and Scales(**manifest["scales"])) or None
     precision = _checked(Decoder(constants).decode(manifest["precision"]), str | None)
     options = BuildOptions(**{"float32_sums": False, **manifest["options"]})  # as version 1 was built
@@ -115,7 +119,11 @@ def _described_engine(engine: Contents, encoder: Encoder) -> dict[str, Any]:
 
 
 def _engine(
-    described: Any, plans: Iterator[Array], constants: list[Array], options: BuildOptions, precision: DType | str | None
+    described: Any,
+    plans: Iterator[bytes | memoryview],
+    constants: list[Array],
+    options: BuildOptions,
+    precision: DType | str | None,
 ) -> Contents:
     """It takes its own from `plans`."""
     decoder = Decoder(constants)
@@ -148,7 +156,7 @@ def _described(plan: Built, encoder: Encoder) -> dict[str, Any]:
     return {name: encoder.encode(getattr(plan, name)) for name in names}
 
 
-def _built(described: Any, plans: Iterator[Array], decoder: Decoder) -> Built:
+def _built(described: Any, plans: Iterator[bytes | memoryview], decoder: Decoder) -> Built:
     if (chain := described.get("chain")) is None:
         return _plan(described, next(plans), decoder)
     return decoded_chain(chain, _interface(chain, decoder), decoder, lambda each: _plan(each, next(plans), decoder))
@@ -160,19 +168,20 @@ def _interface(described: Any, decoder: Decoder) -> Interface:
     return dataclasses.replace(interface, signature=_with_own_state(interface.signature))
 
 
-def _plan(described: Any, blob: Array, decoder: Decoder) -> Plan:
+def _plan(described: Any, data: bytes | memoryview, decoder: Decoder) -> Plan:
     interface = _interface(described, decoder)
     roomy = tuple(_checked(guard, Guard) for guard in decoder.decode(described.get("roomy", [])))
-    in_place = decoder.decode(described.get("in_place", []))
-    if not set(in_place) <= set(zip(interface.signature.updates, count(len(interface.signature.result_ports)))):
-        raise GraphError("its plan changes an input in place that its signature does not")
+    in_place = checked_in_place(decoder.decode(described.get("in_place", [])), interface)
     release = _checked(described["tensorrt_release"], str)
     architectures = tuple(_checked(each, int) for each in decoder.decode(described.get("architectures", [])))
     if (oldest := described.get("oldest_architecture", TURING)) not in (TURING, AMPERE, ADA):
         raise GraphError(f"its plan needs an architecture that is not known, {oldest!r}")
-    data = blob.tobytes() if file_of(blob) is None else blob.data
     branches, is_decomposed = bool(described["branches_on_data"]), bool(described.get("has_decomposed_norms"))
     return Plan(data, interface, release, branches, roomy, in_place, architectures, oldest, is_decomposed)
+
+
+def _plan_data(blob: Array) -> bytes | memoryview:
+    return blob.tobytes() if file_of(blob) is None else blob.data
 
 
 def _with_own_state(signature: Signature) -> Signature:

@@ -13,7 +13,7 @@ _UNNAMED = "attribute"
 
 def is_stored(node: Node) -> bool:
     """Whether it is a weight of the source itself, whose name is then the layer of its location."""
-    return isinstance(node.op, ops.Constant) and node.location.op in (ops.PARAMETER, "buffer")
+    return isinstance(node.op, ops.Constant | ops.SharedWeight) and node.location.op in (ops.PARAMETER, "buffer")
 
 
 def source_name(node: Node) -> str:
@@ -25,7 +25,7 @@ def source_name(node: Node) -> str:
 def named_weights(graph: Graph) -> Iterator[tuple[str, Array]]:
     """Each constant's `source_name` and contents."""
     for node in graph.body.walk():
-        if isinstance(node.op, ops.Constant):
+        if isinstance(node.op, ops.Constant | ops.SharedWeight):
             yield source_name(node), node.op.value
 
 

@@ -9,7 +9,7 @@ from trtcore.errors import ConversionError
 from trtcore.target.capability_table import capabilities
 from trtcore.target.library import load_tensorrt, tensorrt_release
 
-TURING, AMPERE, ADA = 75, 80, 89
+TURING, AMPERE, ADA, HOPPER = 75, 80, 89, 90
 _NAME = re.compile(r"(?:sm_?)?([0-9]{2,3})|([0-9]{1,2})\.([0-9])", re.IGNORECASE)
 
 

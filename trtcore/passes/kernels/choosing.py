@@ -34,12 +34,20 @@ class Chooser:
             return None
         return "TensorRT has no layer for it" if pays else None
 
+    def allows_decoding(self) -> bool:
+        """Whether the kernels for shared weights and for caches can be used. They always pay."""
+        if (obstacle := self._support.obstacle(AMPERE, NVRTC)) is not None:
+            self._policy.notes[f"TensorRT keeps the decoding step: {obstacle}"] = None
+        return obstacle is None
+
     def for_matmul(self, layer: Dense) -> str | None:
         """One choice serves all with as many rows."""
+        if layer.is_gemv:
+            return "it has few rows" if self.allows_decoding() else None
         is_fp8, rows = layer.scale is not None, product(layer.x.shape[:-1])
         what = f"matmuls of {rows} rows in {'fp8' if is_fp8 else layer.x.dtype}"
         obstacle = self._support.obstacle(ADA if is_fp8 else AMPERE, CUBLASLT, NVRTC)
-        pays = profit.library_matmuls(layer.x, self._graph)
+        pays = layer.weight is None or profit.library_matmuls(layer.x, self._graph)
         return self._reason(f"kernels: {what}", layer.node, pays, what, obstacle, _BLOCK_REACH)
 
     def _reason(self, key: str, node: Node, pays: bool, what: str, obstacle: str | None, reach: int) -> str | None:

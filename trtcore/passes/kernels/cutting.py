@@ -19,7 +19,8 @@ _KEEP_THE_LAYOUT = ops.Elementwise | ops.Cast | ops.Concat | ops.Pad | ops.Resiz
 
 
 def has_kernels(graph: Graph) -> bool:
-    return any(isinstance(node.op, ops.Kernel) for node in graph.body.walk())
+    """Whether it runs as a chain: a shared weight, too, lies outside the engines."""
+    return any(isinstance(node.op, ops.Kernel | ops.SharedWeight) for node in graph.body.walk())
 
 
 def branches_on_data(graph: Graph) -> bool:
@@ -38,7 +39,7 @@ def cut_at_kernels(graph: Graph, finish: Callable[[Graph], Graph]) -> Graph:
         else:
             nodes.append(assembler.stand_in(extract(*cuts.engine(number)), stage[0].location))
     body = Region(cuts.graph.inputs, [*dict.fromkeys([*nodes, *_handing_over(cuts.graph.outputs)])], cuts.graph.outputs)
-    body.nodes[:0] = [x.producer for x in body.captures() if x.producer is not None]  # the meanings' constants
+    body.nodes[:0] = [x.producer for x in body.captures() if x.producer is not None]  # weights, and constants
     return remove_dead_code(assembler.run(Graph(body, graph.signature, graph.guards)))
 
 
@@ -78,7 +79,8 @@ class _Cuts:
         self._varying, self._images = set(graph.inputs), set[Value]()
         self._transposed: dict[Value, Node] = {}
         for node in graph.nodes:
-            self._place(node)
+            if not isinstance(node.op, ops.SharedWeight):
+                self._place(node)
         self._readings = {number: self._with_floating(stage) for number, stage in self.stages.items() if not number % 2}
         self._crossing = {x for nodes in self._readings.values() for x in Region(nodes=nodes).captures()}
 

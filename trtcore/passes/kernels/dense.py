@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import Graph, Node, Value
-from trtcore.kernels import matmul, row_norm
+from trtcore.kernels import gemv, matmul, row_norm
 from trtcore.kernels.activations import IDENTITY
 from trtcore.kernels.pointwise import pointwise
 from trtcore.passes.kernels import idioms
@@ -18,7 +19,7 @@ from trtcore.passes.kernels.idioms import Dense
 from trtcore.passes.rewrite.transposes import TransposeMerger
 from trtcore.passes.rewrite.uses import Uses
 
-_BESIDE = "it lies beside cuBLASLt's matmuls"
+_BESIDE = "it lies between matmuls that are kernels"
 _MOVES = ops.Reshape | ops.Transpose | ops.QuantizeDequantize
 
 
@@ -35,6 +36,8 @@ class DensePlacer(Rewriter):
         self._siblings: dict[Value, list[Dense]] = defaultdict(list)  # by their input
         for layer in self.layers.values():
             self._siblings[layer.input].append(layer)
+        self._groups = {each[0].node: each for layers in self._siblings.values() for each in _merged(layers)}
+        self.overlaps = False  # whether its small kernels start before the one before them ends
         self._codes: dict[Value, Value] = {}  # the bits of each value that is rounded to fp8
         self._outer = set(graph.nodes) if self.layers else set()
 
@@ -44,14 +47,17 @@ class DensePlacer(Rewriter):
 
     def replace(self, node: Node, operands: list[Value]) -> Replacement:
         result = node.results[0]
-        if node in self.layers and node is self._siblings[node.operands[0]][0].node:
-            self._matmul(self._siblings[node.operands[0]])
+        if node in self._groups:
+            self._matmul(self._groups[node])
         elif node in self._outer and isinstance(node.op, ops.LayerNorm | ops.RmsNorm | ops.Binary):
             self._norm(idioms.as_norm(node, self.uses))
         return self.b.reshape(self.made[result], result.shape) if result in self.made else None
 
+    def matrix(self, weight: Value, x: Value) -> Value:
+        """A shared weight as a matmul of `x` reads it."""
+        return weight
+
     def _matmul(self, layers: list[Dense]) -> None:
-        """Layers with one input are one matmul."""
         b, first, reason = self.b, layers[0], self._matmul_reasons[layers[0]]
         x = b.reshape(self._input(first), first.x.shape)
         if len(layers) > 1:
@@ -66,8 +72,9 @@ class DensePlacer(Rewriter):
         rounding, has_other_uses = self._rounding_of(result)
         following = None if rounding is None or has_other_uses or first.scale is None else rounding
         scale = None if following is None else following.scale
+        matrix = self.matrix(self._new[first.node.operands[1]], x) if first.weight is None else first.weight
         made = matmul.linear(
-            b, x, first.weight, first.bias, activation, input_scale=first.scale, output_scale=scale, reason=reason
+            b, x, matrix, first.bias, activation, input_scale=first.scale, output_scale=scale, reason=reason
         )
         if following is None:
             self.made[result] = made
@@ -82,7 +89,9 @@ class DensePlacer(Rewriter):
         activation, x, other = (is_private and self._between_matmuls(source)) or (IDENTITY, layer.x, None)
         if x is layer.x and layer.scale is None:
             return self._new[x]
-        return pointwise(self.b, activation, self._new[x], other and self._new[other], layer.scale, _BESIDE)
+        return pointwise(
+            self.b, activation, self._new[x], other and self._new[other], layer.scale, _BESIDE, self.overlaps
+        )
 
     def _between_matmuls(self, result: Value) -> tuple[str, Value, Value | None] | None:
         """The activation, its operand and the other half of a gate, if the value is so made from matmuls' results."""
@@ -128,7 +137,15 @@ class DensePlacer(Rewriter):
         vectors = [self.b.flatten(self._new[each]) for each in parameters]
         scale = (rounding and rounding.scale) or 1
         made = row_norm.row_norm(
-            self.b, op, [self._new[each] for each in terms], vectors, result.dtype, wanted, scale, _BESIDE
+            self.b,
+            op,
+            [self._new[each] for each in terms],
+            vectors,
+            result.dtype,
+            wanted,
+            scale,
+            _BESIDE,
+            self.overlaps,
         )
         if keeps_the_sum:
             self._new[x] = made[row_norm.SUM]
@@ -136,3 +153,14 @@ class DensePlacer(Rewriter):
             self.made[result] = made[row_norm.NORMED]
         if rounding is not None:
             self._codes[rounding.input] = made[row_norm.CODES]
+
+
+def _merged(siblings: list[Dense]) -> Iterator[list[Dense]]:
+    """Those that are one kernel. Constant weights can be joined; shared ones cannot, but a GEMV takes a few."""
+    kinds: dict[object, list[Dense]] = defaultdict(list)
+    for layer in siblings:
+        shared_kind = gemv.format_of(layer.node.operands[1]) if layer.is_gemv else layer
+        kinds[shared_kind if layer.weight is None else "constant"].append(layer)
+    for layers in kinds.values():
+        most = gemv.MOST_LAYERS if layers[0].is_gemv else len(layers)
+        yield from (layers[start : start + most] for start in range(0, len(layers), most))

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtcore import ops
-from trtcore.ir import Array, DType, Node, Op, Value, bounds, product
+from trtcore.ir import Array, DType, Node, Op, Value, bounds, product, resolve
+from trtcore.kernels import gemv
 from trtcore.kernels.activations import IDENTITY
 from trtcore.kernels.matmul import ALIGNED_WIDTH
-from trtcore.passes.rewrite.patterns import Const, OneOf, P, Sole, number_in
+from trtcore.passes.rewrite.patterns import Const, OneOf, P, PatternLike, Sole, number_in
 from trtcore.passes.rewrite.uses import Uses
 
 _ACTIVATIONS = {
@@ -22,10 +23,15 @@ _ACTIVATIONS = {
     "silu": P("multiply", "x", Sole(P("sigmoid", "x"))),
     "hard_swish": P("multiply", "x", Sole(P("hard_sigmoid", "x", alpha=1 / 6, beta=0.5))),
 }
-_WIDE = P(ops.Cast(DType.FLOAT32), "x")
-_SQUARE = OneOf(P("power", _WIDE, 2), P("multiply", _WIDE, _WIDE))
-_SPREAD = P("sqrt", P("add", P("mean", _SQUARE, name="mean"), Const("epsilon")))
-_RMS_NORM = P("multiply", P(ops.Cast, P("multiply", _WIDE, P("reciprocal", _SPREAD))), Const("scale"))
+
+
+def _rms_scaled(wide: PatternLike) -> P:
+    square = OneOf(P("power", wide, 2), P("multiply", wide, wide))
+    return P("multiply", wide, P("reciprocal", P("sqrt", P("add", P("mean", square, name="mean"), Const("epsilon")))))
+
+
+_RMS_NORM = P("multiply", P(ops.Cast, _rms_scaled(P(ops.Cast(DType.FLOAT32), "x"))), Const("scale"))
+_RMS_NORM_IN_FLOAT32 = P("multiply", _rms_scaled("x"), Const("scale"))
 
 
 def activation_of(result: Value, uses: Uses) -> tuple[str, Value]:
@@ -76,7 +82,7 @@ def unwidened(x: Value, half: DType) -> Value:
 
 def as_norm(node: Node, uses: Uses) -> Node:
     """An RMS norm for one that is written in primitives, as in Llama; else the node."""
-    found = _RMS_NORM.match(node.results[0], uses) if node.op.label == "multiply" else None
+    found = OneOf(_RMS_NORM, _RMS_NORM_IN_FLOAT32).match(node.results[0], uses) if node.op.label == "multiply" else None
     if found is None or (epsilon := number_in(found["epsilon"])) is None:
         return node
     x, mean = found["x"], found["mean"].producer
@@ -89,18 +95,22 @@ def as_norm(node: Node, uses: Uses) -> Node:
 
 @dataclass(frozen=True, eq=False)
 class Dense:
-    """A linear layer that cuBLASLt has a kernel for. With a `scale`, its `input` is `x` rounded to fp8."""
+    """A linear layer that cuBLASLt or the GEMV has a kernel for. With a `scale`, its `input` is `x` rounded to fp8."""
 
     node: Node
     x: Value
     scale: float | None
-    weight: Array  # as [outputs, inputs]
+    weight: Array | None  # as [outputs, inputs]; None if it is shared
     bias: Array
     result: Value
 
     @property
     def input(self) -> Value:
         return self.node.operands[0]
+
+    @property
+    def is_gemv(self) -> bool:
+        return self.weight is None and gemv.is_supported(self.x)
 
     @classmethod
     def of(cls, node: Node, uses: Uses) -> Dense | None:
@@ -109,9 +119,11 @@ class Dense:
             return None
         (x, of_x), (matrix, of_weight) = map(_unrounded, node.operands[:2])
         weight, *biases = map(ops.constant_of, (matrix, *node.operands[2:]))
-        if weight is None or weight.ndim != 2 or not x.dtype.is_half or any(each is None for each in biases):
+        is_shared = isinstance(op, ops.Linear) and ops.is_shared(node.operands[1])
+        if (weight is None and not is_shared) or matrix.rank != 2 or any(each is None for each in biases):
             return None
-        if not weight.size or any(size % ALIGNED_WIDTH for size in weight.shape) or bounds(product(x.shape))[1] <= 0:
+        is_aligned = all(size % ALIGNED_WIDTH == 0 for size in matrix.shape) or (is_shared and gemv.is_supported(x))
+        if not (x.dtype.is_half and is_aligned) or 0 in matrix.shape or bounds(product(x.shape))[1] <= 0:
             return None
         is_fp8 = of_x and of_weight and of_x.format == of_weight.format == "fp8" and of_x.axis is None
         if not is_fp8 and (of_x or of_weight):
@@ -125,8 +137,8 @@ class Dense:
                 and added.ndim <= result.rank
             ):
                 bias, result = added.reshape(-1), adding.results[0]
-        weight = weight.T if _is_untransposed(op) else weight
-        bias = np.zeros(len(weight), x.dtype.numpy) if bias is None else bias
+        weight = weight.T if weight is not None and _is_untransposed(op) else weight
+        bias = np.zeros(resolve(result.shape[-1], {}), x.dtype.numpy) if bias is None else bias
         return cls(node, x, None if of_x is None else float(of_x.step), weight, bias, result)
 
 

@@ -11,7 +11,7 @@ from trtcore.ops.detection import NonMaxSuppression
 from trtcore.ops.scattering import ScatterReduce
 from trtcore.passes.kernels.choosing import Chooser
 from trtcore.passes.kernels.cutting import branches_on_data
-from trtcore.passes.kernels.dense import DensePlacer
+from trtcore.passes.kernels.decoding import DecodePlacer
 from trtcore.passes.kernels.idioms import activation_after, activation_of
 from trtcore.passes.kernels.support import KernelSupport
 from trtcore.passes.rewrite.masks import is_causal, known_visibility, narrowest
@@ -23,27 +23,29 @@ from trtcore.target.libraries import CUDNN, NVRTC
 
 
 def place_kernels(graph: Graph, support: KernelSupport, policy: Policy) -> Graph:
-    if graph.signature.updates or branches_on_data(graph):
-        what = "changes its inputs or its state" if graph.signature.updates else "branches on its data"
+    is_a_chain = any(ops.is_shared(node.results[0]) for node in graph.nodes)
+    if (graph.signature.updates and not is_a_chain) or branches_on_data(graph):
+        what = "branches on its data" if branches_on_data(graph) else "changes its inputs or its state"
         policy.notes[f"TensorRT keeps all layers: a model that {what} runs best as one engine"] = None
         return graph
     placer = _Placer(graph, Chooser(graph, support, policy))
     return remove_dead_code(deduplicate_and_fold(remove_dead_code(placer.run(graph)))) if placer.has_work else graph
 
 
-class _Placer(DensePlacer):
+class _Placer(DecodePlacer):
     def __init__(self, graph: Graph, chooser: Chooser) -> None:
         super().__init__(graph, chooser)
         self._reasons = {node: reason for node in graph.nodes if (reason := self._reason(node, chooser))}
 
     @property
     def has_work(self) -> bool:
-        return bool(self._reasons or self.layers)
+        return bool(self._reasons or self.layers or self.decodes)
 
     def replace(self, node: Node, operands: list[Value]) -> Replacement:
         if (reason := self._reasons.get(node)) is None:
             return super().replace(node, operands)
         if isinstance(node.op, ops.Attention):
+            operands = self.after_writes(node, operands)
             return self._attention(node.op, reason, *operands)
         if isinstance(node.op, ops.Conv) and node.op.groups == 1:
             self._convolution(node, node.op, reason, operands)

@@ -53,6 +53,8 @@ class _Deduplicator(Rewriter):
 def _key(node: Node, operands: Sequence[Value]) -> Hashable | None:
     if node.regions or isinstance(node.op, ops.Opaque):
         return None
+    if isinstance(node.op, ops.SharedWeight | ops.PackedWeight):
+        return node.op.name, *(_array_key(x) for x in node.op.attributes.values() if not isinstance(x, str))
     return _array_key(node.op.value) if isinstance(node.op, ops.Constant) else (node.op, *operands)
 
 

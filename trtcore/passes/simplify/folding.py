@@ -15,6 +15,7 @@ from trtcore.passes.rewrite.replaying import replayed
 
 # A fold may add this many bytes to what it reads; more would bloat the plan.
 _MOST_GROWTH = 1 << 19
+_NEVER_FOLDED = ops.Constant | ops.SharedWeight | ops.PackedWeight | ops.Opaque | ops.Kernel | ops.QuantizeDequantize
 
 
 def fold_constants(graph: Graph) -> Graph:
@@ -48,7 +49,7 @@ class FoldingBuilder(Builder):
 
 
 def _is_computable(op: Op, operands: Sequence[Value]) -> bool:
-    if isinstance(op, ops.Constant | ops.Opaque | ops.Kernel | ops.QuantizeDequantize) or op.finds:
+    if isinstance(op, _NEVER_FOLDED) or op.finds:
         return False
     return all(ops.constant_of(each) is not None for each in operands) and not op.is_symbolic
 

@@ -10,10 +10,12 @@ from typing import Any, ClassVar
 from cuda.bindings import driver
 
 from trtcore.errors import ExecutionError
+from trtcore.ir import Size
 from trtcore.ir.launches import Launch, at_dims
 from trtcore.runtime.gpu import cuda
 from trtcore.runtime.steps.step import Shapes, Step
 from trtcore.storage import cache
+from trtcore.target.architectures import HOPPER
 from trtcore.target.nvrtc import compile_cuda, nvrtc_release
 
 _C_TYPES: dict[str, Any] = {
@@ -84,8 +86,12 @@ class LaunchStep(Step):
         launch = self._launch
         if 0 in launch.grid:
             return
-        sizes = *(*launch.grid, 1, 1)[:3], *(*launch.block, 1, 1)[:3], launch.shared_bytes
-        (status,) = driver.cuLaunchKernel(self._function, *sizes, stream, ctypes.addressof(self._pointers), 0)
+        grid, block, parameters = (*launch.grid, 1, 1)[:3], (*launch.block, 1, 1)[:3], ctypes.addressof(self._pointers)
+        if launch.overlaps and self._module.architecture >= HOPPER:
+            config = _overlapping(grid, block, launch.shared_bytes, stream)
+            (status,) = driver.cuLaunchKernelEx(config, self._function, parameters, 0)
+        else:
+            (status,) = driver.cuLaunchKernel(self._function, *grid, *block, launch.shared_bytes, stream, parameters, 0)
         if status != _SUCCESS:
             raise ExecutionError(
                 f"the kernel {launch} failed to launch on a grid of {list(launch.grid)}, "
@@ -99,6 +105,17 @@ class LaunchStep(Step):
             wanted.append(found[2])
         if given != wanted:
             raise ExecutionError(f"the kernel {self._launch} has parameters of {wanted} bytes, and is given {given}")
+
+
+def _overlapping(grid: Sequence[Size], block: Sequence[int], shared_bytes: Size, stream: int) -> Any:
+    """The settings of a programmatic dependent launch."""
+    config, attribute = driver.CUlaunchConfig(), driver.CUlaunchAttribute()
+    config.gridDimX, config.gridDimY, config.gridDimZ = grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = block
+    attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = 1
+    config.sharedMemBytes, config.hStream, config.attrs, config.numAttrs = shared_bytes, stream, [attribute], 1
+    return config
 
 
 def _image(launch: Launch, architecture: int, uses_cache: bool) -> bytes:

@@ -1,0 +1,1 @@
+"""Weights that lie outside the engines: see `BuildOptions.shared_weights`."""
