@@ -22,6 +22,8 @@ __device__ inline uint4 streamed(const uint4* from) {
 __device__ inline void multiply_add(float16, float (&sums)[4], uint4 weights, uint2 in) { MULTIPLY_ADD("f16"); }
 __device__ inline void multiply_add(bfloat16, float (&sums)[4], uint4 weights, uint2 in) { MULTIPLY_ADD("bf16"); }
 
+template <typename T> __device__ T pick(int layer, T a, T b, T c) { return layer == 0 ? a : layer == 1 ? b : c; }
+
 struct Batch {
   uint4 weights[UNROLL][2];
   unsigned short scales[UNROLL][2];
@@ -35,16 +37,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) gemv(
   __shared__ float parts[WARPS][ROW_TILES * 8][17];
   let_next_start();
   const int layer = (blockIdx.x >= TILES_0) + (blockIdx.x >= TILES_0 + TILES_1);
-  const auto pick = [layer](auto a, auto b, auto c) { return layer == 0 ? a : layer == 1 ? b : c; };
-  const int outputs = pick(OUTPUTS_0, OUTPUTS_1, OUTPUTS_2), first = 16 * (blockIdx.x - pick(0, TILES_0, TILES_0 + TILES_1));
+  const int outputs = pick(layer, OUTPUTS_0, OUTPUTS_1, OUTPUTS_2);
+  const int first = 16 * (blockIdx.x - pick(layer, 0, TILES_0, TILES_0 + TILES_1));
   const int warp = threadIdx.x / 32, group = threadIdx.x % 32 / 4, member = threadIdx.x % 4;
   const uint4* weights[2];
   const unsigned short* scales[2];
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
     const long long output = min(first + group + 8 * r, outputs - 1);
-    weights[r] = pick(weight_0, weight_1, weight_2) + output * VECTORS;
-    scales[r] = pick(scales_0, scales_1, scales_2) + output * (VECTORS / VECTORS_PER_SCALE);
+    weights[r] = pick(layer, weight_0, weight_1, weight_2) + output * VECTORS;
+    scales[r] = pick(layer, scales_0, scales_1, scales_2) + output * (VECTORS / VECTORS_PER_SCALE);
   }
   // A warp's loads are neighbours, so that each row is read in long runs.
   const auto vector_at = [=](int start, int u) { return start + (warp * UNROLL + u) * 4 + member; };
@@ -94,13 +96,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) gemv(
 #pragma unroll
     for (int i = 0; i < 4; ++i) parts[warp][8 * t + 2 * member + i % 2][group + i / 2 * 8] = sums[t][i];
   __syncthreads();
-  const unsigned short* bias = pick(bias_0, bias_1, bias_2);
+  const unsigned short* bias = pick(layer, bias_0, bias_1, bias_2);
   for (int place = threadIdx.x; place < rows * 16; place += THREADS) {
     const int row = place / 16, output = first + place % 16;
     if (output >= outputs) continue;
     float sum = bias ? Half::unpack(bias[output]).x : 0.f;
 #pragma unroll
     for (int w = 0; w < WARPS; ++w) sum += parts[w][row][place % 16];
-    pick(y_0, y_1, y_2)[(long long)row * outputs + output] = Half::pack(ACTIVATION(sum), 0.f);
+    pick(layer, y_0, y_1, y_2)[(long long)row * outputs + output] = Half::pack(ACTIVATION(sum), 0.f);
   }
 }

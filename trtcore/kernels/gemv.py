@@ -82,7 +82,7 @@ def _appended(operands: list[Value], values: Sequence[Value | None]) -> Iterator
     """The number that each gets among the operands."""
     for value in values:
         operands += filter(None, [value])
-        yield value and len(operands) - 1
+        yield None if value is None else len(operands) - 1
 
 
 def _block_for(vectors: int, blocks: int) -> tuple[int, int]:

@@ -39,7 +39,7 @@ class PackedWeight(DataMovement):
     def infer(self, guards: Guards) -> TensorType:
         need(self.format in LEVELS, f"the format must be one of {', '.join(LEVELS)}")
         need(self.codes.ndim == self.scales.ndim == 2, "the codes and the scales must be matrices")
-        need((self.codes.dtype, self.scales.dtype) == (np.uint8, np.float16), "it takes uint8 codes and fp16 scales")
+        need(self.codes.dtype == np.uint8 and self.scales.dtype == np.float16, "it takes uint8 codes and fp16 scales")
         rows, width = len(self.codes), self.codes.shape[1] * levels_of(self.format).shape[1]
         need(len(self.scales) == rows and width % max(self.scales.shape[1], 1) == 0, "the scales must divide the rows")
         return TensorType(DType.FLOAT16, (rows, width))
@@ -54,7 +54,7 @@ def levels_of(format: str) -> Array:
     """What each byte stands for, as a row. Integers are offset to be unsigned, and the low half of a byte is first."""
     codes = np.arange(256, dtype=np.uint8)
     if format == "fp8":
-        return np.nan_to_num(codes.view(ml_dtypes.float8_e4m3fn).astype(np.float32))[:, None]
+        return np.asarray(np.nan_to_num(codes.view(ml_dtypes.float8_e4m3fn).astype(np.float32))[:, None])
     parts = [codes & 15, codes >> 4] if format == "int4" else [codes]
     return np.asarray(np.stack(parts, 1).astype(np.float32) + LEVELS[format][0])
 

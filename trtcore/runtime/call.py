@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from trtcore._moved import renamed_keyword
+from trtcore.ir.trimming import trimming_of
 from trtcore.runtime.gpu import cuda
 from trtcore.runtime.launcher import Launcher
 from trtcore.runtime.layout import BufferLayout
@@ -26,6 +27,7 @@ class Route:
         self._engine, self._layout, self._adapter = engine, layout, adapter
         made = zip(layout.output_shapes, engine.interface.outputs, strict=True)
         self._outputs = [(shape, tensor.dtype, engine.gpu.index) for shape, tensor in made]
+        self._is_counted = trimming_of(engine.interface.signature) is not None
 
     def call(self, tensors: Sequence[Any]) -> list[Any] | None:
         """None if a tensor has to take the way through the host after all."""
@@ -37,6 +39,8 @@ class Route:
                 return None
             sources.append(located[0])
             kept.append(located[1])
+        if self._is_counted:
+            return self._counted_call(sources, stream, tensors[0])
         for shape, dtype, gpu in self._outputs:
             address, result = adapter.allocate(shape, dtype, gpu)
             destinations.append(address)
@@ -44,6 +48,23 @@ class Route:
         with engine.gpu:
             engine.queue(self._layout, sources, destinations, stream, all_on_gpu=True)
         return [adapter.publish(result, tensors[0]) for result in results]
+
+    def _counted_call(self, sources: list[int], stream: int, like: Any) -> list[Any]:
+        """It has to wait for the counts, which are last and come to the host. So it allocates while the GPU works."""
+        *padded, (shape, dtype, _) = self._outputs
+        results, counts = [], np.empty(shape, dtype.numpy)
+
+        def destinations() -> Iterator[int]:
+            for each in padded:
+                address, result = self._adapter.allocate(*each)
+                results.append(result)
+                yield address
+            yield counts.ctypes.data
+
+        with self._engine.gpu:
+            self._engine.queue(self._layout, sources, destinations(), stream)
+            cuda.synchronise(stream)
+        return [*(self._adapter.publish(result, like) for result in results), counts]
 
 
 def call_engine(engine: Launcher, given: CallTensors) -> tuple[list[Any], Route | None]:

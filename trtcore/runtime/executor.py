@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from cuda.bindings import driver
@@ -97,19 +97,22 @@ class Executor:
             self._outputs[new] = self._inputs[old]
         return [address for address, _ in (*self._inputs, *self._outputs)]
 
-    def run(self, inputs: Sequence[int], outputs: Sequence[int], stream: int, all_on_gpu: bool = False) -> None:
+    def run(self, inputs: Sequence[int], outputs: Iterable[int], stream: int, all_on_gpu: bool = False) -> None:
         """Queue one call on the stream, after this executor's last call on whatever stream."""
         if stream != self._last_stream or stream == _PER_THREAD_STREAM:
             cuda.wait_event(stream, self._last_use)
             self._last_stream = stream
         graph = self._held.graph
         try:
-            if not (all_on_gpu and graph is not None and graph.launch_with_copies(inputs, outputs, stream)):
-                self.queue(inputs, outputs, stream)
+            if all_on_gpu and graph is not None:
+                outputs = tuple(outputs)
+                if graph.launch_with_copies(inputs, outputs, stream):
+                    return
+            self.queue(inputs, outputs, stream)
         finally:
             self._last_use.record(stream)
 
-    def queue(self, inputs: Sequence[int], outputs: Sequence[int], stream: int) -> None:
+    def queue(self, inputs: Sequence[int], outputs: Iterable[int], stream: int) -> None:
         for source, (address, size) in zip(inputs, self._inputs, strict=True):
             cuda.copy(address, source, size, stream)
         self.launch(stream)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from trtcore._moved import renamed_keyword
@@ -65,11 +65,11 @@ class Launcher:
         self,
         layout: BufferLayout,
         inputs: Sequence[int],
-        outputs: Sequence[int],
+        outputs: Iterable[int],
         stream: int,
         all_on_gpu: bool = False,
     ) -> None:
-        """Queue a call. The GPU's context must be current."""
+        """Queue a call. The GPU's context must be current. Unless `all_on_gpu`, `outputs` is read after the launch."""
         with self._lock:
             if not self._is_primed:
                 self._prime(layout, inputs, stream)

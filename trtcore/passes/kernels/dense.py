@@ -63,7 +63,7 @@ class DensePlacer(Rewriter):
         if len(layers) > 1:
             weight, bias = (np.concatenate([getattr(each, name) for each in layers]) for name in ("weight", "bias"))
             whole = matmul.linear(b, x, weight, bias, input_scale=first.scale, reason=reason)
-            parts = b.split(whole, [len(each.weight) for each in layers], -1)
+            parts = b.split(whole, [len(each.bias) for each in layers], -1)
             self.made |= zip((each.result for each in layers), parts, strict=True)
             return
         activation, result = idioms.activation_after(idioms.after_reshapes(first.result, self.uses), self.uses)
