@@ -10,7 +10,7 @@ may leave out any but the first:
     source_mask          [batch, source length], the same for an encoder's input
 
 Its `cache.*` inputs are [batch, heads, max_length, size]. As traced, each is read by one scatter of the chunk. An
-encoder reads `source` and perhaps `source_mask`, and its `cross.*` results are inputs of the step.
+encoder reads `source` and for text its `encoder_mask`, and its `cross.*` results are inputs of the step.
 """
 
 from __future__ import annotations
@@ -56,6 +56,8 @@ def encoder_graph(traced: Graph, step: Graph) -> Graph:
     for port, value in zip(traced.signature.outputs, copier.results(), strict=True):
         if (target := wanted.get(port.name)) is not None:
             value, room = b.cast(value, target.dtype), target.shape[2] - value.shape[2]
+            if room != 0 and not ("source_mask" in wanted and "encoder_mask" in copier.inputs):
+                raise ConversionError("the model does not mask the padding of its encoder's input")
             results[port.name] = value if room == 0 else b.pad(value, [(0, 0), (0, 0), (0, room), (0, 0)])
     return _finished(b, copier.inputs, results, {})
 

@@ -53,7 +53,7 @@ def trace(model: Any, max_length: int, max_batch: int) -> Traced:
             shape = (batch, Dim("source", min=1, opt=min(128, longest), max=longest)) if is_text else None
             given = {"source": Input(shape, "int32") if shape else Input((batch, *source.shape[1:]), "float32")}
             if shape:
-                inputs["source_mask"] = given["source_mask"] = Input((batch, longest), "int32")
+                inputs["source_mask"], given["encoder_mask"] = Input((batch, longest), "int32"), given["source"]
             encoder = _converted(_Encoder(own), given)
         return Traced(_converted(_Step(own), inputs), encoder, source)
 
@@ -93,7 +93,6 @@ def _traceable(model: Any, length: int) -> Iterator[Any]:
             setattr(owner, name, value)
 
         for module in model.modules():
-            change(module, "training", False)
             if (config := getattr(module, "config", None)) is None:
                 continue
             if getattr(config, "_attn_implementation", None) not in (None, "eager", "sdpa"):
@@ -137,7 +136,7 @@ def _source_example(model: Any, max_length: int) -> Tensor:
 
 
 def _first_step(model: Any, source: Tensor | None) -> tuple[dict[str, Tensor], dict[str, Tensor], Tensor | None]:
-    """Runs one token, for the shapes of the keys and values, of those for cross-attention and of the encoder's result."""
+    """Runs one token, for the shapes of the two kinds of keys and values, and of the encoder's result."""
     own, cross = FixedCache(), FixedCache()
     token = torch.zeros((1, 1), dtype=torch.int64, device=model.device)
     try:
@@ -210,9 +209,9 @@ class _Encoder(torch.nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, source: Tensor, source_mask: Tensor | None = None) -> dict[str, dict[str, Tensor]]:
+    def forward(self, source: Tensor, encoder_mask: Tensor | None = None) -> dict[str, dict[str, Tensor]]:
         model, cross = self.model, FixedCache()
-        more = {} if source_mask is None else {"attention_mask": source_mask[:, : source.shape[1]]}
+        more = {} if encoder_mask is None else {"attention_mask": encoder_mask}
         source = source.to(model.dtype) if source.is_floating_point() else source.long()
         hidden = model.get_encoder()(**{model.main_input_name: source}, **more)[0]
         token = torch.zeros((source.shape[0], 1), dtype=torch.int64, device=source.device)
