@@ -27,6 +27,7 @@ class BuildOptions:
     spare_sensitive: bool = True
     kernels: bool = False
     shared_weights: bool = False
+    gpu_weight_bytes: int | None = None
     tune: bool = False
     tune_seconds: float = 120
     max_data_size: int = MAX_DATA_SIZE
@@ -61,6 +62,12 @@ class BuildOptions:
             raise ConversionError("BuildOptions.refittable is for one plain engine; leave out kernels=True")
         if self.shared_weights and self.refittable:
             raise ConversionError("BuildOptions.refittable is for one plain engine; leave out shared_weights=True")
+        if (budget := self.gpu_weight_bytes) is not None and (type(budget) is not int or budget < 0):
+            raise ConversionError(f"BuildOptions.gpu_weight_bytes must be None, or 0 or more, not {budget!r}")
+        if budget is not None and self.makes_a_chain:
+            raise ConversionError(
+                "BuildOptions.gpu_weight_bytes is for one plain engine, with no kernels or shared_weights"
+            )
         if not isinstance(self.tune_seconds, int | float) or not 0 < self.tune_seconds < math.inf:
             raise ConversionError(f"BuildOptions.tune_seconds must be a positive number, not {self.tune_seconds!r}")
         if not isinstance(self.optimization_level, int) or not 0 <= self.optimization_level <= 5:

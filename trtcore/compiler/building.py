@@ -36,7 +36,8 @@ def plan_for(
             cache.store(key, data)
     if FAILING_KERNEL in data and (decomposed := without_group_norms(final)) is not final:
         return dataclasses.replace(plan_for(decomposed, options, progress, channels_last), has_decomposed_norms=True)
-    return Plan.of(data, final, tensorrt_release(), architectures)
+    plan = Plan.of(data, final, tensorrt_release(), architectures)
+    return dataclasses.replace(plan, gpu_weight_bytes=options.gpu_weight_bytes)
 
 
 def without_group_norms(final: Graph) -> Graph:
@@ -48,7 +49,14 @@ def without_group_norms(final: Graph) -> Graph:
 def build_key(purpose: str, graph: Graph, options: BuildOptions) -> str:
     """It covers all that a build depends on. The other options have had their effect on the graph already."""
     settings = repr(
-        (options.tf32, options.float32_sums, options.optimization_level, options.workspace_bytes, options.refittable)
+        (
+            options.tf32,
+            options.float32_sums,
+            options.optimization_level,
+            options.workspace_bytes,
+            options.refittable,
+            options.gpu_weight_bytes is None,
+        )
     )
     return cache.key_of(purpose, _lowering_key(), tensorrt_release(), _gpu_name(), settings, graph)
 

@@ -14,7 +14,7 @@ from trtcore.runtime.gpu import cuda
 _COPIES_IN_A_BUILD = 3  # TensorRT-RTX adds 2.5 to 3 times the weights to the process
 
 
-def warn_if_too_large(final: Graph) -> None:
+def warn_if_too_large(final: Graph, gpu_weight_bytes: int | None = None) -> None:
     weights = sum(node.op.value.nbytes for node in final.body.walk() if isinstance(node.op, ops.Constant))
     if (needed := weights * _COPIES_IN_A_BUILD) > (free := free_host_memory()):
         warnings.warn(
@@ -25,11 +25,12 @@ def warn_if_too_large(final: Graph) -> None:
     if (total := gpu_memory()) is None:
         return
     largest = {dim.name: int(dim.highest) for dim in final.interface.dim_sources}
+    weights = weights if gpu_weight_bytes is None else min(weights, gpu_weight_bytes)
     shared = sum(node.op.value.nbytes for node in final.nodes if isinstance(node.op, ops.SharedWeight))
     if (needed := weights + shared + CostReport(final, largest).peak_memory) > total:
         warnings.warn(
             f"at its largest shapes the engine may need {needed / 1e9:.1f} GB, and the GPU has {total / 1e9:.1f} GB; "
-            "narrow the ranges, or use a lower precision",
+            "narrow the ranges, use a lower precision, or stream weights with BuildOptions.gpu_weight_bytes",
             stacklevel=5,
         )
 

@@ -58,7 +58,7 @@ class Preparation:
         for dims in (None, *shapes):
             variants = self._chosen(progress, dims)
             final = self.in_variants(variants, dims, policy := Policy(variants.sites))
-            warn_if_too_large(final)
+            warn_if_too_large(final, self._options.gpu_weight_bytes)
             progress("Building the engine", None)
             built.append(built_for(final, self._options, progress))
             sites, notes = {**variants.sites, **sites}, notes | policy.notes

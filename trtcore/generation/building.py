@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trtcore.api.conversion import PRECISIONS, compile
-from trtcore.api.model import CompiledModel
 from trtcore.errors import ConversionError
 from trtcore.generation.choosing import CHOOSERS, chooser_graph
 from trtcore.generation.description import Description
@@ -29,7 +28,7 @@ def build_generator(
     **description: Any,
 ) -> Generator:
     """For frontends. `generation/graphs.py` states the graphs, and `generation/description.py` the other keywords."""
-    options = default_options() if options is None else options
+    options = _for_decoding(options or BuildOptions())
     graphs = {STEP: step_graph(step, _cache_type(precision))}
     if encoder is not None:
         graphs[ENCODER] = encoder_graph(encoder, graphs[STEP])
@@ -41,19 +40,19 @@ def build_generator(
     for name, graph in graphs.items():
         shapes = (*_decoding_shapes(limits), *options.specialise) if name == STEP else ()
         own = dataclasses.replace(options, check=False, keep_fp32=pins[name], specialise=shapes)
-        models[name] = _compiled(graph, precision, own)
+        models[name] = compile(graph, precision=precision, options=own)
     plain = BuildOptions(check=False, gpus=options.gpus, cache=options.cache, cuda_graphs=options.cuda_graphs)
     for kind in CHOOSERS:
         models[kind] = compile(chooser_graph(kind, limits.batch, limits.vocabulary, limits.length), options=plain)
     return Generator(models, Description(**description), reference=reference)
 
 
-def default_options() -> BuildOptions:
-    return BuildOptions()
-
-
-def _compiled(graph: Graph, precision: str | None, options: BuildOptions) -> CompiledModel:
-    return compile(graph, precision=precision, options=options)
+def _for_decoding(options: BuildOptions) -> BuildOptions:
+    """All shapes read one copy of the weights, unless TensorRT is to stream them."""
+    if options.refittable:
+        raise ConversionError("a generator cannot be refittable; compile it again for new weights")
+    is_resident = options.gpu_weight_bytes is None
+    return dataclasses.replace(options, kernels=is_resident, shared_weights=is_resident, hot_shape_bytes=0)
 
 
 def _cache_type(precision: str | None) -> DType | None:

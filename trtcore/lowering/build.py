@@ -142,6 +142,8 @@ def _configure(builder: Any, interface: Interface, options: BuildOptions, archit
     # REQUIRE_USER_ALLOCATION stays off: capture works without it, and with it engines of dynamic shape crash.
     if not options.tf32:
         config.clear_flag(trt.BuilderFlag.TF32)
+    if options.gpu_weight_bytes is not None:
+        config.set_flag(trt.BuilderFlag.WEIGHT_STREAMING)
     if options.refittable:
         config.set_flag(trt.BuilderFlag.REFIT)
     if capabilities().timing_cache:

@@ -30,6 +30,7 @@ class Plan:
     architectures: tuple[int, ...] = ()  # those that it was built for; see `architectures_for`
     oldest_architecture: int = TURING  # that has its number formats
     has_decomposed_norms: bool = False  # its graph's group norms were built from primitives
+    gpu_weight_bytes: int | None = None  # the rest of its weights are streamed from the host at each call
 
     @classmethod
     def of(

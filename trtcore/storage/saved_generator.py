@@ -11,6 +11,7 @@ from trtcore.errors import FileError
 from trtcore.storage import saved_model
 from trtcore.storage.container import Container
 from trtcore.storage.contents import Contents, ProgramContents
+from trtcore.storage.weights import memory_of
 
 _CONTAINER = Container("trtcore-generator", 1, "a generator saved by trtcore", "compile it again")
 _MODEL_VERSION = saved_model._CONTAINER.version
@@ -24,7 +25,9 @@ def write(path: Path, models: Mapping[str, Contents | ProgramContents], descript
         "models": {name: described for name, (described, _) in packed.items()},
     }
     blobs = {f"{name}/{entry}": blob for name, (_, own) in packed.items() for entry, blob in own.items()}
-    _CONTAINER.write(path, manifest, blobs)
+    firsts: dict[tuple[int, int], str] = {}  # an encoder and a decoder may have one embedding table
+    same = {key: first for key, x in blobs.items() if (first := firsts.setdefault(memory_of(x), key)) != key}
+    _CONTAINER.write(path, manifest | {"same": same}, {key: x for key, x in blobs.items() if key not in same})
 
 
 @contextlib.contextmanager
@@ -33,6 +36,7 @@ def reading(path: Path) -> Iterator[tuple[dict[str, Contents | ProgramContents],
     with _CONTAINER.reading(path, may_map=True) as (manifest, blobs):
         if (version := manifest["model_version"]) > _MODEL_VERSION:
             raise FileError(f"its models have format version {version}, which needs a newer trtcore")
+        blobs |= {key: blobs[first] for key, first in manifest.get("same", {}).items()}
         models = {}
         for name, described in manifest["models"].items():
             own = {key.removeprefix(f"{name}/"): blob for key, blob in blobs.items() if key.startswith(f"{name}/")}

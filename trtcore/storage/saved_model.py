@@ -152,6 +152,7 @@ def _described(plan: Built, encoder: Encoder) -> dict[str, Any]:
         "architectures",
         "oldest_architecture",
         "has_decomposed_norms",
+        "gpu_weight_bytes",
     )
     return {name: encoder.encode(getattr(plan, name)) for name in names}
 
@@ -177,7 +178,8 @@ def _plan(described: Any, data: bytes | memoryview, decoder: Decoder) -> Plan:
     if (oldest := described.get("oldest_architecture", TURING)) not in (TURING, AMPERE, ADA):
         raise GraphError(f"its plan needs an architecture that is not known, {oldest!r}")
     branches, is_decomposed = bool(described["branches_on_data"]), bool(described.get("has_decomposed_norms"))
-    return Plan(data, interface, release, branches, roomy, in_place, architectures, oldest, is_decomposed)
+    budget = _checked(described.get("gpu_weight_bytes"), int | None)
+    return Plan(data, interface, release, branches, roomy, in_place, architectures, oldest, is_decomposed, budget)
 
 
 def _plan_data(blob: Array) -> bytes | memoryview:

@@ -34,19 +34,19 @@ def weight_entries(blobs: Sequence[Array], graphs: Iterable[Graph]) -> tuple[lis
     wanted: dict[tuple[int, int], str] = {}
     for graph in graphs:
         for name, array in named_weights(graph):
-            wanted.setdefault(_memory(array), name)
+            wanted.setdefault(memory_of(array), name)
     names: dict[tuple[int, int], str] = {}
     entries: dict[str, Array] = {}
     repeats: Counter[str] = Counter()
     for blob in blobs:
-        if _memory(blob) not in names:
-            name = stem = "weight." + wanted.get(_memory(blob), _UNNAMED).encode("utf-8", "replace").decode()
+        if memory_of(blob) not in names:
+            name = stem = "weight." + wanted.get(memory_of(blob), _UNNAMED).encode("utf-8", "replace").decode()
             while name in entries:
                 repeats[stem] += 1
                 name = f"{stem} #{repeats[stem]}"
-            names[_memory(blob)], entries[name] = name, blob
-    return [names[_memory(blob)] for blob in blobs], entries
+            names[memory_of(blob)], entries[name] = name, blob
+    return [names[memory_of(blob)] for blob in blobs], entries
 
 
-def _memory(array: Array) -> tuple[int, int]:
+def memory_of(array: Array) -> tuple[int, int]:
     return array.ctypes.data, array.nbytes

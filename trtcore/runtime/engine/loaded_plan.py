@@ -39,9 +39,12 @@ class LoadedPlan:
         gpu.release_with(self, _release_newest_first, self._objects)
         with gpu, cuda.beside_captures():
             self._deserialise(plan)
+            if plan.gpu_weight_bytes is not None and (streamable := self.engine.streamable_weights_size):
+                self.engine.weight_streaming_budget_v2 = min(plan.gpu_weight_bytes, streamable)
             self._configure(plan, keeps_kernels, host)
-        # For an engine that branches, TensorRT's figure for one shape can be absurd.
-        self.fixed_scratch_size: int | None = self.engine.device_memory_size_v2 if plan.branches_on_data else None
+        # TensorRT's figure for one shape can be absurd if the engine branches, and may leave out streamed weights.
+        is_fixed = plan.branches_on_data or plan.gpu_weight_bytes is not None
+        self.fixed_scratch_size: int | None = self.engine.device_memory_size_v2 if is_fixed else None
 
     @property
     def engine(self) -> Any:
@@ -55,6 +58,8 @@ class LoadedPlan:
         return context
 
     def allows_capture(self, context: Any, stream: int) -> bool:
+        if self.plan.gpu_weight_bytes is not None:  # the copies take far longer than the launches
+            return False
         return not capabilities().runtime_cache or KernelCache.allows_capture(context, stream)
 
     def note_run(self, shapes: Hashable) -> None:
