@@ -45,8 +45,10 @@ class Matrix:
         is_transposed = array.ndim == 2 and all(each.op == ops.MatMul() for each in readers)
         array = array.T if is_transposed else array
         dtype = DType.FLOAT16 if precision in LEVELS else DType(precision or x.dtype)
-        if any(is_pinned(each, pin) for each in readers for pin in pins) or not _fits(array, dtype):
+        if any(is_pinned(each, pin) for each in readers for pin in pins):
             return cls(array, is_transposed, x.dtype, None, False)
+        if not _fits(array, dtype):  # as a constant, it keeps its layer in float32
+            return None
         # A table that is also the last layer stays whole: it is then held once, and that layer suffers most.
         is_layer = array.ndim == 2 and (is_transposed or all(isinstance(each.op, ops.Linear) for each in readers))
         is_table = any(isinstance(each.op, ops.Gather) for each in readers)
