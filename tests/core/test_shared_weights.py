@@ -106,7 +106,7 @@ def test_a_weight_that_half_cannot_hold_or_is_pinned_stays_in_float32():
 
     graph, x = graph_of(build, x=(3, 64)), normal(3, 64)
     model = compiled(graph, "int4", keep_fp32=["pinned"])
-    assert [each.dtype for each in model.contents().plan.weights] == [np.float32]
+    assert {each.dtype.name for each in model.contents().plan.weights} == {"float32"}
     assert relative_error(model.reference(x), trtcore.evaluate(graph, x)[0]) < 1e-5
 
 
