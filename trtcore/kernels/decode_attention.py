@@ -13,7 +13,7 @@ _LARGEST_HEAD, _MOST_ROWS = 256, 65535
 _ENOUGH_BLOCKS = 128  # to occupy a large GPU
 _MOST_HEADS_OF_A_BLOCK = 4
 _PART_HEADER_BYTES = 16
-TUNE = {"keys": 2048, "threads": 512}
+_KEYS_OF_A_BLOCK, _THREADS = 2048, 512  # joining splits takes a launch, which fewer keys do not repay
 
 
 def is_supported(node: Node) -> bool:
@@ -36,8 +36,8 @@ def decode_attention(
     rows, group = int(bounds(batch)[1]) * heads, heads // key_heads
     choices = range(min(group, _MOST_HEADS_OF_A_BLOCK), 1, -1)
     together = next((each for each in choices if group % each == 0 and rows >= each * _ENOUGH_BLOCKS), 1)
-    splits = max(min(-(-int(bounds(length)[1]) // TUNE["keys"]), 2 * _ENOUGH_BLOCKS * together // rows), 1)
-    threads = TUNE["threads"] if together * size <= 2 * _LARGEST_HEAD else 256
+    splits = max(min(-(-int(bounds(length)[1]) // _KEYS_OF_A_BLOCK), 2 * _ENOUGH_BLOCKS * together // rows), 1)
+    threads = _THREADS if together * size <= 2 * _LARGEST_HEAD else _THREADS // 2  # for shared memory
     head_stride = 0 if mask is None or mask.shape[1] == 1 else length
     batch_stride = 0 if mask is None or mask.shape[0] == 1 else product(mask.shape[1:])
     source = cuda_source(

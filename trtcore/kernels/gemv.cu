@@ -64,9 +64,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) gemv(
 
   Batch batch;
   fetch(0, batch);
-  if (PREFETCH && VECTORS > STRIDE * UNROLL)
-    for (int vector = STRIDE * UNROLL + (warp * 4 + member) * 8; vector < min(VECTORS, STRIDE * UNROLL * (1 + PREFETCH)); vector += STRIDE * 8)
-      for (int r = 0; r < 2; ++r) asm volatile("prefetch.global.L2 [%0];" ::"l"(weights[r] + vector));
   wait_for_previous();
   float sums[ROW_TILES][4] = {};
 #pragma unroll 1

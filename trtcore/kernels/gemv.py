@@ -17,7 +17,8 @@ MOST_LAYERS = 3
 _MOST_ROWS = 32
 _OUTPUTS_OF_A_BLOCK, _ROWS_OF_A_TILE = 16, 8
 _LOADS_OF_A_ROW_BY_A_WARP = 4
-TUNE = {"unroll": 4, "few": 16, "many": 8, "prefetch": 0, "overlaps": True, "regs": 1024}
+_MOST_LOADS_IN_FLIGHT, _RESIDENT_THREADS = 4, 1024
+_FEW_BLOCKS = 264  # two for each multiprocessor of an H100
 
 
 def is_supported(x: Value) -> bool:
@@ -51,9 +52,8 @@ def gemv(
         "packed.cuh",
         format=f"{format or 'plain'}_weight",
         threads=32 * warps,
-        resident=max(TUNE["regs"] // (32 * warps) // (2 if row_tiles > 2 else 1), 1),
+        resident=max(_RESIDENT_THREADS // (32 * warps) // (2 if row_tiles > 2 else 1), 1),
         unroll=unroll,
-        prefetch=TUNE["prefetch"],
         width=width,
         vectors_per_scale=vectors // resolve(operands[2].shape[1], {}) if format else 1,
         row_tiles=row_tiles,
@@ -63,7 +63,7 @@ def gemv(
     )
     own = [buffer(each) for i, numbers in enumerate(places) for each in (*numbers, len(operands) + i)]
     arguments = buffer(0), Argument("int32", rows), *own, *[NULL] * (4 * MOST_LAYERS - len(own))
-    launch = Launch("cuda", source, "gemv", (blocks,), (32 * warps,), arguments, overlaps=TUNE["overlaps"])
+    launch = Launch("cuda", source, "gemv", (blocks,), (32 * warps,), arguments, overlaps=True)
 
     def meaning(*values: Value) -> list[Value]:
         results = []
@@ -88,6 +88,6 @@ def _appended(operands: list[Value], values: Sequence[Value | None]) -> Iterator
 def _block_for(vectors: int, blocks: int) -> tuple[int, int]:
     """The warps of a block, and the loads of each row that a thread has in flight. Few blocks need more warps."""
     loads = -(-vectors // _LOADS_OF_A_ROW_BY_A_WARP)
-    most = TUNE["few"] if blocks <= 264 else TUNE["many"]
-    unroll = min(-(-loads // most), TUNE["unroll"]) if blocks <= 264 else min(loads, TUNE["unroll"])
-    return min(-(-loads // unroll), most), unroll
+    most_warps = 16 if blocks <= _FEW_BLOCKS else 8
+    unroll = min(-(-loads // most_warps) if blocks <= _FEW_BLOCKS else loads, _MOST_LOADS_IN_FLIGHT)
+    return min(-(-loads // unroll), most_warps), unroll
