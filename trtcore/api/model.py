@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from trtcore.api.steps import StepReport
 from trtcore.compiler.linking import current_engines, link
 from trtcore.errors import ConversionError, ExecutionError, FileError, InputError, NoGpuError
 from trtcore.ir import Array, DType, Graph, Interface, evaluate_graph
+from trtcore.ir.signature import name_arguments
 from trtcore.ir.trimming import Trimming, trimmed_interface, trimming_of
 from trtcore.options import BuildOptions
 from trtcore.passes import PartitionReport
@@ -25,7 +26,7 @@ from trtcore.runtime.launcher import Launcher, Shapes
 from trtcore.runtime.sequencer import Sequencer
 from trtcore.runtime.tensors import CallTensors
 from trtcore.runtime.trimming import trimmed
-from trtcore.storage import saved_model
+from trtcore.storage import saved_generator, saved_model
 from trtcore.storage.chain import Built, Chain
 from trtcore.storage.contents import Contents, ProgramContents
 from trtcore.storage.mapping import file_of
@@ -68,7 +69,7 @@ class CompiledModel:
         self._sole = self._engines[0] if self._program.outline is None else None  # where all runs on one executor
         self._repeater = None if self._interface.signature.updates else self._sole
         self._run = self._runner()
-        self.reset_state()
+        self._effects, self._reference_effects = Effects(self._interface), Effects(self._interface)
 
     @property
     def interface(self) -> Interface:
@@ -115,28 +116,27 @@ class CompiledModel:
         self._run = self._runner()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        signature = self._callers_interface.signature
-        arguments = signature.flatten(args, kwargs)
+        arguments = self._callers_interface.signature.flatten(args, kwargs)
         results = None if self._repeater is None else self._repeater.repeat(arguments, self._device)
         if results and self._trimming:
             results = trimmed(self._trimming, results)
-        return signature.result.build(iter(results or self._results(self._on_gpu, self._effects, arguments)))
+        return self._built(results or self._results(self._on_gpu, self._effects, arguments), args, kwargs)
 
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
         """The same call on the NumPy evaluator, which needs no GPU. It has a state of its own."""
-        signature = self._callers_interface.signature
-        arguments = signature.flatten(args, kwargs)
-        return signature.result.build(iter(self._results(self._on_evaluator, self._reference_effects, arguments)))
+        arguments = self._callers_interface.signature.flatten(args, kwargs)
+        return self._built(self._results(self._on_evaluator, self._reference_effects, arguments), args, kwargs)
 
     def bind(self, /, *args: Any, out: Any = None, **kwargs: Any) -> BoundCall | BoundProgram:
         """A function of no arguments that runs on these GPU tensors and writes into `out`, with no copies.
 
         `out` is nested like the result; with None, it is allocated once. Steps outside TensorRT still make copies.
         With sizes from data, the result is a pair: the padded tensors, and their counts.
+        A model's state moves to the GPU, where its bound calls and its own share it.
         """
         signature = self._interface.signature
-        if len(signature.state) > signature.is_random or signature.result.has_numbers:
-            raise ExecutionError("a model with state, or with a Python number in its result, cannot be bound; call it")
+        if signature.result.has_numbers:
+            raise ExecutionError("a model with a Python number in its result cannot be bound; call it")
         arguments = signature.flatten(args, kwargs)
         given = CallTensors(self._interface, [*arguments, *signature.state])
         self._effects.check_writable(given)
@@ -147,7 +147,7 @@ class CompiledModel:
         given = CallTensors(self._interface, [*arguments, *state])
         if self._sole is not None:
             return BoundCall(self.engine_for(given), given, out)
-        run = functools.partial(self._results, self._run, Effects(self._interface, state), arguments)
+        run = functools.partial(self._results, self._run, self._effects.for_bound_steps(state), arguments)
         return BoundProgram(run, self._interface, given, out)
 
     def engine_for(self, given: CallTensors) -> Launcher:
@@ -166,7 +166,7 @@ class CompiledModel:
 
     def reset_state(self) -> None:
         """Give the state, if the model has one, the values that it had at conversion."""
-        self._effects, self._reference_effects = Effects(self._interface), Effects(self._interface)
+        self._effects, self._reference_effects = self._effects.reset(), Effects(self._interface)
 
     def seed(self, seed: int) -> None:
         """Start the model's random numbers anew from this seed, for calls and for `reference`. At first it is 0."""
@@ -176,7 +176,7 @@ class CompiledModel:
     def with_fresh_state(self) -> CompiledModel:
         """A model that shares this one's engines, and has the state of the conversion."""
         twin = self.__copy__()
-        twin.reset_state()
+        twin._effects, twin._reference_effects = Effects(self._interface), Effects(self._interface)
         return twin
 
     def save(self, path: str | os.PathLike[str], *, lean: bool = False) -> None:
@@ -204,6 +204,11 @@ class CompiledModel:
         """As it is saved, with its present state. The device is left to whoever receives it."""
         states = self._effects.state_on_host(), self._reference_effects.state_on_host()
         return _unpickled, (*saved_model.packed(self.contents()), *states)
+
+    def _built(self, results: list[Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        signature = self._callers_interface.signature
+        named = name_arguments(signature.positional, args, kwargs) if signature.result.returned_arguments else None
+        return signature.result.build(iter(results), named)
 
     def _current_engines(self) -> list[Contents]:
         self._check_file()
@@ -243,6 +248,8 @@ def load(path: str | os.PathLike[str], *, device: int | None = None) -> Compiled
         raise FileError(
             f"{path} is a saved graph, and has no engine; build one with trtcore.compile or trtcore convert"
         )
+    if saved_generator.holds_a_generator(Path(path)):
+        raise FileError(f"{path} is a saved generator; open it with load_generator")
     model = model_of(saved_model.read(Path(path)))
     model.device = device
     return model

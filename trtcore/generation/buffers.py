@@ -24,6 +24,8 @@ Call = Callable[[], object]
 class Buffers(abc.ABC):
     """One block, which starts zeroed. A tensor of a smaller shape is the beginning of its buffer."""
 
+    is_asynchronous = False
+
     def __init__(self, types: Mapping[str, tuple[int, DType]]) -> None:
         """`types` has the number of elements and the dtype of each."""
         self._dtypes = {name: dtype for name, (_, dtype) in types.items()}
@@ -112,6 +114,8 @@ class HostBuffers(Buffers):
 
 
 class GpuBuffers(Buffers):
+    is_asynchronous = True
+
     def __init__(self, types: Mapping[str, tuple[int, DType]], gpu: int) -> None:
         super().__init__(types)
         self._gpu, self._stream = cuda.gpu(gpu), stream_of(gpu).handle

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
@@ -60,17 +60,15 @@ class Decoder:
             fetch = self._buffers.read_later("next.recent" if (done + count) % 2 else "recent", (rows, RECENT))
             return lambda: fetch()[:, -count:].T
 
-        is_ahead, done, total = isinstance(self._buffers, GpuBuffers), 1, settings.length - first
-        coming = queued(0, 1)
-        while done < total:
-            # The GPU has work while the host waits. The evaluator would only waste that.
-            if not is_ahead:
-                yield from coming()
-            count = min(RECENT if is_ahead else 1, total - done)
-            arriving, coming, done = coming, queued(done, count), done + count
-            if is_ahead:
-                yield from arriving()
-        yield from coming()
+        # The GPU has the next tokens to work on while the host waits for these.
+        ahead = int(self._buffers.is_asynchronous)
+        coming, done, total = deque[Callable[[], Array]](), 0, settings.length - first
+        while coming or done < total:
+            while len(coming) <= ahead and done < total:
+                count = min(RECENT, total - done) if ahead and done else 1
+                coming.append(queued(done, count))
+                done += count
+            yield from coming.popleft()()
 
     def logits(self, prompt: Prompt) -> Array:
         """Those after the last token. Rows that go on from any rows of the last call are not read again."""

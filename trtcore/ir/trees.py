@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from trtcore.errors import ConversionError, GraphError, InputError
+from trtcore.ir.containers import ContainerAdapter, put_together, taken_apart
 from trtcore.ir.pairs import ComplexType, as_complex, as_pairs
 
-Kind = Literal["tensor", "complex", "number", "frozen", "tuple", "list", "dict", "record"]
+Kind = Literal["tensor", "complex", "number", "frozen", "tuple", "list", "dict", "record", "object", "argument"]
 _PLAIN = (type(None), bool, int, float, str)
 
 
@@ -19,13 +21,14 @@ _PLAIN = (type(None), bool, int, float, str)
 class Tree:
     """A "number" is a 0-d tensor handed back as a Python number. A "record" is a named tuple or a dataclass.
 
-    A "complex" tensor is flattened to its pairs.
+    A "complex" tensor is flattened to its pairs. An "object" is one that a plugin's `ContainerAdapter` takes apart.
+    An "argument" is such an object that a call is given and returns; it has only the entries that the call changes.
     """
 
     kind: Kind
     keys: tuple[str | int, ...] = ()
     children: tuple[Tree, ...] = ()
-    value: Any = None  # a frozen value, a record's `module:class`, or a complex dtype
+    value: Any = None  # a frozen value, a record's `module:class`, a complex dtype, an adapter's name, or a path
     record_type: type | None = field(default=None, compare=False, metadata={"saved": False})
 
     def __post_init__(self) -> None:
@@ -33,8 +36,13 @@ class Tree:
             raise GraphError(f"a complex tensor cannot have the dtype {self.value!r:.60}")
 
     @classmethod
-    def of(cls, item: object, leaf_kind: Callable[[Any], Kind | None], leaves: list[Any]) -> Tree:
-        """Describe `item`, appending to `leaves` all that `leaf_kind` calls a "tensor" or a "number"."""
+    def of(
+        cls, item: object, leaf_kind: Callable[[Any], Kind | None], leaves: list[Any], given: Given | None = None
+    ) -> Tree:
+        """Describe `item`, appending to `leaves` all that `leaf_kind` calls a "tensor" or a "number".
+
+        For a result, `given` is `objects_in` of the arguments, from before the call.
+        """
         if kind := leaf_kind(item):
             leaves.append(item)
             return cls(kind)
@@ -46,7 +54,13 @@ class Tree:
                 f"a {type(item).__name__} cannot be an argument or a result; use tensors, numbers, strings and None "
                 "in tuples, lists, dataclasses, or dicts with string or integer keys"
             )
-        keys, children = tuple(entries), tuple(cls.of(child, leaf_kind, leaves) for child in entries.values())
+        if given and id(item) in given:
+            entries = changed_entries(item, given[id(item)].entries)
+        keys, children = tuple(entries), tuple(cls.of(child, leaf_kind, leaves, given) for child in entries.values())
+        if given and id(item) in given:
+            return cls("argument", keys, children, given[id(item)].path)
+        if (parts := _as_object(item)) is not None:
+            return cls("object", keys, children, parts[0].name)
         if _is_record(type(item)):
             return cls("record", keys, children, f"{type(item).__module__}:{type(item).__qualname__}", type(item))
         return cls(
@@ -56,6 +70,11 @@ class Tree:
     @property
     def has_numbers(self) -> bool:
         return self.kind == "number" or any(child.has_numbers for child in self.children)
+
+    @functools.cached_property
+    def returned_arguments(self) -> tuple[str, ...]:
+        own = (self.value,) if self.kind == "argument" else ()
+        return (*own, *(path for child in self.children for path in child.returned_arguments))
 
     def leaf_paths(self) -> Iterator[tuple[str | int, ...]]:
         if self.kind in ("tensor", "complex", "number"):
@@ -84,13 +103,17 @@ class Tree:
                 )
         else:
             entries = entries_of(item)
+            if entries is not None and self.kind == "argument":
+                entries = {key: entries[key] for key in self.keys if key in entries}
             if entries is None or entries.keys() != set(self.keys):
                 given = f"a {type(item).__name__}" if entries is None else f"entries {list(entries)}"
-                raise InputError(f"{name} must be a {self.kind} with entries {list(self.keys)}, but got {given}")
+                kind = self.value if self.kind == "object" else self.kind
+                raise InputError(f"{name} must be a {kind} with entries {list(self.keys)}, but got {given}")
             for key, child in zip(self.keys, self.children, strict=True):
                 child.flatten(entries[key], f"{name}.{key}", leaves)
 
-    def build(self, leaves: Iterator[Any]) -> Any:
+    def build(self, leaves: Iterator[Any], arguments: Mapping[str, Any] | None = None) -> Any:
+        """With a call's `arguments` by name, those that it returns are changed. Without, the changes are a dict."""
         if self.kind == "tensor":
             return next(leaves)
         if self.kind == "complex":
@@ -99,10 +122,14 @@ class Tree:
             return next(leaves).item()
         if self.kind == "frozen":
             return self.value
-        items = [child.build(leaves) for child in self.children]
+        items = [child.build(leaves, arguments) for child in self.children]
         if self.kind in ("tuple", "list"):
             return tuple(items) if self.kind == "tuple" else items
         entries = dict(zip(self.keys, items, strict=True))
+        if self.kind == "object":
+            return put_together(self.value, {str(key): item for key, item in entries.items()})
+        if self.kind == "argument" and arguments is not None:
+            return _updated(arguments, self.value, entries)
         record_type = self.record_type or (_loaded_record_type(self.value) if self.kind == "record" else None)
         return entries if record_type is None else record_type(**{str(key): item for key, item in entries.items()})
 
@@ -115,7 +142,49 @@ def entries_of(item: Any) -> Mapping[Any, Any] | None:
         return dict(zip(getattr(item, "_fields", range(len(item))), item, strict=True))
     if _is_record(type(item)):
         return {each.name: getattr(item, each.name) for each in dataclasses.fields(item)}
-    return None
+    return None if (parts := _as_object(item)) is None else parts[1]
+
+
+class GivenObject(NamedTuple):
+    path: str
+    item: Any
+    entries: Mapping[str, Any]
+
+
+Given = Mapping[int, GivenObject]
+
+
+def objects_in(item: Any, path: str = "") -> Given:
+    """The objects among a call's named arguments, by identity, as they are now."""
+    if (parts := _as_object(item)) is not None:
+        return {id(item): GivenObject(path, item, parts[1])}
+    inner = (objects_in(child, f"{path}.{key}".lstrip(".")) for key, child in (entries_of(item) or {}).items())
+    return {identity: found for each in inner for identity, found in each.items()}
+
+
+def changed_entries(item: Any, before: Mapping[str, Any]) -> Mapping[str, Any]:
+    def is_same(new: Any, old: Any) -> bool:
+        return new is old or (isinstance(new, _PLAIN) and type(new) is type(old) and new == old)
+
+    return {key: x for key, x in (entries_of(item) or {}).items() if key not in before or not is_same(x, before[key])}
+
+
+def _as_object(item: Any) -> tuple[ContainerAdapter, Mapping[str, Any]] | None:
+    is_known = isinstance(item, (*_PLAIN, Mapping, tuple, list)) or _is_record(type(item))
+    return None if is_known else taken_apart(item)
+
+
+def _updated(arguments: Mapping[str, Any], path: str, changes: Mapping[Any, Any]) -> Any:
+    target: Any = arguments
+    while path:
+        entries = {str(key): child for key, child in (entries_of(target) or {}).items()}
+        key = max((each for each in entries if f"{path}.".startswith(f"{each}.")), key=len)
+        target, path = entries[key], path[len(key) + 1 :]
+    if (parts := _as_object(target)) is None:
+        target.update(changes)  # a dict stands for it
+    else:
+        parts[0].update(target, {**parts[1], **changes})
+    return target
 
 
 def _is_record(cls: object) -> bool:

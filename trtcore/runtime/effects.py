@@ -12,6 +12,7 @@ import numpy as np
 from trtcore.errors import ExecutionError, InputError
 from trtcore.ir import Array, Interface
 from trtcore.ir.randomness import key_from, key_of_seed
+from trtcore.runtime.bound_state import BoundState
 from trtcore.runtime.gpu import cuda
 from trtcore.runtime.tensors import CallTensors, on_host
 
@@ -28,6 +29,7 @@ class Effects:
         self._lock = threading.Lock()
         self._state: list[Any] = list(self._signature.state if state is None else state)
         self._home: tuple[type, int | None, int | None] | None = None  # the adapter, the GPU and the stream
+        self._bound: BoundState | None = None  # where the state is, but for the key, once a call is bound to it
 
     def call(self, run: Callable[[CallTensors], list[Any]], arguments: Sequence[Any]) -> list[Any]:
         """The flat result."""
@@ -40,7 +42,22 @@ class Effects:
             if (stream := _capturing_stream(given)) is not None:
                 return self._captured_call(run, given, count, stream)
             self._move_state(given)
-            return self._apply(run(CallTensors(self._interface, [*arguments, *self._state])), given, count)
+            if (bound := self._bound) is not None:
+                self._state[: len(bound.tensors)] = bound.for_call(given)
+            results = self._apply(run(CallTensors(self._interface, [*arguments, *self._state])), given, count)
+            if bound is not None:
+                bound.write(self._state)
+                self._state[: len(bound.tensors)] = bound.tensors
+            return results
+
+    def reset(self) -> Effects:
+        """Those with the state of the conversion. Bound calls get it too."""
+        fresh = Effects(self._interface)
+        with self._lock:
+            if (bound := self._bound) is not None:
+                bound.write(self._signature.state)
+                fresh._bound = bound
+        return fresh
 
     def seed(self, seed: int) -> None:
         if not isinstance(seed, numbers.Integral) or isinstance(seed, bool):
@@ -50,24 +67,35 @@ class Effects:
                 self._state[-1] = key_of_seed(int(seed))
 
     def state_to_bind(self, given: CallTensors) -> list[Any]:
-        """For a model that draws, a key of its own on the GPU. The model goes on with another."""
-        if not self._signature.is_random:
-            return []
+        """The model's own state, on the GPU. If it draws, the bound call gets a key of its own."""
+        count, state = len(self._state) - self._signature.is_random, []
         with self._lock:
-            words = self._fetched_state()[-1].tolist()
-            self._state[-1] = key_from("rest", words)
-        return [given.adapter.from_numpy(key_from("bound", words), given.like)]
+            if count:
+                self._bound = self._bound or BoundState(self._fetched_state()[:count], given)
+                self._state[:count] = state = list(self._bound.to_bind(given))
+            if self._signature.is_random:
+                words = self._fetched_state(count)[0].tolist()
+                self._state[-1] = key_from("rest", words)
+                state.append(given.adapter.from_numpy(key_from("bound", words), given.like))
+        return state
+
+    def for_bound_steps(self, state: Sequence[Any]) -> Effects:
+        """For a bound call of several steps, with what `state_to_bind` gave."""
+        effects = Effects(self._interface, state)
+        effects._bound = self._bound
+        return effects
 
     def state_on_host(self) -> list[Array]:
         with self._lock:
             return self._fetched_state()
 
-    def _fetched_state(self) -> list[Array]:
+    def _fetched_state(self, first: int = 0) -> list[Array]:
         _, gpu, stream = self._home or (None, None, None)
         if gpu is not None and stream is not None:
             with cuda.gpu(gpu):
                 cuda.synchronise(stream)
-        return list(map(on_host, self._state))
+        shared = [] if self._bound is None else self._bound.tensors
+        return list(map(on_host, [*shared, *self._state[len(shared) :]][first:]))
 
     def _apply(self, outputs: list[Any], given: CallTensors, count: int) -> list[Any]:
         results = len(self._signature.result_ports)

@@ -14,7 +14,7 @@ from trtcore.ir.dims import as_size, substitute
 from trtcore.ir.interface import sources_of_dims
 from trtcore.ir.pairs import ComplexType, argument_type
 from trtcore.ir.signature import name_arguments
-from trtcore.ir.trees import entries_of
+from trtcore.ir.trees import Kind, changed_entries, entries_of, objects_in
 from trtcore.sdk.fallback import Absent
 from trtcore.sdk.frontend import Input, Request
 
@@ -45,6 +45,22 @@ class Arguments:
         """The (args, kwargs) as they were given, with these in place of the tensors."""
         kwargs = self.tree.build(iter(tensors))
         return [kwargs.pop(name) for name in self.positional[: self.by_position]], kwargs
+
+    def result_of(
+        self,
+        source: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        leaf_kind: Callable[[Any], Kind | None],
+        leaves: list[Any],
+    ) -> Tree:
+        """Call the source, and describe its result as `Tree.of` does. An object that it changes must be in there."""
+        given = objects_in(name_arguments(self.positional, args, kwargs))
+        tree = Tree.of(source(*args, **kwargs), leaf_kind, leaves, given)
+        for path, item, entries in given.values():
+            if path not in tree.returned_arguments and changed_entries(item, entries):
+                raise ConversionError(f"the model changes the {type(item).__name__} {path!r}; return that too")
+        return tree
 
     def require_frozen_as_in(self, exported: Tree) -> None:
         """Raise a ConversionError if what is no tensor differs from the arguments that a source was exported with."""
@@ -148,6 +164,8 @@ def _specs_by_leaf(tree: Tree, spec: Any, where: str) -> Iterator[Any]:
     entries = {} if spec is None else entries_of(spec)
     if entries is None:
         raise ConversionError(f"{where} must be nested like its argument, which has the entries {list(tree.keys)}")
+    if tree.kind == "object":
+        entries = _spread(tree, entries)
     if tree.kind == "record" and isinstance(spec, tuple | list):
         entries = dict(zip(tree.keys, spec, strict=False))
     if unknown := [key for key, entry in entries.items() if key not in tree.keys and entry is not None]:
@@ -156,9 +174,26 @@ def _specs_by_leaf(tree: Tree, spec: Any, where: str) -> Iterator[Any]:
         yield from _specs_by_leaf(child, entries.get(key), f"{where}[{key!r}]")
 
 
+class _SharedAxes(dict[Any, Any]):
+    """The dynamic axes of several tensors. One that has no axes is passed over."""
+
+
+def _spread(tree: Tree, spec: Mapping[Any, Any]) -> dict[Any, Any]:
+    """An object's axes may be given for all of its tensors, or for those under a prefix of their names."""
+    groups = {"": spec} if all(isinstance(key, int) for key in spec) else spec
+    tensors = [str(key) for key, child in zip(tree.keys, tree.children, strict=True) if child.kind == "tensor"]
+    spread = {}
+    for prefix, axes in groups.items():
+        members = [key for key in tensors if prefix == "" or key.startswith(f"{prefix}.")]
+        spread |= dict.fromkeys(
+            members or [prefix], _SharedAxes(axes) if members and isinstance(axes, Mapping) else axes
+        )
+    return {key: axes for key, axes in spread.items() if key != ""}
+
+
 def _tensor_argument(name: str, leaf: Any, spec: Any, foreign_dim: ForeignDim | None) -> TensorArgument:
     shape: list[Size] = [as_size(size) if isinstance(leaf, Input) else int(size) for size in leaf.shape]
-    marks = {} if spec is None else entries_of(spec)
+    marks = {} if spec is None or (isinstance(spec, _SharedAxes) and not shape) else entries_of(spec)
     if marks is None or isinstance(spec, Dim):
         raise ConversionError(f"`dynamic` must give input {name!r} a dict of axes, as in {{0: Dim(...)}}, not {spec!r}")
     for axis, mark in marks.items():

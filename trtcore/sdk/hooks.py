@@ -9,6 +9,7 @@ import pluggy
 
 if TYPE_CHECKING:
     from trtcore.ir import Graph
+    from trtcore.ir.containers import ContainerAdapter
     from trtcore.sdk.cases import CaseWriter
     from trtcore.sdk.composite import CompositeOp
     from trtcore.sdk.frontend import Frontend
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from trtcore.sdk.tensors import TensorAdapter
 
 # The minor number grows with each addition; the major number only if a plugin would have to change.
-SDK_VERSION = "1.4"
+SDK_VERSION = "1.5"
 
 hookimpl = pluggy.HookimplMarker("trtcore")
 _hookspec = pluggy.HookspecMarker("trtcore")
@@ -50,6 +51,11 @@ def trtcore_passes() -> Iterable[Callable[[Graph], Graph]] | None:
 @_hookspec
 def trtcore_tensor_adapter(tensor_type: type) -> TensorAdapter | None:
     """An adapter, if tensors of this class are the plugin's. Asked once per class."""
+
+
+@_hookspec
+def trtcore_container_adapter() -> ContainerAdapter | None:
+    """An adapter for classes that hold tensors, so that they can be arguments and results. Asked once."""
 
 
 @_hookspec

@@ -15,6 +15,7 @@ from packaging.specifiers import SpecifierSet
 
 from trtcore.errors import ConversionError, FileError
 from trtcore.ir import Graph
+from trtcore.ir.containers import ContainerAdapter, adapter_sources
 from trtcore.sdk import hooks
 from trtcore.sdk.composite import CompositeOp
 from trtcore.sdk.frontend import Frontend
@@ -58,6 +59,10 @@ class Plugins:
             except (Exception, SystemExit) as error:
                 self._blame(implementation.plugin_name, error)
         return answers
+
+    @functools.cached_property
+    def container_adapters(self) -> list[ContainerAdapter]:
+        return list(self.ask("trtcore_container_adapter", ContainerAdapter).values())
 
     def claimants(self, source: Any) -> list[str]:
         found = []
@@ -123,6 +128,9 @@ def plugins() -> Plugins:
     """The installed plugins."""
     ignored = [name.strip() for name in os.environ.get(IGNORE_VARIABLE, "").split(",")]
     return Plugins(entry for entry in metadata.entry_points(group="trtcore") if entry.name not in ignored)
+
+
+adapter_sources.append(lambda: plugins().container_adapters)
 
 
 def frontend_for(source: Any) -> Frontend:

@@ -10,6 +10,7 @@ import numpy as np
 from trtcore.errors import InputError
 from trtcore.ir import Array, Interface
 from trtcore.ir.pairs import ComplexType, as_complex, as_pairs
+from trtcore.runtime.tensors.device import DeviceAdapter, DeviceArray
 from trtcore.runtime.tensors.dlpack import DLPackAdapter, viewed_as_complex, viewed_as_pairs
 from trtcore.sdk import TensorAdapter, TensorInfo
 from trtcore.sdk.plugins import plugins
@@ -51,6 +52,8 @@ def find_adapter(tensor: object) -> TensorAdapter | None:
     if adapter is None:
         if issubclass(cls, np.ndarray | np.generic):
             adapter = _NUMPY
+        elif cls is DeviceArray:
+            adapter = DeviceAdapter()
         else:
             offered = plugins().ask("trtcore_tensor_adapter", TensorAdapter, tensor_type=cls)
             adapter = next(iter(offered.values()), DLPackAdapter() if hasattr(cls, "__dlpack__") else None)

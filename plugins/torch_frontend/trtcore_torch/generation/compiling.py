@@ -81,18 +81,17 @@ def _description(model: Any) -> dict[str, Any]:
 def _check(generator: TorchGenerator, model: Any, source: torch.Tensor | None, precision: str | None) -> None:
     """A short prompt and one step after it, against the model's forward with no cache."""
     own = TorchGenerator(generator)  # its buffers and bound calls go with it
-    own.reference = generator.reference or not trtcore.gpu_count()
+    own.reference = generator.reference or not trtcore.gpu_count() or bool(generator.models["step"].options.gpus)
     if own.reference and model.num_parameters() > _MOST_WEIGHTS_EVALUATED:
         return
-    vocabulary = model.config.get_text_config(decoder=True).vocab_size
-    count, seeded = min(6, generator.max_length), torch.Generator().manual_seed(0)
-    tokens = torch.randint(vocabulary // 8, vocabulary // 2 + 1, (1, count), generator=seeded).to(model.device)
+    from trtcore_torch.generation.tracing import departure, some_tokens
+
+    tokens = some_tokens(model, count := min(6, generator.max_length))
     inputs = {"input_ids": tokens} if source is None else {model.main_input_name: source, "decoder_input_ids": tokens}
     with torch.no_grad():
-        expected = model(**inputs, use_cache=False, return_dict=True).logits[0, -2:].float()
+        expected = model(**inputs, use_cache=False, return_dict=True).logits[0, -2:]
     found = torch.cat([own.logits(tokens[:, :end], source=source) for end in (count - 1, count)])
-    is_compared = expected.isfinite()
-    error = float((found - expected)[is_compared].square().mean().sqrt() / expected[is_compared].std().clamp(min=1e-12))
+    error = departure(found, expected)
     kinds = precision or "fp32", {torch.float16: "fp16", torch.bfloat16: "bf16"}.get(model.dtype, "fp32")
     if not error <= max(_TOLERANCES[each] for each in kinds):
         warnings.warn(

@@ -17,11 +17,20 @@ class FixedCache(Cache):
 
     With no tensors it keeps what it is given. With no `start` it is full, as for cross-attention. A layer with a
     sliding window has the whole length too, and its mask hides the rest.
+
+    Some models take the last keys for the newest. With `shown`, the places of the keys in that order, it looks to them
+    like a growing cache with padding on its left, and `past` is its length before the write.
     """
 
-    def __init__(self, tensors: Mapping[str, Tensor] | None = None, start: Tensor | None = None) -> None:
+    def __init__(
+        self,
+        tensors: Mapping[str, Tensor] | None = None,
+        start: Tensor | None = None,
+        shown: Tensor | None = None,
+        past: int = 0,
+    ) -> None:
         super().__init__(layers=[])
-        self._start = start
+        self._start, self._shown, self._past = start, shown, past
         self._length = next((each.shape[2] for each in (tensors or {}).values()), 0)
         self._written: set[int] = set()
         for name, tensor in (tensors or {}).items():
@@ -44,10 +53,14 @@ class FixedCache(Cache):
             key_states = layer.keys.scatter(2, places.expand_as(key_states), key_states)
             value_states = layer.values.scatter(2, places.expand_as(value_states), value_states)
         layer.keys, layer.values = key_states, value_states
-        return key_states, value_states
+        if self._shown is None:
+            return key_states, value_states
+        return key_states.index_select(2, self._shown), value_states.index_select(2, self._shown)
 
     def get_seq_length(self, layer_idx: int = 0) -> Any:
-        return self._length if self._start is None else self._start
+        if self._start is None:
+            return self._length
+        return self._start if self._shown is None else self._past
 
     def get_mask_sizes(self, query_length: int, layer_idx: int = 0) -> tuple[int, int]:
         return self._length or query_length, 0

@@ -19,6 +19,7 @@ from trtcore_torch.generation.fixed_cache import FixedCache
 from trtcore_torch.isolation import TRACING, stand_in
 
 CHUNK = 512  # the most tokens of a prompt in one step
+_TOLERANCES, _FLOAT32_TOLERANCE = {torch.float16: 0.05, torch.bfloat16: 0.25}, 0.01
 _ATTENTION_LAYERS = ("full_attention", "sliding_attention", "chunked_attention", "attention", "moe", "mlp")
 
 
@@ -55,7 +56,14 @@ def trace(model: Any, max_length: int, max_batch: int) -> Traced:
             if shape:
                 inputs["source_mask"], given["encoder_mask"] = Input((batch, longest), "int32"), given["source"]
             encoder = _converted(_Encoder(own), given)
-        return Traced(_converted(_Step(own), inputs), encoder, source)
+        problems = []
+        for shifts in (False, True):
+            try:
+                _check_step(step := _Step(own, shifts), written, crossed, hidden, length)
+                return Traced(_converted(step, inputs), encoder, source)
+            except ConversionError as error:
+                problems.append(error)
+        raise problems[0]
 
 
 def cache_keyword(model: Any) -> str:
@@ -146,34 +154,79 @@ def _first_step(model: Any, source: Tensor | None) -> tuple[dict[str, Tensor], d
     except ConversionError:
         raise
     except Exception as error:
-        raise ConversionError(
-            f"{type(model).__name__} does not run on a plain cache of keys and values: {type(error).__name__}: {error}"
-        ) from error
+        raise _no_fixed_cache(model, f"{type(error).__name__}: {error}") from error
     if not own.tensors() or (hidden is not None and not cross.tensors()):
         raise ConversionError(f"{type(model).__name__} does not keep its keys and values in the cache that it is given")
     return own.tensors(), cross.tensors(), hidden
+
+
+def _check_step(
+    step: _Step, written: Mapping[str, Tensor], crossed: Mapping[str, Tensor], hidden: Tensor | None, length: int
+) -> None:
+    """A model may run on a fixed cache and be wrong on it. Two chunks must give what one call with no cache gives."""
+    model, count = step.model, min(length, 6)
+    tokens = some_tokens(model, count)
+    caches = {name: x.new_zeros(1, x.shape[1], length, x.shape[3]) for name, x in written.items()}
+    places, mask = torch.arange(count).to(tokens)[None], tokens.new_ones(1, length)
+    rest = () if hidden is None else (dict(crossed), hidden)
+    try:
+        with torch.no_grad():
+            expected = _decode(model, tokens, None, None, hidden)[:, -1]
+            for part in (slice(0, count // 2), slice(count // 2, count)):
+                where = places[0, part][:1], places[0, -1:]
+                found, own = step.run(tokens[:, part], places[:, part], *where, mask, caches, *rest)
+                caches = own.tensors()
+    except ConversionError:
+        raise
+    except Exception as error:
+        raise _no_fixed_cache(model, f"{type(error).__name__}: {error}") from error
+    if not departure(found, expected) <= _TOLERANCES.get(model.dtype, _FLOAT32_TOLERANCE):
+        raise _no_fixed_cache(model, "its logits differ from those that it gives with no cache")
+
+
+def some_tokens(model: Any, count: int) -> Tensor:
+    """From a part of the vocabulary that seldom has special ones."""
+    size, seeded = model.config.get_text_config(decoder=True).vocab_size, torch.Generator().manual_seed(0)
+    return torch.randint(size // 8, size // 2 + 1, (1, count), generator=seeded, device="cpu").to(model.device)
+
+
+def departure(found: Tensor, expected: Tensor) -> float:
+    """The error of logits, relative to their spread."""
+    is_compared = expected.isfinite()
+    found, expected = found[is_compared].float(), expected[is_compared].float()
+    return float((found - expected).square().mean().sqrt() / expected.std().clamp(min=1e-12))
+
+
+def _no_fixed_cache(model: Any, reason: str) -> ConversionError:
+    return ConversionError(f"{type(model).__name__} does not run on a fixed cache of keys and values: {reason}")
 
 
 def _inputs_like(tensors: Mapping[str, Tensor], batch: Dim | int, length: int) -> dict[str, Input]:
     return {name: Input((batch, x.shape[1], length, x.shape[3]), x.dtype) for name, x in tensors.items()}
 
 
-def _decode(model: Any, tokens: Tensor, own: FixedCache, cross: FixedCache, hidden: Tensor | None, **more: Any) -> Any:
-    cache: Any = own
+def _decode(model: Any, tokens: Tensor, own: Any, cross: Any, hidden: Tensor | None, **more: Any) -> Any:
+    """With an `own` cache of None, it keeps none."""
+    cache = own
     if hidden is None:
         more["input_ids"] = tokens
     else:
-        cache = transformers.EncoderDecoderCache(own, cross)
+        cache = own and transformers.EncoderDecoderCache(own, cross)
         more |= {"decoder_input_ids": tokens, "encoder_outputs": BaseModelOutput(last_hidden_state=hidden)}
-    return model(**more, **{cache_keyword(model): cache}, use_cache=True, return_dict=True).logits
+    return model(**more, **{cache_keyword(model): cache}, use_cache=own is not None, return_dict=True).logits
 
 
 class _Step(torch.nn.Module):
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
+    """With `shifts`, the model sees the newest keys last, which costs a copy of them."""
 
-    def forward(
+    def __init__(self, model: Any, shifts: bool) -> None:
+        super().__init__()
+        self.model, self._shifts = model, shifts
+
+    def forward(self, **inputs: Any) -> Tensor:
+        return self.run(**inputs)[0]
+
+    def run(
         self,
         tokens: Tensor,
         positions: Tensor,
@@ -184,7 +237,12 @@ class _Step(torch.nn.Module):
         cross: dict[str, Tensor] | None = None,
         encoded: Tensor | None = None,
         source_mask: Tensor | None = None,
-    ) -> Tensor:
+    ) -> tuple[Tensor, FixedCache]:
+        first, past, shown = start.long()[0], mask.shape[1] - tokens.shape[1], None
+        if self._shifts:
+            places = torch.arange(mask.shape[1], device=mask.device) + (first - past)
+            shown = places.clamp(min=0)
+            mask = mask.index_select(1, shown) * (places >= 0)
         more: dict[str, Any] = {"attention_mask": mask}
         if encoded is not None:
             more = {"decoder_attention_mask": mask, "attention_mask": source_mask}
@@ -196,10 +254,10 @@ class _Step(torch.nn.Module):
             picked.append(head)
             return args[0].index_select(1, wanted), *args[1:]
 
-        own, head = FixedCache(cache, start.long()[0]), self.model.get_output_embeddings()
+        own, head = FixedCache(cache, first, shown, past), self.model.get_output_embeddings()
         with head.register_forward_pre_hook(pick) if head is not None else contextlib.nullcontext():
             logits: Tensor = _decode(self.model, tokens.long(), own, FixedCache(cross), encoded, **more)
-        return (logits if picked else logits.index_select(1, wanted))[:, 0]
+        return (logits if picked else logits.index_select(1, wanted))[:, 0], own
 
 
 class _Encoder(torch.nn.Module):
