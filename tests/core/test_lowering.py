@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import trtcore
@@ -8,6 +9,7 @@ from tests.support import graph_of, normal
 from trtcore import BuildError, BuildOptions, Dim, Input, ops
 from trtcore.compiler import memory
 from trtcore.lowering import build_plan
+from trtcore.lowering.build import define_network
 from trtcore.lowering.network import Network
 from trtcore.sdk import Location
 from trtcore.target import load_tensorrt, tensorrt_logger
@@ -118,3 +120,14 @@ def test_a_build_that_will_not_fit_is_warned_of(monkeypatch):
     with pytest.warns(UserWarning, match="lower precision") as warned:
         trtcore.compile(graph)
     assert ["host memory" in str(each.message) for each in warned] == [True, False]
+
+
+@pytest.mark.parametrize(("channels", "tf32", "is_rounded"), [(16, True, True), (16, False, False), (3, True, False)])
+def test_a_convolution_s_weights_are_rounded_to_tf32_where_its_kernel_would_cut_them(channels, tf32, is_rounded):
+    weight = normal(8, channels, 3, 3)
+    weight.flat[:3] = np.inf, np.nan, np.finfo(np.float32).max
+    graph = graph_of(lambda b, x: b.conv(x, weight), x=(1, channels, 5, 5))
+    _builder, network = define_network(graph, [], tf32=tf32)
+    (given,) = (memory for memory, _ in network.all_weights.values())
+    np.testing.assert_allclose(given, weight, rtol=2.0**-11)
+    assert (given.view(np.uint32).flat[3:] % (1 << 13) == 0).all() == is_rounded

@@ -43,7 +43,7 @@ def refit(model: CompiledModel, source: Any) -> CompiledModel:
     fresh = model_of(
         dataclasses.replace(
             saved,
-            plan=refitted(saved.plan, old, new, model.options.float32_sums),
+            plan=refitted(saved.plan, old, new, model.options.float32_sums, model.options.tf32),
             graph=new,
             statics=tuple(plan_for(preparation.final(dims=dims), model.options) for dims in model.options.specialise),
             recipe=saved.recipe and preparation.recipe(variants_of(saved.recipe)),

@@ -16,14 +16,14 @@ from trtcore.storage.weights import named_weights
 from trtcore.target import collect_errors, load_tensorrt, tensorrt_logger
 
 
-def refitted(plan: Plan, old: Graph, new: Graph, float32_sums: bool | None = False) -> Plan:
+def refitted(plan: Plan, old: Graph, new: Graph, float32_sums: bool | None = False, tf32: bool = False) -> Plan:
     """`old` is the plan's own graph, which names its weights. `new` has the same nodes with other constants."""
     if plan.has_decomposed_norms:
         old, new = without_group_norms(old), without_group_norms(new)
     gpu = cuda.gpu(cuda.current_gpu())
     loaded = LoadedPlan(plan, gpu)
     with gpu, collect_errors() as errors:
-        before, after = (define_network(graph, errors, float32_sums)[1].all_weights for graph in (old, new))
+        before, after = (define_network(graph, errors, float32_sums, tf32)[1].all_weights for graph in (old, new))
         refitter = load_tensorrt().Refitter(loaded.engine, tensorrt_logger())
         places = weight_places(refitter.get_all_weights(), before)
         memories, fresh = [memory for memory, _ in before.values()], list(after.values())

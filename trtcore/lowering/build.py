@@ -50,7 +50,7 @@ def _build(
     In the build itself it also logs each tactic that it skips as an error, so there only a missing plan counts.
     """
     with collect_errors() as errors:
-        builder, network = define_network(graph, errors, options.float32_sums)
+        builder, network = define_network(graph, errors, options.float32_sums, options.tf32)
         _set_formats(network.definition, channels_last)
         config = _configure(builder, graph.interface, options, architectures)
         for name, (_, weights) in network.all_weights.items() if options.refittable else ():
@@ -98,12 +98,14 @@ def _int8_remedy(graph: Graph) -> str:
     return "\nThis release takes no int8 input, and builds other int8 only with a GPU; install TensorRT-RTX 1.6"
 
 
-def define_network(graph: Graph, errors: list[str], float32_sums: bool | None = None) -> tuple[Any, Network]:
+def define_network(
+    graph: Graph, errors: list[str], float32_sums: bool | None = None, tf32: bool = False
+) -> tuple[Any, Network]:
     """The network, and the builder that must outlive it. `float32_sums` is for layers with no accumulation type."""
     trt = load_tensorrt()
     builder = trt.Builder(tensorrt_logger())
     definition = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-    network = Network(definition, graph, errors, float32_sums)
+    network = Network(definition, graph, errors, float32_sums, tf32)
     network.define()
     return builder, network
 

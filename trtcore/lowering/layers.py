@@ -9,12 +9,14 @@ import numpy as np
 
 from trtcore import ops
 from trtcore._moved import old_names
-from trtcore.ir import DType, Value
+from trtcore.ir import Array, DType, Value
 from trtcore.lowering.network import Network, Tensor, lowers
 from trtcore.target import Workaround
 
 if not TYPE_CHECKING:
     __getattr__ = old_names(__name__)
+
+_FEW_CHANNELS = tuple(range(8))  # such a layer may get a kernel in full float32
 
 
 def _axis_mask(axes: Iterable[int]) -> int:
@@ -84,7 +86,10 @@ def convolution(
         array = None if value is None else ops.constant_of(value)
         if array is None:
             return net.trt.Weights(net.dtype(dtype))
-        return net.weights(array.astype(dtype.numpy, copy=False), value)
+        is_cut = net.tf32 and x.dtype is DType.FLOAT32 and op.groups == 1 and x.shape[1] not in _FEW_CHANNELS
+        return net.weights(
+            _nearest_tf32(array) if is_cut and value is weight else array.astype(dtype.numpy, copy=False), value
+        )
 
     weights = weights_of(weight), weights_of(bias)
     kind = "convolution_nd" if isinstance(op, ops.Conv) else "deconvolution_nd"
@@ -94,6 +99,13 @@ def convolution(
     layer.stride_nd, layer.dilation_nd = op.strides, op.dilations
     layer.pre_padding, layer.post_padding = zip(*op.padding, strict=True)
     return layer.get_output(0) if dtype is x.dtype else net.cast(_unfused(net, layer.get_output(0), x.rank), x.dtype)
+
+
+def _nearest_tf32(weight: Array) -> Array:
+    """The kernels cut off the last 13 bits, which would make every layer's result a little too small."""
+    with np.errstate(over="ignore"):
+        rounded = ((weight.view(np.uint32) + np.uint32(1 << 12)) & np.uint32(0xFFFFE000)).view(np.float32)
+    return np.where(np.isfinite(rounded) & np.isfinite(weight), rounded, weight)
 
 
 def _unfused(net: Network, x: Tensor, rank: int) -> Tensor:

@@ -40,7 +40,10 @@ def lowers(op_type: type[Op]) -> Callable[[LoweringT], LoweringT]:
 
 
 class Network:
-    def __init__(self, definition: Any, graph: Graph, errors: list[str], float32_sums: bool | None = None) -> None:
+    def __init__(
+        self, definition: Any, graph: Graph, errors: list[str], float32_sums: bool | None = None, tf32: bool = False
+    ) -> None:
+        self.tf32 = tf32
         self.trt = load_tensorrt()
         self.definition = definition
         self.nodes_by_layer_name: dict[str, Node] = {}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,15 +18,11 @@ def stream_of(gpu: int) -> cuda.Stream:
     return cuda.Stream(cuda.gpu(gpu))
 
 
-@dataclass(frozen=True, eq=False)
 class DeviceArray:
-    """A dense array, somewhere in a block of memory that it keeps alive."""
+    """A dense array, somewhere in a block of memory that it keeps alive. As a dataclass, it would pass for a record."""
 
-    memory: cuda.Memory
-    address: int
-    shape: tuple[int, ...]
-    dtype: DType
-    gpu: int
+    def __init__(self, memory: cuda.Memory, address: int, shape: tuple[int, ...], dtype: DType, gpu: int) -> None:
+        self.memory, self.address, self.shape, self.dtype, self.gpu = memory, address, shape, dtype, gpu
 
     @classmethod
     def empty(cls, shape: tuple[int, ...], dtype: DType, gpu: int) -> DeviceArray:
