@@ -20,6 +20,7 @@ def main(arguments=None):
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--reference", action="store_true", help="build, and check only the final graph; needs no GPU")
     parser.add_argument("--kernels", action="store_true", help="put kernels wherever they are valid")
+    parser.add_argument("--shared", action="store_true", help="keep the weights outside the engines")
     parser.add_argument("--shrink", type=float, default=120, metavar="SECONDS", help="for each failure; 0 for none")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="save each shrunk graph and its inputs there")
     settings = parser.parse_args(arguments)
@@ -28,7 +29,12 @@ def main(arguments=None):
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # of the workers
     seeds, started, counts = range(settings.start, settings.stop), time.perf_counter(), collections.Counter()
     work = functools.partial(
-        jobs.run, not settings.reference, settings.shrink, settings.keep, has_kernels=settings.kernels
+        jobs.run,
+        not settings.reference,
+        settings.shrink,
+        settings.keep,
+        has_kernels=settings.kernels,
+        shares_weights=settings.shared,
     )
     # A fault may leave CUDA unusable in its process.
     for seed, outcome in zip(

@@ -11,9 +11,9 @@ from tests.differential.shrinking import shrunk
 from tests.differential.trials import trial
 
 
-def run(on_gpu, seconds_to_shrink, folder, seed, has_kernels=False):
+def run(on_gpu, seconds_to_shrink, folder, seed, **settings):
     """The kind of verdict. It prints the rest itself, so that a slow seed holds back no other."""
-    started, whole = time.monotonic(), dataclasses.replace(network(seed), has_kernels=has_kernels)
+    started, whole = time.monotonic(), dataclasses.replace(network(seed), **settings)
     verdict = trial(whole, on_gpu)
     print(f"{seed}: {verdict.kind}: {whole}, in {time.monotonic() - started:.1f} s: {verdict.detail}", flush=True)
     if verdict.is_wrong and verdict.kind != "run" and seconds_to_shrink:

@@ -36,6 +36,7 @@ class Network:
     calls: list  # of flat arrays
     is_hot: bool = False  # it is built as the static engine of a hot shape is
     has_kernels: bool = False  # wherever they are valid
+    shares_weights: bool = False
 
     def __str__(self):
         kind = "hot shape" if self.is_hot else "dynamic" if self.graph.interface.dim_sources else "static"

@@ -70,9 +70,15 @@ def _built(network):
     dims = network.graph.interface.bind_dims([x.shape for x in network.calls[0]])
     hot = [dims] if network.is_hot and dims else []  # a shrunk network may have none left
     options = trtcore.BuildOptions(
-        check=False, cache=False, hot_shape_bytes=0, specialise=hot, kernels=network.has_kernels, **settings
+        check=False,
+        cache=False,
+        hot_shape_bytes=0,
+        specialise=hot,
+        kernels=network.has_kernels,
+        shared_weights=network.shares_weights,
+        **settings,
     )
-    scales = _scales(network) if precision in CALIBRATED else None
+    scales = _scales(network) if precision in CALIBRATED and not network.shares_weights else None
     with warnings.catch_warnings(action="ignore"), kernels_everywhere():
         return trtcore.compile(network.graph, precision=precision, calibration=scales, options=options)
 

@@ -1,6 +1,7 @@
 import numpy as np
 
-from tests.graph_cases.case import M, N, case, floats
+from tests.graph_cases.case import M, N, case, floats, weights
+from trtcore import ops
 from trtcore.sdk import KernelCode, Output
 
 # y[i] += factor * x[i], with a block for each element.
@@ -35,3 +36,20 @@ def axpy(b, x, y, has_meaning=True):
 
 
 case("kernel_with_a_meaning", axpy, lambda x, y: np.float32(3) * x + y, floats(N, M), floats(N, M))
+
+CODES = np.arange(48, dtype=np.uint8).reshape(3, 16) * 5
+SCALES, MATRIX = np.float16([[0.5, 2], [-1, 0.25], [4, 1]]), weights(5, 3)
+LEVELS = np.stack([CODES % 16, CODES // 16], 2).reshape(3, 32) - 8.0
+
+
+def with_weights_outside(b, x):
+    packed = b.cast(b.emit(ops.PackedWeight("int4", CODES, SCALES)), "float32")
+    return b.linear(b.linear(x, packed), b.emit(ops.SharedWeight(MATRIX)))
+
+
+case(
+    "shared_weights",
+    with_weights_outside,
+    lambda x: np.float32(x @ (LEVELS * SCALES.repeat(16, 1)).T @ MATRIX.T),
+    floats(N, 32),
+)

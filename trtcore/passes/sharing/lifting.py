@@ -12,6 +12,7 @@ from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement, Rewriter
 from trtcore.ir import DType, Graph, Node, Op, Value
 from trtcore.kernels.unpack import unpacked
+from trtcore.passes.kernels.cutting import branches_on_data
 from trtcore.passes.rewrite.applying import apply_rules
 from trtcore.passes.rewrite.patterns import P
 from trtcore.passes.rewrite.replaying import replayed
@@ -28,7 +29,7 @@ def share_matrices(graph: Graph, precision: DType | str | None, pins: Sequence[s
     """The weights of matmuls and embeddings, in their final type. This comes first, so that no pass copies them."""
     uses = Uses(graph)
     matrices = {x: each for node in graph.nodes if (each := Matrix.of(x := node.results[0], uses, precision, pins))}
-    if not matrices:
+    if not matrices or branches_on_data(graph):
         return graph
     parts = [part for each in matrices.values() for part in each.parts]
     return _MatrixLifter(matrices, Spool(sum(math.prod(x) * t.itemsize for x, t in parts), len(parts))).run(graph)
@@ -49,7 +50,7 @@ def _cast_back(b: Builder, op: Op, wide: Value, *, weight: Value) -> Value:
 
 def share_the_rest(graph: Graph) -> Graph:
     """Once kernels have taken theirs: vectors too are shared, so that the engines of like blocks are the same."""
-    return _VectorLifter(graph).run(graph)
+    return graph if branches_on_data(graph) else _VectorLifter(graph).run(graph)
 
 
 def embed_weights(graph: Graph) -> Graph:
