@@ -10,6 +10,7 @@ import transformers as hf
 import trtcore
 from tests.torch_frontend.language_models import small_model, some_tokens
 from trtcore import Dim
+from trtcore_torch.generation.tracing import cache_keyword as keyword
 
 PLACES = ["reference", pytest.param("gpu", marks=pytest.mark.gpu)]
 EXACT = trtcore.BuildOptions(tf32=False)
@@ -17,12 +18,6 @@ EXACT = trtcore.BuildOptions(tf32=False)
 
 def runner(model, place):
     return model if place == "gpu" else model.reference
-
-
-def keyword(module):
-    from trtcore_torch.generation.tracing import cache_keyword
-
-    return cache_keyword(module)
 
 
 def assert_close(found, expected):

@@ -19,8 +19,8 @@ RECENT = 4  # the tokens that the host fetches at once
 CANDIDATES = 64  # the largest top_k of FEW
 
 _BLOCK, _CANDIDATE_BLOCK = 256, 64
-# Below the best score by this much, a probability is 0 in float32. The rounds narrow that to 5e-7.
-_SEARCHED, _WAYS, _ROUNDS = 128.0, 16, 7
+# Below the best score by this much, a probability is 0 in float32. The rounds narrow that to 4e-6.
+_SEARCHED, _WAYS, _ROUNDS = 128.0, 32, 5
 
 
 def chooser_graph(kind: str, batch: int, vocabulary: int, max_length: int) -> Graph:
@@ -116,7 +116,7 @@ def _searched_floor(b: Builder, scores: Value, weights: Value, wanted: Value) ->
         step /= _WAYS
         tried = b.add(floor, np.arange(1, _WAYS, dtype=np.float32) * step)
         sums = b.reduce("sum", b.where(b.greater_equal(scores, b.unsqueeze(tried, 2)), weights, 0), 2)
-        floor = b.reduce("max", b.where(b.greater_equal(sums, wanted), tried, floor), 1, keepdim=True)
+        floor = b.add(floor, b.reduce("sum", b.where(b.greater_equal(sums, wanted), step, 0.0), 1, keepdim=True))
     return floor
 
 

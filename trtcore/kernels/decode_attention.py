@@ -58,7 +58,13 @@ def decode_attention(
     operands = [query, key, value, *filter(None, [mask])]
     result, parts = buffer(len(operands)), buffer(len(operands) + 1 if splits > 1 else None)
     sizes = (Argument("int32", each) for each in (length, batch_stride, head_stride))
-    arguments = *map(buffer, (0, 1, 2, None if mask is None else 3)), result, parts, *sizes, Argument("float32", op.scale)
+    arguments = (
+        *map(buffer, (0, 1, 2, None if mask is None else 3)),
+        result,
+        parts,
+        *sizes,
+        Argument("float32", op.scale),
+    )
     calls = [Launch("cuda", source, "attend", (heads // together, batch, splits), (threads,), arguments, overlaps=True)]
     if splits > 1:
         calls.append(Launch("cuda", source, "join_splits", (batch * heads,), (size,), (parts, result), overlaps=True))

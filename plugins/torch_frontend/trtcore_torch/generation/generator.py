@@ -8,6 +8,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 import trtcore
 from trtcore.sdk import Array
 
@@ -22,6 +24,9 @@ class TorchGenerator(trtcore.Generator):
 
     def generate(self, inputs: Any = None, generation_config: Any = None, **kwargs: Any) -> Any:
         main = kwargs.get(self.description.input_name) if inputs is None else inputs
+        if main is None and (torch := sys.modules.get("torch")) is not None:  # it starts from its first token
+            result = super().generate(inputs, generation_config, **kwargs)
+            return torch.from_numpy(result) if isinstance(result, np.ndarray) else result
         if self.description.has_own_generate and _is_torch_tensor(main) and _has("transformers"):
             return self._in_transformers(inputs, generation_config, kwargs)
         return super().generate(inputs, generation_config, **kwargs)

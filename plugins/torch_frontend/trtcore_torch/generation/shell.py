@@ -30,6 +30,7 @@ _BEYOND_LOGITS = {
     *("assistant_model", "prompt_lookup_num_tokens", "assistant_early_exit", "use_mtp", "custom_generate"),
     *("cache_config", "penalty_alpha", "dola_layers"),
 }
+_LOOP_ARGUMENTS = ("tokenizer", "seed")
 _PLAIN_CACHES = (None, "dynamic", "static", "hybrid")
 
 
@@ -98,6 +99,11 @@ def _refuse_what_needs_weights(shell: Any, config: Any, kwargs: Mapping[str, Any
     names = [x for x in given if x in _BEYOND_LOGITS | others and given[x] is not None and given[x] is not False]
     if given.get("cache_implementation") not in _PLAIN_CACHES:
         names.append("cache_implementation")
+    known = {*vars(transformers.GenerationConfig()), *vars(shell.generation_config), *_INPUTS, *_LOOP_ARGUMENTS}
+    for each in type(shell).__mro__:
+        known.update(inspect.signature(each.generate).parameters if "generate" in vars(each) else ())
+    if unknown := [name for name in kwargs if name not in {*known, *names, *others, shell.main_input_name}]:
+        raise InputError(f"generate has no argument {unknown[0]!r}")
     if names:
         raise InputError(f"a generator cannot do {', '.join(names)}: it reads tokens, and gives one token's logits")
 
