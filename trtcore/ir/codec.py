@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,6 +44,11 @@ _RECORDS: dict[str, type] = {
 _RECORD_NAMES = {cls: name for name, cls in _RECORDS.items()}
 
 
+@functools.lru_cache(1024)
+def _utf8(text: str) -> bytes:
+    return text.encode()
+
+
 class Encoder:
     def __init__(self) -> None:
         self.blobs: list[Array] = []
@@ -62,6 +69,9 @@ class Encoder:
                 return {"array": [len(self.blobs) - 1, item.dtype.name, list(item.shape)]}
             case bytes():
                 return {"bytes": self.encode(np.frombuffer(item, np.uint8))}
+            case Launch(code=str()):  # many launches have one source, and a file holds the same memory once
+                code = {"text": self.encode(np.frombuffer(_utf8(item.code), np.uint8))}
+                return {"launch": self._fields(item) | {"code": code}}
             case Op():
                 return {"op": [item.name, self._fields(item)]}
             case Graph():
@@ -114,6 +124,8 @@ class Decoder:
                 return self._blobs[index].view(DType(dtype).numpy).reshape(shape)
             case "bytes":
                 return self.decode(content).tobytes()
+            case "text":
+                return sys.intern(self.decode(content).tobytes().decode())
             case "op":
                 name, attributes = content
                 if name not in Op.declared:
