@@ -121,7 +121,7 @@ def _rebuilt(model: CompiledModel, numbered_outputs: bool) -> Plan:
             f"a plain plan {'with numbered outputs' if numbered_outputs else 'for a model with kernels'} is built from "
             "its graph, which lean=True leaves out; export the model before it is saved so"
         )
-    options, final = dataclasses.replace(model.options, kernels=False), saved.graph
+    options, final = dataclasses.replace(model.options, kernels=False, shared_weights=False), saved.graph
     if saved.recipe is not None and saved.recipe.graph is not None:
         final = final_graph(saved.recipe.graph, variants_of(saved.recipe), options, None)
     if titles := sorted({node.op.title for node in final.nodes if isinstance(node.op, ops.Kernel)}):
