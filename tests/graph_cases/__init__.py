@@ -12,6 +12,7 @@ from tests.graph_cases import (  # noqa: F401
     layout,
     matrices,
     ordering,
+    patches,
     quantised,
     random,
     signals,

@@ -254,11 +254,12 @@ def test_breadth():
 
     converted = {f"pd_op.{name}" for name in re.findall(r"`(\w+)`", op_table())}
     assert sum(name in converted for (name,) in rows("paddle-tensorrt.txt")) >= 160
-    missing = {name.removeprefix("pd_op.") for name, count in rows("paddle-models.txt") if int(count) >= 5} - {
+    missing = {name.removeprefix("pd_op.") for name, _ in rows("paddle-models.txt")} - {
         name.removeprefix("pd_op.") for name in converted
     }
     assert missing == {
         "bce_loss",
+        "huber_loss",
         "sigmoid_cross_entropy_with_logits",
         "cross_entropy_with_softmax",
     }  # for training

@@ -123,7 +123,7 @@ class QuantisedLayers(Quantisation):
         channels, known = weight.shape[1], self.known_contents(weight)
         if not isinstance(channels, int) or not weight.type.is_static:
             raise UnsupportedFormError("the weight of an integer convolution must have a fixed shape")
-        sizes = np.ones((1, *weight.shape[1:]), np.float32) if known is None else np.abs(known)
+        sizes = np.ones((1, *weight.type.shape_at({})[1:]), np.float32) if known is None else np.abs(known)
         reach = sizes.sum(tuple(range(2, weight.rank))) / _SHRINK**2
         step = channels
         while step and np.add.reduceat(reach, range(0, channels, step), 1).max(initial=0) > _EXACT_SUMS:
@@ -169,7 +169,7 @@ class QuantisedLayers(Quantisation):
         return self.add(result, super().matmul(sums, self.constant(offsets, x.dtype), False, is_transposed))
 
     def _found_levels(self, weight: Value, axis: int, dtype: DType) -> Value:
-        """The weight as `quantised_weight` gives it, if the model's own ops dequantise it. It is summed along `axis`."""
+        """The weight as `quantised_weight` gives it, if the model's own ops dequantise it. `axis` is summed."""
         is_stored = weight.producer is not None and isinstance(weight.producer.op, ops.QuantizeDequantize)
         if is_stored or weight in self._offset_weights:
             return weight

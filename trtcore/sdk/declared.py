@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
 from trtcore.errors import ConversionError
-from trtcore.ir import Dim, Size, Tree, dims_in
+from trtcore.ir import Dim, Size, SymbolicSize, Tree, dims_in
 from trtcore.ir.dims import as_size, substitute
 from trtcore.sdk.arguments import Arguments, TensorArgument, bind_arguments
 from trtcore.sdk.frontend import Input, Request
@@ -26,12 +26,11 @@ def bind_declared_inputs(
         if not any(each == name or each.startswith(f"{name}.") for each in names):
             raise ConversionError(f"the model has no input {name!r}; its inputs are {names}")
     # Under other names, which cannot clash with those of the request's dims.
-    own = dims_in(*(as_size(size) for each in declared.values() for size in each.shape))
-    stand_ins = {dim: dataclasses.replace(dim, name=f"{dim.name} as declared") for dim in own}
-    hidden = {dim: other.size for dim, other in stand_ins.items()}
+    own = {size for each in declared.values() for size in each.shape if not isinstance(size, int)}
+    stand_ins = {size: _stand_in(size) for size in own}
     defaults = {
-        name: Input([substitute(as_size(size), hidden) for size in declared[name].shape], declared[name].dtype)
-        for name in names[len(request.args) :]
+        name: Input([size if isinstance(size, int) else stand_ins[size] for size in each.shape], each.dtype)
+        for name, each in list(declared.items())[len(request.args) :]
     }
     bound = bind_arguments(dataclasses.replace(request, kwargs={**defaults, **request.kwargs}), names)
     tensors = {each.name: each for each in bound.tensors}
@@ -46,6 +45,12 @@ def bind_declared_inputs(
     return Arguments(
         tree, _substituted(checked, _shared(checked, declared, stand_ins)), tuple(names), len(request.args)
     )
+
+
+def _stand_in(size: Dim | SymbolicSize) -> Dim:
+    if isinstance(size, Dim):
+        return dataclasses.replace(size, name=f"{size.name} as declared")
+    return Dim(f"{size} as computed", min=0)
 
 
 def _named_axes(
@@ -74,15 +79,16 @@ def _borrowed_names(
 
 
 def _shared(
-    tensors: Sequence[TensorArgument], declared: Mapping[str, Input], stand_ins: Mapping[Dim, Dim]
+    tensors: Sequence[TensorArgument], declared: Mapping[str, Input], stand_ins: Mapping[Dim | SymbolicSize, Dim]
 ) -> dict[Dim, Size]:
-    """For each stand-in: the first size given for its Dim, or else a given Dim of that name, or else itself."""
+    """Each stand-in's size. A declared Dim is the first size given for it, or a given Dim of its name, or itself."""
     named = {dim.name: dim for dim in dims_in(*(size for each in tensors for size in each.shape))}
-    sizes: dict[Dim, Size] = {}
+    given: dict[Dim, Size] = {}
     for _, _, own, size in _named_axes(tensors, declared):
-        if own in stand_ins and size != stand_ins[own].size:
-            sizes.setdefault(own, size)
-    return {other: sizes.get(own, named.get(own.name, own).size) for own, other in stand_ins.items()}
+        if size != stand_ins[own].size:
+            given.setdefault(own, size)
+    sizes = {own: given.get(own, named.get(own.name, own).size) for own in dims_in(*map(as_size, stand_ins))}
+    return {other: substitute(as_size(own), sizes) for own, other in stand_ins.items()}
 
 
 def _substituted(tensors: Sequence[TensorArgument], sizes: Mapping[Dim, Size]) -> list[TensorArgument]:

@@ -144,7 +144,8 @@ def test_a_new_version_in_triton_keeps_the_names_that_its_clients_use(tmp_path):
 
 def test_the_advised_command_works_as_it_is_printed(tmp_path, capsys):
     text = """(int64[batch, new] ids, float[batch, past_length, 4] past, float[batch, total, 1] mask, bool[1] cached)
-    => (float[] y) { shape = Shape<start = 1>(ids) zero = Constant<value_ints = [0]>() first = Slice(places, zero, shape)
+    => (float[] y) { shape = Shape<start = 1>(ids) zero = Constant<value_ints = [0]>()
+    first = Slice(places, zero, shape)
     words = Gather(table, ids) x = Add(words, first) all = Concat<axis = 1>(past, x) y = Mul(all, mask) }"""
     model = model_from(text, table=WEIGHT, places=normal(77, 4))
     model.graph.input[2].type.tensor_type.shape.dim[1].dim_param = "past_length + new"

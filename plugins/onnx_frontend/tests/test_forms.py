@@ -40,7 +40,8 @@ def test_other_coordinates_and_kernels_at_dynamic_sizes(coordinates, settings):
 
 
 def test_a_length_from_data_is_scaled_up_and_down_as_in_a_vocoder():
-    text = """(float[12] x) => (float[] y) { kept = Greater(x, zero) some = Compress(x, kept) row = Unsqueeze(some, axes)
+    text = """(float[12] x) => (float[] y) { kept = Greater(x, zero) some = Compress(x, kept)
+    row = Unsqueeze(some, axes)
     fine = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(row, , up)
     wave = CumSum(fine, last) y = Resize<mode = "linear">(wave, , down) }"""
     scales = {"up": np.float32([1, 1, 300]), "down": np.float32([1, 1, 1 / 300])}
@@ -112,7 +113,8 @@ def test_a_loop_that_stops_early_has_short_scans():
 
 
 MERGED = model_from(
-    """(float[n, p, 8] past, float[n, s, 8] new, float[n, t, 1] mask, bool[1] use_cache_branch) => (float[] y, float[] present) {
+    """(float[n, p, 8] past, float[n, s, 8] new, float[n, t, 1] mask, bool[1] use_cache_branch)
+    => (float[] y, float[] present) {
     y, present = If(use_cache_branch) <
         then_branch = cached () => (float[] a, float[] b)
             { b = Concat<axis = 1>(past, new) m = Mul(b, mask) r = ReduceSum(m, axes) a = Add(new, r) },
@@ -145,6 +147,7 @@ def test_a_merged_decoder_checks_the_shapes_of_the_branch_that_it_takes():
 
 def test_the_phase_of_silence_is_0():
     text = """(float[1, 32, 1] x) => (float[] y) { z = STFT(x, hop, window)
-    real = Gather<axis = 3>(z, zero) imaginary = Gather<axis = 3>(z, one) slope = Div(imaginary, real) y = Atan(slope) }"""
+    real = Gather<axis = 3>(z, zero) imaginary = Gather<axis = 3>(z, one)
+    slope = Div(imaginary, real) y = Atan(slope) }"""
     model = model_from(text, hop=np.int64(8), window=np.ones(16, np.float32), zero=np.int64(0), one=np.int64(1))
     check(model, [np.zeros((1, 32, 1), np.float32)], expected=lambda x: [np.zeros((1, 3, 9), np.float32)])

@@ -124,7 +124,8 @@ ANGLES = np.outer(np.arange(64), 0.5 ** np.arange(8)).astype(np.float32)
 )
 def test_rotary_embedding(settings, pairs):
     text = f"""({TOKENS} x, float[n, 4, s, 16] heads, int64[n, s] places, int64[1] first) => (float[] y, float[] z) {{
-    y = ms.RotaryEmbedding<{settings}>(x, places, cos, sin) z = ms.RotaryEmbedding<{settings}>(heads, first, cos, sin) }}"""
+    y = ms.RotaryEmbedding<{settings}>(x, places, cos, sin)
+    z = ms.RotaryEmbedding<{settings}>(heads, first, cos, sin) }}"""
     model = model_from(text, cos=np.cos(ANGLES[:, :pairs]), sin=np.sin(ANGLES[:, :pairs]))
     check(model, [normal(2, 5, WIDTH), normal(2, 4, 5, 16), integers(np.int64, 2, 5, low=0, high=64), np.array([9])])
 
@@ -135,7 +136,8 @@ def grouped_attention(settings="", operands="q, k, v", more=""):
     text = f"""({TOKENS} q, {keys} k, {keys} v, {past} pk, {past} pv, int32[n, t] mask) => ({outputs("y,nk,nv")}) {{
     counts = ReduceSum<keepdims = 0>(mask, axes) last = Sub(counts, one) packed = Concat<axis = 2>(q, k, v)
     shape = Shape(mask) length = Gather(shape, one) total = Cast<to = 6>(length)
-    y, nk, nv = ms.GroupQueryAttention<num_heads = 4, kv_num_heads = 2{settings}>({operands}, pk, pv, last, total{more}) }}"""
+    y, nk, nv = ms.GroupQueryAttention<num_heads = 4, kv_num_heads = 2{settings}>
+        ({operands}, pk, pv, last, total{more}) }}"""
     tables = {"cos": np.cos(ANGLES), "sin": np.sin(ANGLES), "sinks": normal(4)}
     return model_from(text, axes=[1], one=np.int32(1), **tables)
 
@@ -161,7 +163,8 @@ def test_grouped_attention_over_a_prompt_and_its_steps(form):
 
 
 def test_a_total_length_from_data_is_checked():
-    text = """(float[1, 1, 128] x, float[1, 2, 5, 16] past, int32[1] last, int32 total) => (float[] y, float[] k, float[] v)
+    text = """(float[1, 1, 128] x, float[1, 2, 5, 16] past, int32[1] last, int32 total)
+    => (float[] y, float[] k, float[] v)
     { y, k, v = ms.GroupQueryAttention<num_heads = 4, kv_num_heads = 2>(x, , , past, past, last, total) }"""
     arrays = [normal(1, 1, 128), normal(1, 2, 5, 16), np.int32([5])]
     model = check(model_from(text), [*arrays, np.array(6, np.int32)])

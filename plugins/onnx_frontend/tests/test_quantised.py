@@ -69,9 +69,15 @@ def test_ops_on_levels(body, dtype):
     model = model_from(
         f"({name}[n, 8, 16, 16] x, {name}[n, 8, 16, 16] v) => ({name}[] y) {{ {body} }}",
         **{key: np.float32(each) for key, each in scales.items()},
-        **{"za": dtype(lowest + 120), "zb": dtype(lowest + 101), "lowest": dtype(lowest), "mask": normal(16) > 0},
-        **{"k": integers(np.int8, 8, 8, 3, 3), "m": integers(np.int8, 8, 16), "c": integers(np.int32, 8) >> 20},
-        **{"ks": steps(8), "kz": np.zeros(8, np.int8)},
+        za=dtype(lowest + 120),
+        zb=dtype(lowest + 101),
+        lowest=dtype(lowest),
+        mask=normal(16) > 0,
+        k=integers(np.int8, 8, 8, 3, 3),
+        m=integers(np.int8, 8, 16),
+        c=integers(np.int32, 8) >> 20,
+        ks=steps(8),
+        kz=np.zeros(8, np.int8),
     )
     check(model, list(integers(dtype, 2, 3, 8, 16, 16)), levels=1)
 

@@ -1,8 +1,8 @@
 """Two models under one `If` on an input, as optimum merges a decoder's first step and its later ones.
 
 Each needs its own relation between the input shapes, such as a mask as long as the new tokens, or as those and the
-past. An engine must have valid shapes in both. So each branch gets the inputs cut or padded to what it needs, and a call
-is refused if that changes anything in the branch that it takes.
+past. An engine must have valid shapes in both. So each branch gets the inputs cut or padded to what it needs, and a
+call is refused if that changes anything in the branch that it takes.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ def _needs(b: Builder, branch: Branch, inputs: Mapping[str, Value]) -> dict[Size
         guards = b.guards.unproved
     finally:
         b.guards = outer
-    sizes = [size for x in inputs.values() for size in x.shape if not isinstance(size, int)]
+    sizes: list[Size] = [size for x in inputs.values() for size in x.shape if not isinstance(size, int)]
     needs: dict[Size, Size] = {}
     for guard in guards:
         sides = [side for side in (guard.left, guard.right) if side in sizes]

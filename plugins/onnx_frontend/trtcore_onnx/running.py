@@ -24,7 +24,7 @@ def in_onnxruntime(source: Any, model: onnx.ModelProto, feeds: Mapping[str, Arra
     """None if it is not installed, or lacks the model's opset, one of its ops or one of its types."""
     if importlib.util.find_spec("onnxruntime") is None:
         return None
-    # Its fusions change roundings. But 8-bit sums saturate on some CPUs without one of them, which not all models allow.
+    # Its fusions change roundings. But on some CPUs 8-bit sums saturate without one, which not all models allow.
     has_levels = any(_ON_LEVELS.search(node.op_type) for node in model.graph.node)
     for level in ("ORT_ENABLE_EXTENDED", "ORT_DISABLE_ALL")[not has_levels :]:
         with contextlib.suppress(Exception):  # it has a class for each status, and no base of them

@@ -52,7 +52,7 @@ def int8_matmul(b: Builder, op: Int8MatMul, x: Value, y: Value) -> Value:
             levels = [b.activation("clip", each, alpha=LEVELS["int8"][0], beta=LEVELS["int8"][1]) for each in floats]
         else:
             levels = [b.emit(ops.QuantizeDequantize("int8", np.ones((), np.float32)), each) for each in floats]
-        return b.cast(b.matmul(*levels), DType.INT32)
+        return b.cast(b.matmul(levels[0], levels[1]), DType.INT32)
 
     if is_exact or longest <= _EXACT_TERMS:
         return product(x, y)

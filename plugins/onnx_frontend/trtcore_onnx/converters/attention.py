@@ -95,7 +95,7 @@ def attention(
     qkv_hidden_sizes: Sequence[int] = (),
     **settings: Any,
 ) -> list[Value]:
-    sizes = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
+    sizes: Sequence[Size] = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
     parts = zip(b.split(weights, sizes, 1), b.split(biases, sizes) if biases else [None] * 3, strict=True)
     projected = [b.linear(x, b.transpose(weight, (1, 0)), bias) for weight, bias in parts]
     return _self_attention(b, projected, mask, past, score_bias, **settings)

@@ -174,7 +174,8 @@ def embed_and_norm(
 def embed_levels_and_norm(b: Builder, *operands: Any, epsilon: float = 1e-12) -> list[Value]:
     grids = zip(operands[2:7], operands[8:13], operands[13:18], strict=True)
     tables: list[Any] = [grid[0] and b.dequantize(*grid) for grid in grids]
-    return embed_and_norm(b, *operands[:2], *tables, operands[7], epsilon=epsilon)[:2]
+    arguments = [*operands[:2], *tables, operands[7]]
+    return embed_and_norm(b, *arguments, epsilon=epsilon)[:2]
 
 
 @register("com.microsoft.GroupNorm")

@@ -62,7 +62,7 @@ def quantize(
     saturate: int = 1,
 ) -> Tensor:
     kind = kind_of(zero_point) if zero_point else kind_name(output_dtype) if output_dtype else "uint8"
-    step, zeros = value_of(step), zero_point and value_of(zero_point)
+    step, zeros = value_of(step), value_of(zero_point) if zero_point else None
     if kind not in _FORMATS and "float" not in kind and limits_of(kind)[1] > 1 << 16:
         raise UnsupportedFormError(f"it must give integers of up to 16 bits, not {kind}")
     steps, offsets = (_in_blocks(b, each, x, axis, block_size) for each in (step, zeros))
@@ -95,7 +95,7 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
-    levels, step, zeros = value_of(x), value_of(step), zero_point and value_of(zero_point)
+    levels, step, zeros = value_of(x), value_of(step), value_of(zero_point) if zero_point else None
     dtype, along = (
         dtype_of(output_dtype) if output_dtype else step.dtype,
         None if step.type.element_count == 1 else axis,

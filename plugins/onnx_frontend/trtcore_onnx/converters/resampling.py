@@ -71,7 +71,8 @@ def resize(
     lengths, crops = [x.shape[axis] for axis in listed], coordinates == "tf_crop_and_resize"
     wanted, factors = _targets(b, lengths, scales, sizes, keep_aspect_ratio_policy)
     ends = b.unbind(b.cast(roi, DType.FLOAT32)) if crops and roi else []
-    regions = list(zip(ends[: len(listed)], ends[len(listed) :], strict=True)) or [(0.0, 1.0)] * len(listed)
+    regions: list[tuple[Value | float, Value | float]] = [(0.0, 1.0)] * len(listed)
+    regions = list(zip(ends[: len(listed)], ends[len(listed) :], strict=True)) if ends else regions
     changed = [
         Axis(number, length, size, factor, coordinates, region)
         for number, length, size, factor, region in zip(listed, lengths, wanted, factors, regions, strict=True)

@@ -163,7 +163,7 @@ def max_unpool(
     strides, padding, _ = geometry_of(b, x, kernel_shape, "NOTSET", **settings).values()
     sides = zip(x.shape[2:], kernel_shape, strides, padding, strict=True)
     sizes = [*x.shape[:2], *((count - 1) * stride + size - sum(pair) for count, size, stride, pair in sides)]
-    for own, given in zip(sizes, sizes_in(b, shape or sizes), strict=True):
+    for own, given in zip(sizes, sizes_in(b, shape) if shape else sizes, strict=True):
         b.guards.equal(own, given, "its output_shape must be the one that its window gives")
     zeros = b.full([product(sizes)], 0, x.dtype)
     return b.reshape(b.scatter_elements(zeros, b.flatten(places), b.flatten(x), 0), sizes)

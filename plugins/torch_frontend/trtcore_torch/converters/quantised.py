@@ -85,7 +85,8 @@ def fake_quantize(
         return b.cast(b.multiply(levels, steps), x.dtype)
     axes = [axis for axis, size in enumerate(steps.shape, x.rank - steps.ndim) if size > 1]
     if len(axes) <= 1 and steps.all() and (is_fp8 or (highest == 127 and not unsigned)):
-        rounding = ops.QuantizeDequantize("fp8" if is_fp8 else "int8", steps.reshape(-1 if axes else ()), *axes)
+        step, axis = (steps.flatten(), axes[0]) if axes else (steps.reshape(()), None)
+        rounding = ops.QuantizeDequantize("fp8" if is_fp8 else "int8", step, axis)
         return b.emit(rounding, b.clamp(x, b.constant(-largest, x.dtype)) if narrow else x)
     scaled = b.multiply(b.cast(x, DType.FLOAT32), scales)
     if is_fp8:
