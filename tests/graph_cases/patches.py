@@ -1,7 +1,7 @@
 """Windows as columns, running products, and a resize after a loop."""
 
 import numpy as np
-import torch.nn.functional as F  # noqa: N812
+import torch.nn.functional as F
 
 from tests.graph_cases.case import H, M, N, case, floats, in_torch
 

@@ -1,5 +1,7 @@
 """Patches, rearrangements, rarer functions and loops that grow, against Paddle."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -48,7 +50,7 @@ CASES = {
     "unfold": (lambda x: [F.unfold(x, **PATCHES), F.unfold(x, 1)], [(N, 2, H, 6)]),
     "fold": (lambda x: [F.fold(x, [7, 6], **EVEN_PATCHES)], [(2, 12, 12)]),
     "shuffles": (
-        lambda x: [op(x, 2, layout) for op in (F.channel_shuffle, F.pixel_unshuffle) for layout in ("NCHW", "NHWC")],
+        lambda x: [F.pixel_unshuffle(F.channel_shuffle(x, 2, layout), 2, layout) for layout in ("NCHW", "NHWC")],
         [(N, 4, 6, 8)],
     ),
     "affine_grid": (
@@ -56,7 +58,10 @@ CASES = {
         [(2, 2, 3), (2, 3, 4)],
     ),
     "lists": (lambda x: [*paddle.unstack(x, -1), *paddle.broadcast_tensors([x, x[:1, :1]])], [(N, H, 2)]),
-    "reductions": (lambda x: [paddle.amax(x, 1), paddle.amin(x, keepdim=True), paddle.cumprod(x, 1)], [(N, H, 3)]),
+    "reductions": (
+        lambda x: [paddle.amax(x, 1), paddle.amin(x, keepdim=True), paddle.cumprod(x, 1), paddle._C_ops.mean_all(x)],
+        [(N, H, 3)],
+    ),
     "functions": (
         lambda x, y: [
             *(paddle.isfinite(x.log() / y.round()), paddle.atan2(x, y), paddle.lerp(x, y, 0.3)),
@@ -90,6 +95,18 @@ def test_ops_match_paddle(name, is_dynamic):
     check(*CASES[name], lambda *arrays: arrays, is_dynamic)
 
 
+def test_a_synchronised_batch_norm_is_a_plain_one(tmp_path):
+    """Paddle cannot trace one on a CPU. Its op has the same operands and attributes."""
+    layer, x = paddle.nn.BatchNorm2D(3), normal(2, 3, 4, 4)
+    layer(paddle.to_tensor(x))
+    layer.eval()
+    paddle.jit.save(layer, str(tmp_path / "m"), [paddle.static.InputSpec(x.shape)])
+    text, count = re.subn(r'"1\.batch_norm_?"', '"1.sync_batch_norm_"', (tmp_path / "m.json").read_text())
+    (tmp_path / "m.json").write_text(text)
+    assert count == 1
+    np.testing.assert_allclose(trtcore.compile(tmp_path).reference(x), layer(paddle.to_tensor(x)), 1e-5, 1e-6)
+
+
 def test_a_loop_that_grows_without_a_count_is_refused():
     with pytest.raises(trtcore.UnsupportedOpError, match="must count its trips"):
         trtcore.compile(Function(unbounded), [trtcore.Input((3,))])
@@ -105,10 +122,13 @@ def test_a_folder_of_paddle_1(tmp_path, joint):
             block.create_var(name=name, type=kind, persistable=True)
         for name, shape in {"x": (-1, 3), "scale": (3, 2), "shift": (2,), "h": (-1, 2), "y": (-1, 2)}.items():
             block.create_var(name=name, shape=shape, dtype="float32", persistable=name in weights)
-        block.append_op("feed", {"X": "feed"}, {"Out": "x"}, {"col": 0})
-        block.append_op("matmul_v2", {"X": "x", "Y": "scale"}, {"Out": "h"})
-        block.append_op("elementwise_add", {"X": "h", "Y": "shift"}, {"Out": "y"})
-        block.append_op("fetch", {"X": "y"}, {"Out": "fetch"}, {"col": 0})
+        for op, inputs, result, attributes in (
+            ("feed", {"X": "feed"}, "x", {"col": 0}),
+            ("matmul_v2", {"X": "x", "Y": "scale"}, "h", {}),
+            ("elementwise_add", {"X": "h", "Y": "shift"}, "y", {}),
+            ("fetch", {"X": "y"}, "fetch", {"col": 0}),
+        ):
+            block.append_op(type=op, inputs=inputs, outputs={"Out": result}, attrs=attributes)
         (tmp_path / "__model__").write_bytes(block.program.desc.serialize_to_string())
     for file, arrays in ({joint: weights} if joint else {name: {name: w} for name, w in weights.items()}).items():
         write_weights(tmp_path / file, arrays.values())

@@ -212,7 +212,7 @@ def test_every_registered_op_is_tested_against_paddle(tmp_path):
     from tests.paddle_frontend.test_random import COUNT, DRAWS, Noise
     from trtcore_paddle.conformance import PaddleCaseWriter
 
-    used = {"pd_op.dequantize_linear"}  # by the next test
+    used = {"pd_op.dequantize_linear", "pd_op.sync_batch_norm_"}  # by the next test, and in test_more_ops.py
     for entry in ENTRIES.values():
         with contextlib.suppress(NotExpressibleError):
             used |= {each.name for each in parse_program(as_json(PaddleCaseWriter().write(entry.case)), "").walk()}
@@ -226,7 +226,9 @@ def test_every_registered_op_is_tested_against_paddle(tmp_path):
         paddle.jit.save(Noise(draw), str(tmp_path / "noise"), [paddle.static.InputSpec([COUNT])])
         used |= {each.name for each in read_program(tmp_path / "noise.json").walk()}
     # These files call their ops by name, with inputs that suit them.
-    own_tests = "".join((Path(__file__).parent / f"test_{each}.py").read_text() for each in ("boxes", "detection"))
+    own_tests = "".join(
+        (Path(__file__).parent / f"test_{each}.py").read_text() for each in ("boxes", "detection", "more_ops")
+    )
     used |= {f"pd_op.{name}" for name in re.findall(r"\.(\w+)\(", own_tests)}
     assert {f"pd_op.{name}" for name in re.findall(r"`(\w+)`", op_table())} - used == set()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from trtcore.sdk import Builder, Operand, UnsupportedFormError, Value, ops, with_kind
+from trtcore.sdk import Builder, DType, Operand, UnsupportedFormError, Value, ops, with_kind
 from trtcore_onnx.converters.common import register
 
 
@@ -13,7 +13,15 @@ def _folded(method: Callable[..., Value], b: Builder, *operands: Value) -> Value
     return functools.reduce(functools.partial(method, b), operands)
 
 
-_UNARY = """Abs Acos Acosh Asin Asinh Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log1p Reciprocal Round Sign Sin
+def _keeps_off_its_pole(x: Value, **settings: object) -> str | None:
+    """For functions with a pole at -1."""
+    is_narrowed = x.dtype is DType.FLOAT64 and x.producer is None
+    return (
+        "a float64 input is rounded to float32, which near -1 would make its result infinite" if is_narrowed else None
+    )
+
+
+_UNARY = """Abs Acos Acosh Asin Asinh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Reciprocal Round Sign Sin
 Sinh Sqrt Tan"""
 _ACTIVATIONS = {"LeakyRelu": "leaky_relu", "HardSigmoid": "hard_sigmoid", "ThresholdedRelu": "thresholded_relu"}
 _ACTIVATIONS |= {name: name.lower() for name in ("Relu", "Sigmoid", "Tanh", "Elu", "Softsign", "Softplus")}
@@ -30,6 +38,8 @@ _METHODS: dict[str, Callable[..., Value]] = {
 }
 for _name in _UNARY.split():
     register(_name)(with_kind(Builder.unary, _name.lower()))
+for _name in ("Atanh", "Log1p"):
+    register(_name, supports=_keeps_off_its_pole)(with_kind(Builder.unary, _name.lower()))
 register("Neg")(with_kind(Builder.unary, "negative"))
 for _name, _kind in _ACTIVATIONS.items():
     register(_name)(with_kind(Builder.activation, _kind))
