@@ -23,8 +23,7 @@ _SETTINGS = {
     "gpt2": _PLAIN,
     "gpt_neo": _PLAIN | {"attention_types": [[["global", "local"], 1]], "window_size": 7},
     "bart": _PAIR | {"max_position_embeddings": 64},
-    "t5": {"d_model": 128, "d_kv": 32, "d_ff": 192, "num_layers": 2, "num_heads": 4, "decoder_start_token_id": 0}
-    | {"initializer_factor": 1.5},
+    "t5": {"d_model": 128, "d_kv": 32, "d_ff": 192, "num_layers": 2, "num_heads": 4, "decoder_start_token_id": 0},
     "whisper": _PAIR
     | {"num_mel_bins": 16, "max_source_positions": 50, "max_target_positions": 32}
     | {"suppress_tokens": None, "begin_suppress_tokens": None},
@@ -39,6 +38,10 @@ def small_model(family, **settings):
     torch.manual_seed(0)
     config = hf.AutoConfig.for_model(family, **_TOKENS | _SETTINGS[family] | settings)
     model = _CLASSES.get(family, hf.AutoModelForCausalLM).from_config(config).eval()
+    if family == "t5":  # or it repeats one token
+        model.shared.weight.data *= 0.1
+        for name, weight in model.named_parameters():
+            weight.data *= 3 if ".q." in name else 1
     if family == "whisper":
         model.generation_config = hf.GenerationConfig(**_SPEECH)
     return model

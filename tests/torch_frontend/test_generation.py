@@ -21,7 +21,7 @@ GPU, LONG = pytest.mark.gpu, pytest.mark.long
 PLACES = ["reference", pytest.param("gpu", marks=GPU)]
 EXACT = trtcore.BuildOptions(tf32=False)
 TEXT_FAMILIES = ["llama", "qwen3", "gemma3_text", "phi3", "mistral", "mixtral", "gpt2", "gpt_neo", "t5", "bart"]
-QUICK = ("llama", "gpt_neo", "bart")
+QUICK = ("llama", "bart")
 
 
 @functools.cache
@@ -77,7 +77,11 @@ def test_the_settings_of_the_choosers(place):
 
 @pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize(
-    "settings", [{"top_k": 12, "top_p": 0.9, "temperature": 0.7}, {"top_k": 0, "top_p": 0.3, "repetition_penalty": 2.0}]
+    "settings",
+    [
+        {"top_k": 12, "top_p": 0.9, "temperature": 0.7},
+        pytest.param({"top_k": 0, "top_p": 0.3, "repetition_penalty": 2.0}, marks=LONG),
+    ],
 )
 def test_samples_have_transformers_distribution(settings, place):
     module, generator = pair("llama", place)
@@ -193,6 +197,7 @@ def test_the_step_writes_each_cache_once_and_attends_to_it_in_groups():
     assert [(each.producer.op, each.shape) for each in caches] == [(ops.CacheUpdate(), (1, 2, 32, 32))] * 4
 
 
+@LONG
 def test_a_model_that_departs_is_reported():
     module = small_model("gpt2", num_hidden_layers=1)
     module.transformer.h[0].mlp.c_fc.weight.data *= 5e4
@@ -206,6 +211,7 @@ def test_what_is_no_generator_is_refused():
     for module, settings, message in (
         (torch.nn.Linear(1, 1), {}, "no transformers model"),
         (small_model("gpt2").train(), {}, "eval"),
+        (small_model("gpt2").to("meta"), {}, "meta device"),
         (small_model("gpt2"), {"max_batch": 0}, "max_batch"),
         (small_model("gpt2"), {"precision": "half"}, "precision"),
         (small_model("llama", rope_parameters=long), {}, "give max_length=1024"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from trtcore.api.conversion import PRECISIONS, compile
@@ -61,7 +61,7 @@ def _cache_type(precision: str | None) -> DType | None:
     return inside if inside is None or isinstance(inside, DType) else DType.FLOAT16
 
 
-def _decoding_shapes(limits: Limits) -> list[Mapping[str, int]]:
+def _decoding_shapes(limits: Limits) -> list[dict[str, int]]:
     return [{"batch": each, "tokens": 1} for each in limits.batches] if limits.batch > 1 else [{"tokens": 1}]
 
 

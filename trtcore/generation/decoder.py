@@ -86,11 +86,12 @@ class Decoder:
     def _read_prompt(self, prompt: Prompt, known: int) -> None:
         """From the place `known` on. A chunk's padding comes after its tokens, so none of them sees it."""
         limits, (batch, length), self._cached = self._limits, prompt.tokens.shape, None
-        chunks = []
-        while length > (start := chunks[-1][0] + chunks[-1][1] if chunks else known):
+        chunks, start = [], known
+        while start < length:
             count = limits.chunk_for(length - start)
             # One that would pass the caches' end begins earlier, and writes some tokens again.
             chunks.append((min(start, limits.length - count), count))
+            start += count
         steps = [self._step(batch, count) for _, count in chunks]
         if not known:
             self._begin(prompt)

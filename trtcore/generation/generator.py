@@ -172,14 +172,14 @@ class Generator:
             tokens, pads = token_array(inputs, "input_ids", limits.vocabulary), token_ids(given, "pad_token_id")
             if mask is None and pads and pads[0] not in token_ids(given, "eos_token_id"):
                 mask = tokens != pads[0]
-            parts = [tokens, mask]
+            source = source_mask = None
         else:
-            source = array_of(inputs, self.description.input_name)
-            parts = [*self._decoder_prompt(given, len(np.atleast_1d(source))), source, mask]
+            source, source_mask = array_of(inputs, self.description.input_name), mask
+            tokens, mask = self._decoder_prompt(given, len(np.atleast_1d(source)))
         copies = whole_number(given, "num_return_sequences", 1) or 1
         if copies > 1 and not given.get("do_sample"):
             raise InputError("num_return_sequences needs do_sample=True, or num_beams")
-        return Prompt.checked(limits, *parts, copies=copies)
+        return Prompt.checked(limits, tokens, mask, source, source_mask, copies)
 
     def _decoder_prompt(self, given: Mapping[str, Any], rows: int) -> tuple[Array, Any]:
         starts = token_ids(given, "decoder_start_token_id") or token_ids(given, "bos_token_id")
@@ -202,7 +202,7 @@ class Generator:
             if not cuda.gpu_count():
                 raise NoGpuError("there is no CUDA GPU to generate on; reference=True runs on the CPU")
             adapter = find_adapter(inputs)
-            places = self.device, adapter and adapter.describe(inputs).gpu, cuda.current_gpu()
+            places = self.device, None if adapter is None else adapter.describe(inputs).gpu, cuda.current_gpu()
             check_device(gpu := next(each for each in places if each is not None), cuda.gpu_count())
         if gpu not in self._decoders:
             self._decoders[gpu] = Decoder(self.models, self._limits, gpu)

@@ -37,7 +37,7 @@ _SMALL_INPUTS = ("tokens", "positions", "start", "last", "mask", "source_mask")
 def step_graph(traced: Graph, cache_type: DType | None) -> Graph:
     """The step with caches of that type, which it updates, and with only the inputs that it reads."""
     if len(traced.signature.state) or traced.signature.updates:
-        raise ConversionError("the model draws random numbers or changes its own tensors, so it cannot be a generator")
+        raise ConversionError("the model draws random numbers or changes its own tensors; is it in training mode?")
     traced = remove_dead_code(traced)
     read = _read_inputs(traced, also="start")
     if unknown := [name for name in read if name not in _SMALL_INPUTS and not name.startswith((CACHE, CROSS))]:

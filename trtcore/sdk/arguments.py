@@ -182,7 +182,7 @@ def _spread(tree: Tree, spec: Mapping[Any, Any]) -> dict[Any, Any]:
     """An object's axes may be given for all of its tensors, or for those under a prefix of their names."""
     groups = {"": spec} if all(isinstance(key, int) for key in spec) else spec
     tensors = [str(key) for key, child in zip(tree.keys, tree.children, strict=True) if child.kind == "tensor"]
-    spread = {}
+    spread: dict[Any, Any] = {}
     for prefix, axes in groups.items():
         members = [key for key in tensors if prefix == "" or key.startswith(f"{prefix}.")]
         spread |= dict.fromkeys(

@@ -42,11 +42,16 @@ def compile_generator(
         raise ConversionError(f"precision must be one of {', '.join(map(repr, _PRECISIONS))}, not {precision!r}")
     if not isinstance(options, trtcore.BuildOptions | None):
         raise ConversionError(f"options must be a trtcore.BuildOptions, not a {type(options).__name__}")
-    if model.training:
-        raise ConversionError("the model is in training mode; call .eval() on it")
+    if missing := [name for name, each in model.named_parameters() if each.is_meta]:
+        raise ConversionError(f"the weight {missing[0]!r} is on the meta device, so it has no values; load it first")
     from trtcore_torch.generation.tracing import trace
 
-    traced = trace(model, max_length, max_batch)
+    try:
+        traced = trace(model, max_length, max_batch)
+    except ConversionError as error:
+        if model.training:
+            raise ConversionError("the model is in training mode; call .eval() on it") from error
+        raise
     core = trtcore.build_generator(
         traced.step, traced.encoder, precision=precision, options=options, reference=reference, **_description(model)
     )

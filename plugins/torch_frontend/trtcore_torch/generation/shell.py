@@ -59,7 +59,7 @@ def shell_of(description: Mapping[str, Any], model_class: Any) -> Any:
         shell = model_class(config_class.from_dict(copy.deepcopy(description["config"])))
     shell.generation_config = transformers.GenerationConfig.from_dict(copy.deepcopy(description["generation_config"]))
     # transformers reads the signature, to learn which inputs to make.
-    forward = functools.wraps(model_class.forward)(lambda self, **kwargs: self._step(**kwargs))
+    forward = functools.wraps(model_class.forward)(lambda self, *args, **kwargs: self._step(*args, **kwargs))
     members = {"forward": forward, "__module__": model_class.__module__}
     shell.__class__ = type(model_class.__name__, (_Weightless, model_class, _Loop), members)
     return shell.eval()
@@ -101,7 +101,7 @@ def _refuse_what_needs_weights(shell: Any, config: Any, kwargs: Mapping[str, Any
         names.append("cache_implementation")
     known = {*vars(transformers.GenerationConfig()), *vars(shell.generation_config), *_INPUTS, *_LOOP_ARGUMENTS}
     for each in type(shell).__mro__:
-        known.update(inspect.signature(each.generate).parameters if "generate" in vars(each) else ())
+        known.update(inspect.signature(vars(each)["generate"]).parameters if "generate" in vars(each) else ())
     if unknown := [name for name in kwargs if name not in {*known, *names, *others, shell.main_input_name}]:
         raise InputError(f"generate has no argument {unknown[0]!r}")
     if names:
@@ -123,14 +123,12 @@ class _Weightless:
     def get_encoder(self, *args: Any, **kwargs: Any) -> torch.nn.Module:
         return _Passing(self.main_input_name)
 
-    def _step(self, attention_mask: Tensor | None = None, **given: Any) -> Any:
-        tokens, mask, rest = given.get("input_ids"), attention_mask, ()
+    def _step(self, first: Any = None, /, attention_mask: Any = None, **given: Any) -> Any:
+        tokens: Any = given.get(self.main_input_name) if first is None else first
+        mask, rest = attention_mask, list[Any]()
         if self.config.is_encoder_decoder:
+            rest = [tokens if given.get("encoder_outputs") is None else given["encoder_outputs"][0], mask]
             tokens, mask = given["decoder_input_ids"], given.get("decoder_attention_mask")
-            source = (
-                given[self.main_input_name] if given.get("encoder_outputs") is None else given["encoder_outputs"][0]
-            )
-            rest = source, attention_mask
 
         def at(place: int) -> Tensor:
             part = np.s_[:, : range(tokens.shape[1])[place] + 1]
@@ -146,7 +144,7 @@ class _Loop(transformers.GenerationMixin):
 
     _generator: TorchGenerator
 
-    def generate(self, inputs: Any = None, generation_config: Any = None, **kwargs: Any) -> Any:  # type: ignore[override]
+    def generate(self, inputs: Any = None, generation_config: Any = None, **kwargs: Any) -> Any:
         if generation_config is not None and self._generator.description.has_own_generate:
             stated = _with_suppressed(standard_entries(generation_config) | kwargs)
             if (tokens := self._generator.generate_on_gpu(inputs, stated)) is not None:
