@@ -21,7 +21,6 @@ GPU, LONG = pytest.mark.gpu, pytest.mark.long
 PLACES = ["reference", pytest.param("gpu", marks=GPU)]
 EXACT = trtcore.BuildOptions(tf32=False)
 TEXT_FAMILIES = ["llama", "qwen3", "gemma3_text", "phi3", "mistral", "mixtral", "gpt2", "gpt_neo", "t5", "bart"]
-QUICK = ("llama", "bart")
 
 
 @functools.cache
@@ -45,7 +44,7 @@ def assert_same(module, generator, *args, **kwargs):
 
 @pytest.mark.parametrize(
     ("family", "place"),
-    [pytest.param(each, "reference", marks=() if each in QUICK else LONG) for each in TEXT_FAMILIES]
+    [pytest.param(each, "reference", marks=() if each == "llama" else LONG) for each in TEXT_FAMILIES]
     + [pytest.param(each, "gpu", marks=GPU) for each in TEXT_FAMILIES],
 )
 def test_greedy_tokens(family, place):
@@ -153,6 +152,7 @@ def test_what_it_cannot_do_is_refused_by_name(settings):
         pair("llama", "reference")[1].generate(some_tokens(1, 2), **settings)
 
 
+@LONG
 def test_an_encoder_decoder_takes_a_prompt_for_each():
     module, generator = pair("bart", "reference")
     assert_same(module, generator, some_tokens(2, 7), decoder_input_ids=some_tokens(2, 3), max_new_tokens=4)
