@@ -21,7 +21,6 @@ GPU, LONG = pytest.mark.gpu, pytest.mark.long
 PLACES = ["reference", pytest.param("gpu", marks=GPU)]
 EXACT = trtcore.BuildOptions(tf32=False)
 TEXT_FAMILIES = ["llama", "qwen3", "gemma3_text", "phi3", "mistral", "mixtral", "gpt2", "gpt_neo", "t5", "bart"]
-QUICK = ("llama", "gpt_neo", "bart")
 
 
 @functools.cache
@@ -45,7 +44,7 @@ def assert_same(module, generator, *args, **kwargs):
 
 @pytest.mark.parametrize(
     ("family", "place"),
-    [pytest.param(each, "reference", marks=() if each in QUICK else LONG) for each in TEXT_FAMILIES]
+    [pytest.param(each, "reference", marks=() if each == "llama" else LONG) for each in TEXT_FAMILIES]
     + [pytest.param(each, "gpu", marks=GPU) for each in TEXT_FAMILIES],
 )
 def test_greedy_tokens(family, place):
@@ -77,7 +76,11 @@ def test_the_settings_of_the_choosers(place):
 
 @pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize(
-    "settings", [{"top_k": 12, "top_p": 0.9, "temperature": 0.7}, {"top_k": 0, "top_p": 0.3, "repetition_penalty": 2.0}]
+    "settings",
+    [
+        {"top_k": 12, "top_p": 0.9, "temperature": 0.7},
+        pytest.param({"top_k": 0, "top_p": 0.3, "repetition_penalty": 2.0}, marks=LONG),
+    ],
 )
 def test_samples_have_transformers_distribution(settings, place):
     module, generator = pair("llama", place)
@@ -149,6 +152,7 @@ def test_what_it_cannot_do_is_refused_by_name(settings):
         pair("llama", "reference")[1].generate(some_tokens(1, 2), **settings)
 
 
+@LONG
 def test_an_encoder_decoder_takes_a_prompt_for_each():
     module, generator = pair("bart", "reference")
     assert_same(module, generator, some_tokens(2, 7), decoder_input_ids=some_tokens(2, 3), max_new_tokens=4)
@@ -193,6 +197,7 @@ def test_the_step_writes_each_cache_once_and_attends_to_it_in_groups():
     assert [(each.producer.op, each.shape) for each in caches] == [(ops.CacheUpdate(), (1, 2, 32, 32))] * 4
 
 
+@LONG
 def test_a_model_that_departs_is_reported():
     module = small_model("gpt2", num_hidden_layers=1)
     module.transformer.h[0].mlp.c_fc.weight.data *= 5e4
@@ -206,6 +211,7 @@ def test_what_is_no_generator_is_refused():
     for module, settings, message in (
         (torch.nn.Linear(1, 1), {}, "no transformers model"),
         (small_model("gpt2").train(), {}, "eval"),
+        (small_model("gpt2").to("meta"), {}, "meta device"),
         (small_model("gpt2"), {"max_batch": 0}, "max_batch"),
         (small_model("gpt2"), {"precision": "half"}, "precision"),
         (small_model("llama", rope_parameters=long), {}, "give max_length=1024"),
