@@ -65,7 +65,7 @@ class Subject:
         """Matching the expected values means nothing if the source computes something else."""
         for inputs, expected in calls:
             try:
-                result = self.frontend.run(source, [each.copy() for each in inputs], {})
+                result = self.writer.confirming_result(self.frontend, source, [each.copy() for each in inputs])
             except Exception:  # a framework may lack a CPU kernel for what it can express
                 return False
             leaves: list[Any] = []

@@ -12,6 +12,7 @@ import numpy as np
 
 from trtcore.errors import ConversionError, TrtcoreError
 from trtcore.ir import Array, Dim, DType
+from trtcore.sdk.frontend import Frontend
 
 
 class NotExpressibleError(TrtcoreError):
@@ -59,6 +60,10 @@ class CaseWriter(abc.ABC):
     @abc.abstractmethod
     def write_unsupported(self) -> tuple[Any, str]:
         """A source on one float32 [2, 3] input that uses an op with no converter, and that op's name."""
+
+    def confirming_result(self, frontend: Frontend, source: Any, inputs: Sequence[Any]) -> Any:
+        """The framework's own result, which shows that a case is written right: by default, `frontend.run`'s."""
+        return frontend.run(source, inputs, {})
 
     def snapshot(self, source: Any) -> object:
         """Something that compares equal for as long as the source is unchanged: by default, its pickle."""

@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from trtcore.sdk import Case, CaseInput, CaseWriter, DType, NotExpressibleError
+from trtcore.sdk import Case, CaseInput, CaseWriter, DType, Frontend, NotExpressibleError
+from trtcore_onnx.running import in_evaluator
 
 _OPSET = 23
 
@@ -247,6 +248,10 @@ class OnnxCaseWriter(CaseWriter):
         if case.name == "average_pool/padding_counts_in_ceil_mode":
             raise NotExpressibleError("ONNX counts what a last window covers beyond the padding")
         return _model(case, SPELLINGS[case.op])
+
+    def confirming_result(self, frontend: Frontend, source: Any, inputs: Sequence[Any]) -> Any:
+        """By ONNX's own evaluator. onnxruntime's extremes drop NaN, and its long transforms lose digits."""
+        return in_evaluator(source, source, dict(zip((each.name for each in source.graph.input), inputs, strict=True)))
 
     def write_unsupported(self) -> tuple[onnx.ModelProto, str]:
         case = Case("words", "words", (CaseInput("x", (2, 3), DType.FLOAT32),), {})
