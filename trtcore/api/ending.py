@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import difflib
 from collections.abc import Iterable
 
@@ -38,6 +39,7 @@ def end_at(graph: Graph, names: str | Iterable[str]) -> Graph:
         updates=old.updates,
         state={port.name: x for port, x in zip(old.inputs[len(old.argument_ports) :], old.state, strict=True)},
     )
+    signature = dataclasses.replace(signature, fixed=old.fixed)
     body = remove_dead_code(Graph(Region(graph.inputs, graph.nodes, outputs), signature, graph.guards)).body
     # Such a node leaves the report to an earlier refused op, which it has no edge to.
     if any(isinstance(node.op, ops.Opaque) and not (node.op.reason or node.op.call) for node in body.walk()):

@@ -13,6 +13,7 @@ from trtcore.ir.checker import check_graph
 from trtcore.ir.dims import Dim, SymbolicSize, from_formula
 from trtcore.ir.dtypes import Array, DType
 from trtcore.ir.fields import check_fields
+from trtcore.ir.fixed_arguments import FixedArguments
 from trtcore.ir.graph import Graph, Node, Region, Value
 from trtcore.ir.guards import Guard
 from trtcore.ir.interface import Interface
@@ -27,6 +28,7 @@ from trtcore.ir.types import Location, TensorType
 _RECORDS: dict[str, type] = {
     "argument": Argument,
     "dim": Dim,
+    "fixed_arguments": FixedArguments,
     "guard": Guard,
     "interface": Interface,
     "launch": Launch,
@@ -70,7 +72,7 @@ class Encoder:
 
     def _fields(self, item: Any) -> dict[str, Any]:
         saved = [field.name for field in dataclasses.fields(item) if field.metadata.get("saved", True)]
-        omitted = unset_attributes(item) if isinstance(item, Op) else ()  # so that earlier releases can read it
+        omitted = unset_attributes(item)  # so that earlier releases can read it
         return {name: self.encode(getattr(item, name)) for name in saved if name not in omitted}
 
     def _region(self, region: Region) -> dict[str, Any]:

@@ -263,6 +263,12 @@ def resolve(size: Size, values: Mapping[str, int]) -> int:
     return size if isinstance(size, int) else int(_compute(size.formula, values))
 
 
+def resolve_all(size: Size, values: Mapping[str, Any]) -> Any:
+    """As `resolve`, for arrays of values that broadcast."""
+    with np.errstate(all="ignore"):
+        return size if isinstance(size, int) else _compute(size.formula, values)
+
+
 def substitute(size: Size, replacements: Mapping[Dim, Size]) -> Size:
     return size if isinstance(size, int) else from_formula(size.formula, replacements)
 

@@ -136,9 +136,10 @@ class Interface:
                     raise self._misfit(index, shapes, f"axis {axis} must be {resolve(size, dims)}{basis}")
         for guard in self.input_guards:
             if not guard.holds(dims):
-                raise InputError(
-                    f"the model cannot take {self._origins(dims_in(guard.left, guard.right), shapes)}: it needs {guard}"
-                )
+                # Algebra with divisions and extremes tells nobody anything.
+                why = guard.reason if "(" in f"{guard.left}{guard.right}" else f"it needs {guard}"
+                origins = self._origins(dims_in(guard.left, guard.right), shapes)
+                raise InputError(f"the model cannot take {origins}: {why}")
         return dims
 
     def input_shapes(self, dims: Mapping[str, int]) -> list[tuple[int, ...]]:

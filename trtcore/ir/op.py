@@ -83,7 +83,7 @@ class Op(abc.ABC):
         return dataclasses.replace(self, **{name: _resolved(value, dims) for name, value in self.attributes.items()})
 
 
-def unset_attributes(op: Op) -> list[str]:
+def unset_attributes(op: Any) -> list[str]:
     """Those that are marked `omit_none` and are None. A graph's text and its file leave them out."""
     optional = (field.name for field in dataclasses.fields(op) if field.metadata.get("omit_none"))
     return [name for name in optional if getattr(op, name) is None]

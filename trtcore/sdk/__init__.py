@@ -50,6 +50,8 @@ from trtcore.ir import (
     size_max,
     size_min,
 )
+from trtcore.ir.fixed_arguments import Constant, FixedArguments
+from trtcore.ir.guards import Guard
 from trtcore.ir.pairs import ComplexType, argument_type
 from trtcore.ir.randomness import random_outputs
 from trtcore.ops import constant_of
@@ -60,6 +62,7 @@ from trtcore.sdk.complex_arithmetic import Complex
 from trtcore.sdk.complex_importer import ComplexImporter
 from trtcore.sdk.composite import CompositeOp
 from trtcore.sdk.converters import MATH_FUNCTIONS, with_kind
+from trtcore.sdk.coverage import Coverage
 from trtcore.sdk.declared import bind_declared_inputs
 from trtcore.sdk.examples import dims_to_trace, dims_with_ones, dims_with_zeros, example_at, small_dims
 from trtcore.sdk.fallback import Absent
@@ -89,15 +92,19 @@ __all__ = [
     "ComplexImporter",
     "ComplexType",
     "CompositeOp",
+    "Constant",
     "ConversionError",
     "ConverterRegistry",
     "Cost",
+    "Coverage",
     "DType",
     "Dim",
     "FileError",
+    "FixedArguments",
     "Frontend",
     "Graph",
     "GraphError",
+    "Guard",
     "Guards",
     "Importer",
     "Input",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -11,8 +11,18 @@ from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from trtcore.sdk import Arguments, Complex, ConversionError, Graph, LayerOp, Tree, complex_numbers, layer_results
-from trtcore_torch.assumptions import Path, require_assumptions, require_dynamic
+from trtcore.sdk import (
+    Arguments,
+    Complex,
+    ConversionError,
+    Graph,
+    LayerOp,
+    SizeCondition,
+    Tree,
+    complex_numbers,
+    layer_results,
+)
+from trtcore_torch.assumptions import Assumption, Path, assumptions_of, require, require_dynamic
 from trtcore_torch.decomposing import decomposed, effects_in
 from trtcore_torch.locations import layers_of
 from trtcore_torch.tensors import to_numpy
@@ -24,6 +34,8 @@ class Imported:
     graph: Graph
     is_whole: bool  # no node was refused
     program: ExportedProgram
+    result: Tree
+    assumptions: Sequence[Assumption]
 
     def run(self, inputs: Sequence[torch.Tensor]) -> list[Any]:
         """The flat results of the traced program, computed by torch."""
@@ -34,13 +46,21 @@ class Imported:
 
 
 def import_program(
-    program: ExportedProgram, arguments: Arguments, paths: Sequence[Path], result: Tree, layer_prefix: str = ""
+    program: ExportedProgram,
+    arguments: Arguments,
+    paths: Sequence[Path],
+    result: Tree,
+    layer_prefix: str = "",
+    waived: Container[str] = (),
 ) -> Imported:
-    """`paths` says what torch calls each of the tensor arguments."""
+    """`paths` says what torch calls each of the tensor arguments. `waived` has the code of needless assumptions."""
     program, walker = decomposed(program), Walker(layer_prefix)
     b, remaining = walker.b, iter(walker.inputs(arguments))
-    require_dynamic(arguments.tensors, tensor_inputs(program))
-    require_assumptions(b, program, dict(zip(paths, arguments.tensors, strict=True)))
+    assumptions = assumptions_of(program, dict(zip(paths, arguments.tensors, strict=True)))
+    assumptions = [each for each in assumptions if each.code not in waived]
+    require_dynamic(arguments.tensors, tensor_inputs(program), assumptions)
+    for each in assumptions:
+        require(b, SizeCondition(each.guard.right), each.guard.reason, each.line)
     specs = program.graph_signature.output_specs
     changed = [spec.target for spec in specs if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.TOKEN)]
     by_target, given = {}, []
@@ -72,7 +92,7 @@ def import_program(
             new = complex_numbers.lifted(b, item if isinstance(item, Complex) else walker.as_tensor(item))
             target, item = target.pairs(b), new.pairs(b)
         updates[target] = b.full(target.shape, walker.as_tensor(item), target.dtype)
-    return Imported(walker.finish(outputs, result, updates=updates), walker.is_whole, program)
+    return Imported(walker.finish(outputs, result, updates=updates), walker.is_whole, program, result, assumptions)
 
 
 def _state_name(target: str, layer_prefix: str, taken: set[str]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 import traceback
 from collections.abc import Iterable
@@ -52,6 +53,19 @@ def failing_line(error: BaseException) -> str:
     return f" at {file}:{line} ({code})" if file else ""
 
 
+def depth_of_user() -> int:
+    """The `stacklevel` for a warning from the caller: that of the nearest frame outside torch and trtcore."""
+    packages = (
+        str(frame.f_globals.get("__name__")).partition(".")[0]
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
+    return next((depth for depth, name in enumerate(packages) if name not in ("torch", "trtcore", "trtcore_torch")), 1)
+
+
+def is_users(file: str) -> bool:
+    return not file.startswith((*_NOT_THE_USERS, "<eval_with_key>", "<string>"))
+
+
 def _innermost_user_frame(frames: Iterable[tuple[str, str, str]]) -> tuple[str, str, str]:
-    own = [frame for frame in frames if not frame[0].startswith((*_NOT_THE_USERS, "<eval_with_key>", "<string>"))]
+    own = [frame for frame in frames if is_users(frame[0])]
     return own[-1] if own else ("", "0", "")

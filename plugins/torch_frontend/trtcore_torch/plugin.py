@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import sys
+import types
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,13 +15,15 @@ from trtcore.sdk import CaseWriter, Frontend, Graph, MissingDependencyError, Req
 
 class TorchFrontend(Frontend):
     name = "torch"
-    sources = "an nn.Module, an fx.GraphModule, an ExportedProgram or a .pt2 file"
+    sources = "an nn.Module, a function or a method, an fx.GraphModule, an ExportedProgram or a .pt2 file"
     requires = ("torch",)
 
     def accepts(self, source: Any) -> bool:
         if isinstance(source, Path):
             return source.suffix.lower() == ".pt2"
         torch = sys.modules.get("torch")
+        if torch is not None and isinstance(source, types.FunctionType | types.MethodType | functools.partial):
+            return True
         return torch is not None and isinstance(
             source, (torch.nn.Module, torch.export.ExportedProgram, torch.jit.ScriptFunction)
         )

@@ -1,4 +1,4 @@
-"""The three kinds of source: modules, exported programs and their files."""
+"""The kinds of source: modules and functions, exported programs and their files."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from trtcore.sdk import ConversionError, FileError, Graph, Request
+from trtcore.sdk import Constant, ConversionError, FileError, Graph, Request
 from trtcore_torch.attributes import unchanged
-from trtcore_torch.isolation import TRACING, as_traced, stand_in
+from trtcore_torch.functions import traceable
+from trtcore_torch.isolation import TRACING, as_traced
 from trtcore_torch.modules import TORCHSCRIPT, convert_module, device_of
 from trtcore_torch.programs import as_exported, convert_program
 from trtcore_torch.tensors import from_numpy, to_numpy
@@ -42,10 +43,15 @@ def examples(source: Any) -> tuple[Sequence[Any], Mapping[str, Any]] | None:
 
 def run(source: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     source = _opened(source)
+    args, kwargs = list(map(_unmarked, args)), {name: _unmarked(each) for name, each in kwargs.items()}
     with as_traced():
         if isinstance(source, ExportedProgram):
             return _run(source.module(), *as_exported(source, args, kwargs), id(source) in _with_state)
-        return _run(stand_in(source), args, kwargs, id(source) in _with_state)
+        return _run(traceable(source), args, kwargs, id(source) in _with_state)
+
+
+def _unmarked(item: Any) -> Any:
+    return item.tensor if isinstance(item, Constant) else item
 
 
 def _run(source: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], has_state: bool) -> Any:

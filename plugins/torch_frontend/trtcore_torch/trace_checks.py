@@ -11,6 +11,7 @@ import torch
 from torch.export import ExportedProgram
 
 from trtcore.sdk import Builder, ConversionError, Graph, Shape, dims_with_ones, dims_with_zeros, resolve
+from trtcore_torch.assumptions import AssumptionError
 from trtcore_torch.attributes import Attributes, unchanged
 from trtcore_torch.host_kernels import with_host_kernels
 from trtcore_torch.importer import Imported
@@ -34,10 +35,12 @@ def check_size_one(
     ):
         return
     for ones, dims in dims_with_ones(imported.graph, traced_dims):
-        if problem := _problem(imported, module, examples, dims):
-            raise ConversionError(
+        if problem := problem_at(imported, module, examples, dims):
+            culprits = [dim for dim in imported.graph.interface.dim_sources if dim.name in ones]
+            raise AssumptionError(
                 f"where {' and '.join(ones)} is 1, the model {problem}; torch.export cannot follow code that treats a "
-                "size of 1 apart. Give the dim min=2, and compile a second model for size 1 if you need one"
+                "size of 1 apart. Give the dim min=2, and compile a second model for size 1 if you need one",
+                [dataclasses.replace(dim, min=2, opt=None) for dim in culprits],
             )
 
 
@@ -55,7 +58,7 @@ def guard_size_zero(
     for zeros, dims in dims_with_zeros(graph):
         if not all(guard.holds(dims) for guard in refused.unproved):
             continue
-        if problem := _problem(imported, module, examples, dims):
+        if problem := problem_at(imported, module, examples, dims):
             reason = f"where {' and '.join(zeros)} is 0, the model {problem}"
             if len(zeros) == 1 and zeros[0] not in torch_dims:
                 raise ConversionError(
@@ -65,12 +68,13 @@ def guard_size_zero(
     return dataclasses.replace(graph, guards=graph.guards + refused.unproved) if refused.unproved else graph
 
 
-def _problem(
+def problem_at(
     imported: Imported,
     module: torch.nn.Module,
     examples: Callable[[Mapping[str, int]], list[torch.Tensor]],
     dims: Mapping[str, int],
 ) -> str:
+    """What the module does at these sizes, if its trace does otherwise."""
     try:
         return with_host_kernels(imported.program, functools.partial(_difference, imported, module, examples, dims))
     except Exception as error:

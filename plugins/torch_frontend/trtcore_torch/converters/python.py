@@ -74,6 +74,11 @@ def negate(b: Builder, x: Size | Value) -> Size | Value:
     return b.unary("negative", x) if isinstance(x, Value) else -x
 
 
+@converters.register("torch.sym_ite")
+def choose(b: Builder, condition: SizeCondition | Value, x: Size | Value, y: Size | Value) -> Value:
+    return b.where(condition.as_tensor(b) if isinstance(condition, SizeCondition) else condition, x, y)
+
+
 @converters.register("torch._sym_sqrt")
 def square_root(b: Builder, x: Size | Value) -> Value:
     return b.unary("sqrt", x)
@@ -108,6 +113,12 @@ def item(b: Builder, x: Value) -> Value:
     return b.reshape(
         b.cast(x, DType.INT64) if x.dtype.is_integer else b.cast(x, DType.FLOAT32) if x.dtype.is_half else x, ()
     )
+
+
+@converters.register("aten._is_all_true")
+def is_all_true(b: Builder, x: Value) -> Value:
+    """What `torch._check_tensor_all` asserts."""
+    return b.reduce("all", x)
 
 
 @converters.register("aten._assert_async")

@@ -1,0 +1,183 @@
+"""An accelerated method. For each call it picks an engine, builds one, or runs the original."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import threading
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+
+from trtcore.sdk import ConversionError
+from trtcore_torch.acceleration.building import Job, NoGainError, Settings, reason_in
+from trtcore_torch.acceleration.calls import Call, Samples, Shapes
+from trtcore_torch.acceleration.engines import Engine
+from trtcore_torch.acceleration.gradients import with_gradients
+from trtcore_torch.acceleration.live_weights import live_inputs, live_paths
+from trtcore_torch.acceleration.methods import Method, Replacement
+from trtcore_torch.acceleration.snapshots import Snapshot
+from trtcore_torch.locations import depth_of_user
+from trtcore_torch.modules import device_of
+
+MOST_BUILDS = 8  # for one state of the weights, since each engine has its own copy of them
+_MOST_CHANGES_IN_A_ROW = 8  # that each come after one call, as in training
+_GLOBAL_HOOKS = torch.nn.modules.module._global_forward_hooks, torch.nn.modules.module._global_forward_pre_hooks
+
+
+class Site(Replacement):
+    def __init__(self, method: Method, settings: Settings, live: Iterable[str], is_trained: bool) -> None:
+        super().__init__(method)
+        self.settings, self.is_trained = settings, is_trained
+        self.engines: list[Engine] = []
+        self.shapes: dict[str, dict[Shapes, None]] = {}  # by kind, those that engines were built for
+        self.unchecked: list[Engine] = []  # from a folder, until their first call
+        self.reasons: dict[str, None] = {}  # why calls ran the original
+        self.engine_calls = self.eager_calls = 0
+        self.is_removed = self.is_slower = False
+        self._outdated: list[Engine] = []  # those that may be refitted
+        self._failed: set[tuple[str, Shapes]] = set()
+        self._builds = self._changes = 0
+        self._news = ""  # the last change, until a warning has told it
+        self._lock = threading.RLock()
+        self._take(Snapshot(method, live))
+
+    def prepare(self, samples: Samples) -> None:
+        """Build for recorded calls, the largest first, since a trace at a size of 1 says least."""
+        calls = sorted(samples.calls, key=lambda call: -sum(map(math.prod, call.shapes)))
+        self.shapes[calls[0].kind] = dict(samples.shapes)
+        while calls and self._builds < MOST_BUILDS and (engine := self._built(calls)):
+            calls = [call for call in calls[1:] if not engine.fits(call, self._live_inputs)]
+
+    def remove(self) -> None:
+        super().remove()
+        self.is_removed = True
+        self.engines, self.unchecked, self._outdated = [], [], []
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.is_removed:
+            return self.method.original(*args, **kwargs)
+        try:
+            call = Call.of(self.method.positions, args, kwargs)
+            with self._lock:
+                engine, live, parameters = self._engine_for(call), self._live_inputs, self._parameters
+            result = None if engine is None else engine(call, live)
+        except Warning:  # the user has made it an error
+            raise
+        except Exception as error:
+            engine = None
+            self._note(reason_in(error), warn=True)
+        with self._lock:
+            self.engine_calls += engine is not None
+            self.eager_calls += engine is None
+        if engine is None:
+            return self.method.original(*args, **kwargs)
+        if not torch.is_grad_enabled():
+            return result
+        return with_gradients(result, self.method, call, [each for each in parameters if each.requires_grad])
+
+    def follow_changes(self) -> None:
+        """Afterwards no engine has anything that the module no longer has."""
+        if self.snapshot.is_current():
+            self._changes = 0
+            return
+        earlier = self.snapshot
+        self._take(Snapshot(self.method, earlier.live))
+        if not (differences := self.snapshot.differences(earlier)):
+            self._changes = 0
+            return
+        self._changes += 1
+        self.outdate(differences)
+        changed = [*self.snapshot.live, *self.snapshot.new_values(earlier)]
+        if not self._outdated and (live := live_paths(self.method.owner, changed)) != self.snapshot.live:
+            self._take(Snapshot(self.method, live))
+
+    def outdate(self, differences: Sequence[str]) -> None:
+        more = f" and {len(differences) - 1} more" * (len(differences) > 1)
+        self._news = f"{differences[0] or 'its layers'}{more} changed"
+        self._outdated += [each for each in self.engines if each.model.options.refittable]
+        self.engines, self.unchecked, self._failed, self._builds = [], [], set(), 0
+
+    def _take(self, snapshot: Snapshot) -> None:
+        self.snapshot, owner = snapshot, self.method.owner
+        self._live_inputs = live_inputs(snapshot.contents, snapshot.live, device_of(owner, ()))
+        self._parameters = list(owner.parameters())
+
+    def _engine_for(self, call: Call) -> Engine | None:
+        """None if a warning has told why there is none. A new reason is raised."""
+        if torch.is_autocast_enabled(call.tensors[0].device.type):
+            raise ConversionError("torch.autocast is on; ask for half with precision= instead")
+        if self.method.owner.training and torch.is_grad_enabled() and not self.is_trained:
+            raise ConversionError("it is being trained")
+        if any(_GLOBAL_HOOKS) or torch._C._are_functorch_transforms_active():
+            raise ConversionError("a hook on all modules or a function transform is on")
+        self.follow_changes()
+        for engine in self.engines:
+            if engine.fits(call, self._live_inputs):
+                return engine
+        if (call.kind, call.shapes) in self._failed:
+            return None
+        if self._changes > _MOST_CHANGES_IN_A_ROW:
+            raise ConversionError("its weights or attributes change before each call")
+        if engine := self._from_folder(call):
+            return engine
+        if self._builds >= MOST_BUILDS:
+            raise ConversionError(f"the call fits no engine, and {MOST_BUILDS} builds are the most")
+        cause, self._news = self._news or f"no engine fits a call with {_shapes_in_words(call)}", ""
+        self._warn(f"{cause}. It gets a new engine now, or else runs in torch; print the handle to see which")
+        self.shapes.setdefault(call.kind, {})[call.shapes] = None
+        return self._refitted(call.copy()) or self._built([call.copy()])
+
+    def _job(self, calls: Sequence[Call]) -> Job:
+        return Job(self.method, calls, self.snapshot.live, self._live_inputs, self.settings)
+
+    def _from_folder(self, call: Call) -> Engine | None:
+        """The module's code may have changed since the engine was saved."""
+        for engine in self._taken_from(self.unchecked, call):
+            with contextlib.suppress(Exception):
+                self._job([call.copy()]).checked(engine)
+                self.engines.append(engine)
+                return engine
+        return None
+
+    def _refitted(self, call: Call) -> Engine | None:
+        for engine in self._taken_from(self._outdated, call):
+            with contextlib.suppress(Exception):  # more than its weights has changed
+                self.engines.append(self._job([call]).refitted(engine))
+                return self.engines[-1]
+        return None
+
+    def _taken_from(self, engines: list[Engine], call: Call) -> list[Engine]:
+        fitting = [each for each in engines if each.fits(call, self._live_inputs)][:1]
+        engines[:] = [each for each in engines if not any(each is taken for taken in fitting)]
+        return fitting
+
+    def _built(self, calls: Sequence[Call]) -> Engine | None:
+        self._builds += 1
+        try:
+            self.engines.append(self._job(calls).built(self.shapes[calls[0].kind]))
+        except Exception as error:  # of any kind, since the original may well work
+            if self.snapshot.live and not self.engines and not self.unchecked:
+                self._take(Snapshot(self.method))
+                return self._built(calls)
+            self.is_slower |= isinstance(error, NoGainError)
+            self._failed.update((each.kind, each.shapes) for each in calls)
+            self._note(reason_in(error, calls[0].names), warn=False)
+            return None
+        return self.engines[-1]
+
+    def _note(self, reason: str, warn: bool) -> None:
+        is_new = reason not in self.reasons and len(self.reasons) < 4 * MOST_BUILDS
+        if is_new:
+            self.reasons[reason] = None
+        if is_new and warn:
+            self._warn(f"it runs in torch, since {reason}")
+
+    def _warn(self, message: str) -> None:
+        warnings.warn(f"trtcore: {self.method.title}: {message}", stacklevel=depth_of_user())
+
+
+def _shapes_in_words(call: Call) -> str:
+    return ", ".join(f"{name}: {x.dtype}{list(x.shape)}" for name, x in zip(call.names, call.tensors, strict=True))
