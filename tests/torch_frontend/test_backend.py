@@ -67,3 +67,56 @@ def test_a_weight_that_is_written_through_data_is_followed(compiled, place, writ
     model(x)
     write(module.weight.data)
     assert_close(model(x), module(x), rtol=1e-4, atol=1e-5)
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """The models that the backend compiles."""
+    made, compile_model = [], trtcore.compile
+    monkeypatch.setattr(trtcore, "compile", lambda *a, **k: made.append(compile_model(*a, **k)) or made[-1])
+    return made
+
+
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = 0.3
+
+    def forward(self, x):
+        return nn.functional.scaled_dot_product_attention(x, x, x, scale=self.scale).flatten(2) / x.shape[2]
+
+
+def test_dynamic_sizes_share_an_engine_and_floats_are_followed(place, builds):
+    torch.compiler.reset()
+    module, settings = Attention(), {"reference": place.device == "cpu", "options": EXACT_FLOAT32}
+    model = torch.compile(module, backend="trtcore", dynamic=True, options=settings)
+    for scale, length, count in ((0.3, 5, 1), (0.3, 9, 1), (0.3, 3, 1), (0.7, 9, 2), (0.7, 300, 3)):
+        module.scale, x = scale, torch.randn(1, 2, length, 8, device=place.device)
+        assert_close(model(x), module(x), rtol=1e-4, atol=1e-5)
+        assert len(builds) == count
+
+
+def test_generate_builds_no_engine_for_each_token(compiled, place, builds):
+    import transformers
+
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    module = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=99, eos_token_id=None, **sizes))
+    ids = torch.tensor([[0, 5, 6, 7], [8, 9, 10, 11]], device=place.device)
+    call = {"input_ids": ids, "attention_mask": (ids > 0).long(), "max_new_tokens": 12, "do_sample": False}
+    expected = module.eval().to(place.device).generate(**call)
+    module.forward = compiled(module.forward)
+    assert torch.equal(module.generate(**call), expected)
+    assert len(builds) <= 3  # the prompt, the first step, and all later ones
+
+
+def test_a_graph_that_takes_no_range_gets_an_engine_for_each_shape(place, builds):
+    torch.compiler.reset()
+    function, settings = (
+        lambda x: torch.fft.rfft(x).abs(),
+        {"reference": place.device == "cpu", "options": EXACT_FLOAT32},
+    )
+    model = torch.compile(function, backend="trtcore", dynamic=True, options=settings)
+    x = torch.randn(12, device=place.device)
+    with pytest.warns(UserWarning, match="an engine for each shape"):
+        assert_close(model(x), function(x), rtol=1e-4, atol=1e-4)
+    assert_close(model(x[:8]), function(x[:8]), rtol=1e-4, atol=1e-4)

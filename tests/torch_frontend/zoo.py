@@ -80,9 +80,9 @@ def page(results, all_names):
     versions = ", ".join(f"{each} {importlib.metadata.version(each)}" for each in ("torch", *libraries))
     lines = [
         "# Model zoo\n",
-        "`python -m tests.torch_frontend.zoo` writes this page. It takes a small configuration of each model type, with",
-        "seeded weights and static shapes, builds it in float32, and compares the final graph with torch on the evaluator,",
-        f"within 1e-3. No engine runs. The libraries were {versions}.\n",
+        "`python -m tests.torch_frontend.zoo` writes this page. It takes a small configuration of each type, with",
+        "seeded weights and static shapes, builds it in float32, and compares the final graph with torch on the",
+        f"evaluator, within 1e-3. No engine runs. The libraries were {versions}.\n",
         f"| Types | {' | '.join(libraries)} |",
         f"|---|{'--:|' * len(libraries)}",
     ]

@@ -127,7 +127,8 @@ def require(b: Builder, condition: SizeCondition, reason: str, line: Line | None
         narrowed = Coverage([Guard(0, "<=", condition.margin, reason)]).narrowed()
         remedy = "".join(f" to {dim.describe_range()}" for dim in narrowed[:1])
         raise AssumptionError(
-            f"{reason}, which does not hold for all of {ranges or 'the sizes given'}; narrow the range{remedy}",
+            f"{reason.removesuffix(line or '')}, which does not hold for all of {ranges or 'the sizes given'}"
+            f"{line or ''}; narrow the range{remedy}",
             narrowed,
             line,
         )

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping
-from typing import TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
-from trtcore.sdk import Dim
+from trtcore.sdk import Dim, InputError
 from trtcore_torch.assumptions import AssumptionError, RangeWarning
 
 T = TypeVar("T")
@@ -17,6 +17,16 @@ _MOST_TRACES = 4
 def with_room(size: int, factor: int) -> int:
     """A power of two."""
     return 1 << (size * factor - 1).bit_length()
+
+
+def takes(interface: Any, arguments: Sequence[Any]) -> bool:
+    """Whether a model with this interface has a range for these tensors."""
+    try:
+        tensors = interface.signature.flatten(arguments, {})
+        interface.bind_dims([each.shape for each in (*tensors, *interface.signature.state)])
+    except InputError:
+        return False
+    return True
 
 
 def within_assumptions(convert: Callable[[Mapping[str, Dim]], T], dims: Mapping[str, Dim]) -> T:

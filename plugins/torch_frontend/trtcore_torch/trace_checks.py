@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.overrides import TorchFunctionMode
 
 from trtcore.sdk import Builder, ConversionError, Graph, Shape, dims_with_ones, dims_with_zeros, resolve
 from trtcore_torch.assumptions import AssumptionError
@@ -124,7 +125,8 @@ def _difference(
 
     def results(run: Callable[[list[torch.Tensor]], list[Any]], seed: int) -> list[Any]:
         inputs, has_state = examples(dims), len(graph.signature.state) > graph.signature.is_random
-        with as_traced(), unchanged(module, has_state), seeded(inputs, seed if graph.signature.is_random else None):
+        draws = seeded(inputs, seed if graph.signature.is_random else None)
+        with as_traced(), unchanged(module, has_state), draws, _WithoutAssertions():
             return [each.clone() if isinstance(each, torch.Tensor) else each for each in run(inputs)]
 
     traced, expected = results(imported.run, 0), results(module, 0)
@@ -138,6 +140,15 @@ def _difference(
         again = results(module, 1)
         differing = [i for i in differing if again[i].shape == expected[i].shape and _is_close(expected[i], again[i])]
     return "gives other values than its trace" if differing else ""
+
+
+class _WithoutAssertions(TorchFunctionMode):
+    """Examples that are cut to other sizes need not meet the assertions on data, which the graph drops."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "").partition(".")[0] in ("_is_all_true", "_assert_async"):
+            args = (torch.ones_like(args[0]), *args[1:])
+        return func(*args, **(kwargs or {}))
 
 
 def _shape_of(shape: Shape, traced: torch.Tensor, dims: Mapping[str, int]) -> list[int]:

@@ -21,13 +21,13 @@ import trtcore
 from trtcore.sdk import Constant, ConversionError, Dim, Graph, flatten_tensors
 from trtcore_torch.acceleration.axes import Axes, axes_for, marks_for
 from trtcore_torch.acceleration.calls import Call, Shapes, is_tensor
-from trtcore_torch.acceleration.engines import Engine, FlatMethod, takes
+from trtcore_torch.acceleration.engines import Engine, FlatMethod
 from trtcore_torch.acceleration.methods import Method, bypassed
 from trtcore_torch.acceleration.snapshots import Contents
 from trtcore_torch.attributes import unchanged
 from trtcore_torch.isolation import stand_in
 from trtcore_torch.modules import DataDependenceError
-from trtcore_torch.ranges import within_assumptions
+from trtcore_torch.ranges import takes, within_assumptions
 from trtcore_torch.seeding import seeded
 
 _CALIBRATED = ("int8", "fp8")

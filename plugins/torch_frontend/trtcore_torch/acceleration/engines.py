@@ -11,11 +11,11 @@ from typing import Any
 import torch
 
 import trtcore
-from trtcore.sdk import InputError
 from trtcore_torch.acceleration.calls import Call, Shapes
 from trtcore_torch.acceleration.live_weights import reading
 from trtcore_torch.acceleration.methods import Method
 from trtcore_torch.functions import FunctionModule
+from trtcore_torch.ranges import takes
 
 _MOST_SHAPES_REMEMBERED = 4096
 
@@ -31,14 +31,6 @@ class FlatMethod(FunctionModule):
         args, kwargs = self._call.arguments(tensors)
         with reading(self.module, self._live, tensors[self._count :]) if self._live else contextlib.nullcontext():
             return self.function(*args, **kwargs)
-
-
-def takes(interface: Any, tensors: Sequence[torch.Tensor]) -> bool:
-    try:
-        interface.bind_dims([each.shape for each in interface.signature.flatten(tensors, {})])
-    except InputError:
-        return False
-    return True
 
 
 @dataclass
