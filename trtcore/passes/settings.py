@@ -41,6 +41,7 @@ class Variants:
     fewer_fences: bool = True
     stacked_frames: bool = True
     strided_blocks: bool = True
+    sums_in_pieces: bool = True  # of deep products with TF32 off
     sites: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     @property
@@ -65,6 +66,7 @@ class Settings:
     source: Graph | None = None  # whose memory the final graph must not share
     kernels: KernelSupport | None = None  # with None, all layers are TensorRT's
     policy: Policy = field(default_factory=Policy)
+    shares_weights: bool = False
 
     @property
     def quantises(self) -> bool:
