@@ -112,11 +112,11 @@ def test_generate_builds_no_engine_for_each_token(compiled, place, builds):
 def test_a_graph_that_takes_no_range_gets_an_engine_for_each_shape(place, builds):
     torch.compiler.reset()
     function, settings = (
-        lambda x: torch.fft.rfft(x).abs(),
+        lambda x: torch.linalg.eigvalsh(x.diag()),
         {"reference": place.device == "cpu", "options": EXACT_FLOAT32},
     )
     model = torch.compile(function, backend="trtcore", dynamic=True, options=settings)
-    x = torch.randn(12, device=place.device)
+    x = torch.randn(4, device=place.device)
     with pytest.warns(UserWarning, match="an engine for each shape"):
         assert_close(model(x), function(x), rtol=1e-4, atol=1e-4)
-    assert_close(model(x[:8]), function(x[:8]), rtol=1e-4, atol=1e-4)
+    assert_close(model(x[:3]), function(x[:3]), rtol=1e-4, atol=1e-4)

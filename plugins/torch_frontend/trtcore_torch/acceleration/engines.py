@@ -44,7 +44,8 @@ class Engine:
     _fitting: dict[Shapes, bool] = field(default_factory=dict)
 
     def __call__(self, call: Call, live: Sequence[torch.Tensor]) -> Any:
-        return (self.model.reference if self.is_reference else self.model)(*call.tensors, *live)
+        plain = map(torch.Tensor.detach, live)  # a call whose tensors are all of one class takes a quicker route
+        return (self.model.reference if self.is_reference else self.model)(*call.tensors, *plain)
 
     def fits(self, call: Call, live: Sequence[torch.Tensor]) -> bool:
         if call.kind != self.kind:

@@ -97,7 +97,7 @@ class Site(Replacement):
     def outdate(self, differences: Sequence[str]) -> None:
         more = f" and {len(differences) - 1} more" * (len(differences) > 1)
         self._news = f"{differences[0] or 'its layers'}{more} changed"
-        self._outdated += [each for each in self.engines if each.model.options.refittable]
+        self._outdated = [each for each in self.engines if each.model.options.refittable] or self._outdated
         self.engines, self.unchecked, self._failed, self._builds = [], [], set(), 0
 
     def _take(self, snapshot: Snapshot) -> None:

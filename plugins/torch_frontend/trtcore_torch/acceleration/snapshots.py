@@ -110,12 +110,13 @@ class Snapshot:
     def __init__(self, method: Method, live: Collection[str] = ()) -> None:
         self.contents = contents = Contents(method.owner, with_own_hooks=method.name != "forward")
         self.live = [path for path in live if path in contents.places]
-        read = {id(contents.tensors.get(path)) for path in self.live}
-        watched = {id(each): each for each in contents.tensors.values() if id(each) not in read}
+        read = set(self.live)  # by path, as an engine has its own copy of a tied weight at any other
+        watched = {id(each): each for path, each in contents.tensors.items() if path not in read}
         sums = {key: fingerprint([each]) for key, each in watched.items()}
         self.described: dict[str, Any] = {**contents.attributes, **dict.fromkeys(self.live, "live")}
         for path, each in contents.tensors.items():
-            self.described[path] = f"{each.dtype}{list(each.shape)} {each.device.type} = {sums.get(id(each), 'live')}"
+            values = "live" if path in read else sums[id(each)]
+            self.described[path] = f"{each.dtype}{list(each.shape)} {each.device.type} = {values}"
         self._writes = WriteWatch(watched.values())
 
     def is_current(self) -> bool:
