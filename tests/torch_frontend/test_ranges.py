@@ -44,14 +44,14 @@ def test_a_branch_that_only_spares_work_on_weights_loses_no_size(example):
     assert_takes(model, module, ((1, 3, *each) for each in itertools.product(range(8, 25, 4), repeat=2)))
 
 
-def test_int_of_a_size_stays_dynamic():
+def test_int_and_len_leave_a_size_dynamic():
     def function(x):
         assert isinstance(3, int)
-        return F.interpolate(x, (int(x.shape[2] // 4 * 2), int("6")), mode="bilinear")
+        return F.interpolate(x, (int(x.shape[2] // 4 * 2), int("6") + len(x[0, 0]) + len("ab")), mode="bilinear")
 
     model = trtcore.compile(function, (torch.randn(1, 1, 16, 5),), dynamic=[{2: Dim("height", min=8, max=40)}])
     assert_takes(model, function, ((1, 1, height, 5) for height in (8, 13, 40)))
-    assert "int" not in globals()
+    assert not globals().keys() & {"int", "len"}
 
 
 def test_what_torch_assumes_about_strides_loses_no_batch_of_one():

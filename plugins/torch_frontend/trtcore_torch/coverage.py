@@ -15,13 +15,13 @@ from trtcore_torch.assumptions import Assumption, AssumptionError, RangeWarning
 from trtcore_torch.data_paths import data_path
 from trtcore_torch.importer import Imported
 from trtcore_torch.locations import depth_of_user
-from trtcore_torch.size_lines import Line, keeping_sizes_dynamic
+from trtcore_torch.size_lines import Line, calls_a_builtin, keeping_sizes_dynamic
 from trtcore_torch.trace_checks import problem_at
 
 Dims = Mapping[str, int]
 
 _MOST_SIZES_RUN = 24  # to show that an assumption is needless, the module runs at each size that it rules out
-_MOST_FILES_WITH_INT = 3
+_MOST_FILES_WITH_BUILTINS = 3
 _SIZES_SHOWN = 4
 
 
@@ -39,8 +39,14 @@ def widest_trace(tracing: Tracing, dims: Dims, others: Dims) -> Imported:
     """It holds at `dims`. `others` are sizes to trace at if the model treats those apart."""
     best = _attempt(tracing, dims, dims)
     converting: list[Line] = []
-    for _ in range(_MOST_FILES_WITH_INT):
-        if not (found := [line for line in _lines_of(best) if "int(" in line and line not in converting]):
+    for _ in range(_MOST_FILES_WITH_BUILTINS):
+        if not (
+            found := [
+                line
+                for line in _lines_of(best)
+                if calls_a_builtin(line) and not any(line.namespace is x.namespace for x in converting)
+            ]
+        ):
             break
         converting += found
         with keeping_sizes_dynamic(converting):

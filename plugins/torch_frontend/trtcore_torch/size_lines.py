@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import inspect
 import linecache
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -15,6 +16,8 @@ from torch.export import ExportedProgram
 from torch.fx.experimental import symbolic_shapes
 
 from trtcore_torch.locations import is_users
+
+_HELPERS = ("contextlib", "functools")  # torch calls through them
 
 
 class Line(str):
@@ -55,9 +58,6 @@ def _users_line() -> Line | None:
     return None
 
 
-_HELPERS = ("contextlib", "functools", "math")
-
-
 def lines_of_assumptions(program: ExportedProgram) -> dict[str, Line]:
     """By the text that `_guards_code` has for each."""
     environment = torch.export.exported_program._get_shape_env(program.graph_module)
@@ -87,15 +87,27 @@ class _Int(int, metaclass=_LikeInt):
     """`int`, but that it leaves a dynamic size as it is."""
 
 
+def _len(item: Any) -> Any:
+    return item.shape[0] if isinstance(item, torch.Tensor) and item.dim() else builtins.len(item)
+
+
+_BUILTINS = {"int": _Int, "len": _len}
+
+
+def calls_a_builtin(line: Line) -> bool:
+    """One that fixes a size only since Python wants a plain int from it."""
+    return bool(re.search(rf"\b({'|'.join(_BUILTINS)})\(", line))
+
+
 @contextlib.contextmanager
 def keeping_sizes_dynamic(lines: Iterable[Line]) -> Iterator[None]:
-    """In the files of these lines, `int(size)` does not fix the size."""
-    namespaces = [each.namespace for each in lines if each.namespace is not None]
-    for namespace in namespaces:
-        namespace.setdefault("int", _Int)
+    """In the files of these lines, `int(size)` and `len(tensor)` do not fix the size."""
+    places = [(each.namespace, name) for each in lines if each.namespace is not None for name in _BUILTINS]
+    for namespace, name in places:
+        namespace.setdefault(name, _BUILTINS[name])
     try:
         yield
     finally:
-        for namespace in namespaces:
-            if namespace.get("int") is _Int:
-                del namespace["int"]
+        for namespace, name in places:
+            if namespace.get(name) is _BUILTINS[name]:
+                del namespace[name]

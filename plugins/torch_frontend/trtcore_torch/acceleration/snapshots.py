@@ -42,12 +42,15 @@ class Contents:
         self._paths: dict[int, str] = {}
         self._root, self._with_own_hooks = module, with_own_hooks
         self._visit(module, "", 0)
+        self._empty = [each for each in self._views if not each]  # most are, and this is the quickest test
+        self._views = [each for each in self._views if each]
         self._seen = self._outline(), list(itertools.chain.from_iterable(self._views))
 
     def is_same(self) -> bool:
         """Whether each container still holds the very same objects."""
-        held = itertools.chain.from_iterable(self._views)
-        return self._outline() == self._seen[0] and all(map(operator.is_, held, self._seen[1]))
+        if any(self._empty) or self._outline() != self._seen[0]:
+            return False
+        return all(map(operator.is_, itertools.chain.from_iterable(self._views), self._seen[1]))
 
     def _outline(self) -> tuple[list[int], list[type]]:
         return list(map(len, self._views)), list(map(type, self._modules))
@@ -84,14 +87,14 @@ class Contents:
         if not isinstance(item, tuple | frozenset):
             self._views.append(item)
             self._paths |= {id(item): path} if item else {}
-        if isinstance(item, dict):
+        if isinstance(item, dict) and item:
             self._visit_table(item, path, depth)
         else:
             for index, each in enumerate(sorted(item, key=repr) if isinstance(item, set | frozenset) else item):
                 self._visit(each, joined(path, index), depth)
 
     def _visit_table(self, table: dict[Any, Any], path: str, depth: int, skipped: Collection[str] = ()) -> None:
-        self._views.append(table.values())
+        self._views.append(table.values() if table else table)
         for key, each in list(table.items()):
             if key not in skipped and not isinstance(each, Replacement):
                 self._visit(each, joined(path, key), depth)
