@@ -7,7 +7,7 @@ import itertools
 
 import torch
 
-MOST_PARAMETERS = 60_000_000
+MOST_PARAMETERS = 100_000_000
 WIDTHS = ("hidden_size", "d_model", "n_embd", "embed_dim", "dim", "emb_dim", "hidden_dim", "embedding_size")
 LIMITS = {
     **dict.fromkeys(("num_hidden_layers", "num_layers", "n_layer", "n_layers", "depth", "encoder_layers"), 2),
@@ -98,7 +98,7 @@ def _small_transformer(kind):
                     > MOST_PARAMETERS
                 ):
                     continue
-            module = transformers.AutoModel.from_config(config).float().eval()
+            module = _lively(transformers.AutoModel.from_config(config).float().eval())
         except Exception as error:
             problem = error
             continue
@@ -110,6 +110,14 @@ def _small_transformer(kind):
             except Exception as error:
                 problem = error
     raise problem
+
+
+def _lively(module):
+    """The library's own first weights are often zero or tiny, which gives exact ties and results that underflow."""
+    for each in module.modules():
+        if isinstance(each, torch.nn.Linear | torch.nn.Conv1d | torch.nn.Conv2d | torch.nn.Conv3d):
+            torch.nn.init.kaiming_normal_(each.weight, nonlinearity="linear")
+    return module
 
 
 def _shrink(config, narrows):
@@ -129,8 +137,12 @@ def _shrink(config, narrows):
         elif isinstance(value, list) and len(value) == layers and "types" in name:  # one layer of each of two kinds
             put(name, [value[0], next((each for each in value if each != value[0]), value[0])])
     if narrows and numbers.keys() & set(HEADS):
-        for name in numbers.keys() & {*WIDTHS, *HEADS, "num_key_value_heads", "head_dim", "d_kv"}:
-            put(name, 64 if name in WIDTHS else 32 if name in ("head_dim", "d_kv") else 2)
+        for name in numbers.keys() & {*WIDTHS, *HEADS, "num_key_value_heads"}:
+            put(name, 64 if name in WIDTHS else 2)
+    if narrows and numbers.get("vocab_size", 0) > 50_000:  # with the special tokens beyond it
+        put("vocab_size", 1000)
+        for name in (name for name, value in numbers.items() if name.endswith("token_id") and value >= 1000):
+            put(name, 999)
     put("use_cache", False)
 
 
