@@ -43,6 +43,11 @@ def test_a_function_is_a_source(source_of, place):
     assert trtcore.verify(model, source, (z,)).ok
 
 
+def test_a_function_that_knows_no_torch_is_left_to_other_frontends():
+    with pytest.raises(ConversionError, match="no frontend takes a function"):
+        trtcore.convert(dataclasses.replace, (torch.ones(2),))
+
+
 def test_a_method_s_layers_keep_their_names():
     assert "up" in trtcore.convert(Codec().decode, (torch.randn(3, 2),)).names
 

@@ -81,7 +81,8 @@ class _Compiled:
         ]
 
     def __call__(self, *given: Any) -> Any:
-        arguments = [_Float(x.item()) if is_float else x for x, is_float in zip(given, self._is_float, strict=True)]
+        pairs = zip(given, self._is_float, strict=True)
+        arguments: list[Any] = [_Float(each.item()) if is_float else each for each, is_float in pairs]
         is_fixed = [
             not isinstance(each, torch.Tensor) or (self._is_weight[index] and index not in self._written)
             for index, each in enumerate(arguments)

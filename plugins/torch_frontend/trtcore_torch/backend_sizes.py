@@ -10,6 +10,7 @@ from torch import fx
 
 from trtcore.sdk import Dim, Size, SizeSymbols
 from trtcore_torch.ranges import with_room
+from trtcore_torch.sizes import expression_of
 
 _LEAST_MAX_OF_ONE_DIM, _LEAST_MAX = 256, 16  # one dim alone is often a count of tokens, which grows fast
 
@@ -20,10 +21,10 @@ class SymbolicSizes:
     def __init__(self, graph: fx.GraphModule) -> None:
         examples = [node.meta.get("example_value") for node in graph.graph.find_nodes(op="placeholder")]
         self._axes = {
-            (place, axis): size.node.expr
+            (place, axis): expression
             for place, each in enumerate(examples)
             for axis, size in enumerate(each.shape if isinstance(each, torch.Tensor) else ())
-            if isinstance(size, torch.SymInt) and not size.node.expr.is_number
+            if not getattr(expression := expression_of(size), "is_number", True)
         }
         first = {expression: axis for axis, expression in reversed(self._axes.items())}
         self.sources: dict[int, tuple[int, int]] = {

@@ -21,8 +21,9 @@ _TAKE_SIZES |= {"interpolate", "pad", "new_zeros", "new_ones", "new_empty", "bro
 
 def data_path(module: torch.nn.Module, inputs: list[torch.Tensor], has_state: bool) -> list[Any] | None:
     """None if the module fails on these inputs."""
+    log = _Log(inputs)
     try:
-        with as_traced(), unchanged(module, has_state), seeded(inputs, 0), _Log(inputs) as log:
+        with as_traced(), unchanged(module, has_state), seeded(inputs, 0), log:
             module(inputs)
     except Exception:
         return None

@@ -37,6 +37,18 @@ def traceable(source: Any) -> torch.nn.Module:
     return FunctionModule(source, modules)
 
 
+def uses_torch(function: Any) -> bool:
+    """Whether it uses a module, or its file has imported a part of torch. Another frontend may take any other."""
+    inner = inspect.unwrap(getattr(function, "func", function))
+    held = (inner, *getattr(inner, "__globals__", {}).values())
+    homes = (each.__name__ if inspect.ismodule(each) else each.__module__ for each in held if _is_code(each))
+    return any(str(each).partition(".")[0] == "torch" for each in homes) or any(_modules_used_by(function))
+
+
+def _is_code(item: object) -> bool:
+    return inspect.ismodule(item) or inspect.isfunction(item) or inspect.isbuiltin(item) or inspect.isclass(item)
+
+
 def function_of(module: torch.nn.Module) -> Callable[..., Any]:
     """What takes the call's arguments."""
     return module.function if type(module) is FunctionModule else module.forward

@@ -23,7 +23,9 @@ class TorchFrontend(Frontend):
             return source.suffix.lower() == ".pt2"
         torch = sys.modules.get("torch")
         if torch is not None and isinstance(source, types.FunctionType | types.MethodType | functools.partial):
-            return True
+            from trtcore_torch.functions import uses_torch
+
+            return uses_torch(source)
         return torch is not None and isinstance(
             source, (torch.nn.Module, torch.export.ExportedProgram, torch.jit.ScriptFunction)
         )

@@ -23,7 +23,9 @@ def with_gradients(result: Any, method: Method, call: Call, parameters: Sequence
             return flatten_tensors(method.original(*args, **kwargs), is_tensor)[0]
 
     outputs, tree = flatten_tensors(result, is_tensor)
-    return tree.build(iter(_Recomputed.apply(recompute, outputs, len(call.tensors), *call.tensors, *parameters)))
+    inputs = [each.clone() if each.is_inference() else each for each in call.tensors]  # autograd cannot save those
+    function: Any = _Recomputed
+    return tree.build(iter(function.apply(recompute, outputs, len(inputs), *inputs, *parameters)))
 
 
 class _Recomputed(torch.autograd.Function):

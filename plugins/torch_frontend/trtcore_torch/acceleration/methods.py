@@ -44,7 +44,7 @@ def joined(path: str, name: object) -> str:
 
 
 @functools.cache
-def method_names(cls: type) -> tuple[str, ...]:
+def method_names(cls: Any) -> tuple[str, ...]:
     """`forward`, and the public methods that the class adds to torch's."""
     own = (name for name in dir(cls) if not name.startswith("_") and not hasattr(torch.nn.Module, name))
     return "forward", *(name for name in own if inspect.isfunction(inspect.getattr_static(cls, name)))
@@ -90,7 +90,7 @@ class Replacement:
         self.method, self.__wrapped__ = method, method.original
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or torch.jit.is_tracing() or _is_bypassed.get():
+        if torch.compiler.is_compiling() or torch._C._get_tracing_state() or _is_bypassed.get():
             return self.method.original(*args, **kwargs)
         return self.call(args, kwargs)
 

@@ -84,7 +84,7 @@ def recording(
     recorders: dict[MethodKey, _Recorder] = {}
     for root_path, root in roots.items():
         for path, module in root.named_modules():
-            for name in () if isinstance(module, torch.jit.ScriptModule) else method_names(type(module)):
+            for name in () if isinstance(module, torch.jit.ScriptModule) else method_names(module.__class__):
                 method, key = Method(module, joined(root_path, path), name), (id(module), name)
                 if isinstance(method.original, Replacement):
                     raise ConversionError(f"{method.title} is accelerated already; call restore() on its handle first")

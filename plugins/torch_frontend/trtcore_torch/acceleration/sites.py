@@ -6,7 +6,7 @@ import contextlib
 import math
 import threading
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -28,7 +28,7 @@ _GLOBAL_HOOKS = torch.nn.modules.module._global_forward_hooks, torch.nn.modules.
 
 
 class Site(Replacement):
-    def __init__(self, method: Method, settings: Settings, live: Iterable[str], is_trained: bool) -> None:
+    def __init__(self, method: Method, settings: Settings, live: Sequence[str], is_trained: bool) -> None:
         super().__init__(method)
         self.settings, self.is_trained = settings, is_trained
         self.engines: list[Engine] = []
@@ -121,8 +121,8 @@ class Site(Replacement):
             return None
         if self._changes > _MOST_CHANGES_IN_A_ROW:
             raise ConversionError("its weights or attributes change before each call")
-        if engine := self._from_folder(call):
-            return engine
+        if loaded := self._from_folder(call):
+            return loaded
         if self._builds >= MOST_BUILDS:
             raise ConversionError(f"the call fits no engine, and {MOST_BUILDS} builds are the most")
         cause, self._news = self._news or f"no engine fits a call with {_shapes_in_words(call)}", ""
