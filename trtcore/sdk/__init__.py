@@ -50,6 +50,7 @@ from trtcore.ir import (
     size_max,
     size_min,
 )
+from trtcore.ir.containers import ContainerAdapter
 from trtcore.ir.fixed_arguments import Constant, FixedArguments
 from trtcore.ir.guards import Guard
 from trtcore.ir.pairs import ComplexType, argument_type
@@ -93,6 +94,7 @@ __all__ = [
     "ComplexType",
     "CompositeOp",
     "Constant",
+    "ContainerAdapter",
     "ConversionError",
     "ConverterRegistry",
     "Cost",

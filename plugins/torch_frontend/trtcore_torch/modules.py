@@ -185,12 +185,12 @@ class _FlatModule(torch.nn.Module):
         args = [kwargs.pop(name) for name in self._arguments.positional[: self._arguments.by_position]]
         leaves: list[Any] = []
         if not torch.compiler.is_exporting():
-            Tree.of(self.source(*args, **kwargs), leaf_kind, leaves)
+            self._arguments.result_of(self.source, args, kwargs, leaf_kind, leaves)
             return leaves
         attributes = Attributes(self.source)
         folding = ConstantFolding(self.constants().values()) if self.constants() else contextlib.nullcontext()
         with Substitutes(), batched_nms_as_one_op(), folding:
-            result = Tree.of(self.source(*args, **kwargs), leaf_kind, leaves)
+            result = self._arguments.result_of(self.source, args, kwargs, leaf_kind, leaves)
         leaves = attributes.write_assigned_buffers(leaves)
         self._note_trace((result, attributes.changed()))
         attributes.restore()

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from trtcore.sdk import CaseWriter, Frontend, Graph, MissingDependencyError, Request, TensorAdapter, hookimpl
+from trtcore_torch.caches import TransformersCaches
 
 
 class TorchFrontend(Frontend):
@@ -66,6 +67,11 @@ def trtcore_tensor_adapter(tensor_type: type) -> TensorAdapter | None:
     from trtcore_torch.tensors import TorchAdapter
 
     return TorchAdapter()
+
+
+@hookimpl
+def trtcore_container_adapter() -> TransformersCaches:
+    return TransformersCaches()
 
 
 @hookimpl
