@@ -360,6 +360,29 @@ def test_a_range_is_narrowed_to_what_the_model_takes(fast, place):
     assert "ids_0 in 1..20" in str(handle)
 
 
+def test_a_range_that_cannot_be_built_gives_static_engines(fast, net, rows):
+    handle = fast(net, lambda: [net(rows(2)), net(rows(3))], dynamic={"x": {1: Dim("width", max=32)}})
+    with quietly():
+        assert_close(net(x := rows(3)), original(net, x))
+    assert str(handle).count("static, since axis 1 of input 'x' is marked dynamic, but the model fixes it") == 2
+
+
+def test_a_method_whose_usual_calls_do_not_convert_is_searched_inside(fast, rows, place):
+    class Stepper(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.net = Net()
+
+        def forward(self, x, history=None):
+            (history if history is not None else []).append(y := self.net(x))
+            return y
+
+    module, history = Stepper().to(place.device), []
+    handle = fast(module, lambda: [module(rows(2)), module(rows(2), []), module(rows(2), [])])
+    assert module(rows(2), history) is history[0]
+    assert (handle.engine_calls, handle.eager_calls) == (1, 0)
+
+
 def test_a_tensor_that_steers_python_becomes_a_constant(fast, rows, place):
     class Split(nn.Linear):
         def forward(self, x, sizes):

@@ -82,7 +82,8 @@ class Job:
                 if isinstance(error, trtcore.BuildError | trtcore.ExecutionError) and roomy.dims:
                     with contextlib.suppress(trtcore.TrtcoreError):
                         return self._engine(tight, expected)
-            return self._engine(Axes([], {}), expected)
+                note = f"static, since {reason_in(error, first.names)}"
+            return dataclasses.replace(self._engine(Axes([], {}), expected), note=note)
 
     def refitted(self, engine: Engine) -> Engine:
         with aside(self.calls[0]):

@@ -41,6 +41,7 @@ class Engine:
     is_reference: bool
     error: float = 0  # the largest relative one on the recorded calls
     gain: float | None = None
+    note: str = ""
     _fitting: dict[Shapes, bool] = field(default_factory=dict)
 
     def __call__(self, call: Call, live: Sequence[torch.Tensor]) -> Any:
@@ -63,4 +64,4 @@ class Engine:
         inputs = (f"{name}: {types.get(f'tensors_{index}', 'constant')}" for index, name in enumerate(self.names))
         ranges = "".join(f"; {dim.name} in {dim.describe_range()}" for dim in interface.dim_sources)
         gain = "not timed" if self.gain is None else f"{self.gain:.2f}x as fast"
-        return f"{', '.join(inputs)}{ranges}; error {self.error:.1e}; {gain}"
+        return f"{', '.join(inputs)}{ranges}; error {self.error:.1e}; {gain}{self.note and '; '}{self.note}"

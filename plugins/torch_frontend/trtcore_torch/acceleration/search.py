@@ -63,14 +63,14 @@ class Search:
         started = time.perf_counter()
         print(f"trtcore: compiling {method.title} ...", end="", file=sys.stderr, flush=True)
         site = Site(method, self._settings, self._live(record), record.is_trained)
-        for samples in record.kinds.values():
-            site.prepare(samples)
-        outcome = "done" if site.engines else "left in torch"
+        votes = [len(each.calls) * (1 if site.prepare(each) else -1) for each in record.kinds.values()]
+        is_kept = bool(site.engines) and (sum(votes) >= 0 or not record.calls_modules)  # or its parts gain more
+        outcome = "done" if is_kept else "left in torch"
         print(f" {outcome} ({time.perf_counter() - started:.0f} s)", file=sys.stderr, flush=True)
-        if site.engines:
+        if is_kept:
             self.sites.append(site)
             return []
-        self._leave(record, next(iter(site.reasons)))
+        self._leave(record, next(iter(site.reasons), "it has too many kinds of call"))
         return [] if site.is_slower else self._inside(record)
 
     def _leave(self, record: Record, reason: str) -> None:

@@ -38,18 +38,20 @@ class Site(Replacement):
         self.engine_calls = self.eager_calls = 0
         self.is_removed = self.is_slower = False
         self._outdated: list[Engine] = []  # those that may be refitted
-        self._failed: set[tuple[str, Shapes]] = set()
+        self._failed: set[tuple[str, Shapes | None]] = set()  # with None, for all shapes
         self._builds = self._changes = 0
         self._news = ""  # the last change, until a warning has told it
         self._lock = threading.RLock()
         self._take(Snapshot(method, live))
 
-    def prepare(self, samples: Samples) -> None:
-        """Build for recorded calls, the largest first, since a trace at a size of 1 says least."""
+    def prepare(self, samples: Samples) -> bool:
+        """Build for recorded calls, the largest first, since a trace at a size of 1 says least. False if none builds."""
+        count = len(self.engines)
         calls = sorted(samples.calls, key=lambda call: -sum(map(math.prod, call.shapes)))
         self.shapes[calls[0].kind] = dict(samples.shapes)
         while calls and self._builds < MOST_BUILDS and (engine := self._built(calls)):
             calls = [call for call in calls[1:] if not engine.fits(call, self._live_inputs)]
+        return len(self.engines) > count
 
     def remove(self) -> None:
         super().remove()
@@ -117,7 +119,7 @@ class Site(Replacement):
         for engine in self.engines:
             if engine.fits(call, self._live_inputs):
                 return engine
-        if (call.kind, call.shapes) in self._failed:
+        if (call.kind, call.shapes) in self._failed or (call.kind, None) in self._failed:
             return None
         if self._changes > _MOST_CHANGES_IN_A_ROW:
             raise ConversionError("its weights or attributes change before each call")
@@ -163,7 +165,10 @@ class Site(Replacement):
                 self._take(Snapshot(self.method))
                 return self._built(calls)
             self.is_slower |= isinstance(error, NoGainError)
-            self._failed.update((each.kind, each.shapes) for each in calls)
+            kind = calls[0].kind
+            is_refused = isinstance(error, ConversionError) and all(each.kind != kind for each in self.engines)
+            self._failed.add((kind, None if is_refused else calls[0].shapes))
+            self.shapes[kind].pop(calls[0].shapes, None)
             self._note(reason_in(error, calls[0].names), warn=False)
             return None
         return self.engines[-1]
