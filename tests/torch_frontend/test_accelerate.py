@@ -48,7 +48,8 @@ class Adapted(nn.Module):
 
 
 @pytest.fixture(autouse=True)
-def _no_gradients():
+def _seeded_with_no_gradients():
+    torch.manual_seed(0)
     with torch.no_grad():
         yield
 
@@ -135,7 +136,7 @@ def test_builds_are_limited(fast, net, rows, builds):
 
 CHANGES = {
     "in place": lambda net: net.first.weight.mul_(2),
-    "through data": lambda net: net.second.weight.data[1, 5].add_(1),
+    "through data": lambda net: net.second.bias.data[1].add_(1),
     "new data": lambda net: setattr(net.second.bias, "data", net.second.bias + 1),
     "new parameter": lambda net: setattr(net.second, "bias", nn.Parameter(net.second.bias + 1)),
     "state dict": lambda net: net.load_state_dict(Net().state_dict()),
@@ -232,6 +233,15 @@ def test_the_watch_sees_a_write_through_numpy():
     view, watch = weight.numpy(), WriteWatch([weight])
     view[0] += 1
     assert not watch.is_untouched()
+
+
+def test_a_forward_that_another_library_has_set_is_kept(fast, net, rows, builds):
+    own = net.forward
+    wrapper = net.forward = lambda x: own(x) + 1
+    handle, x = fast(net, lambda: net(rows(2))), rows(2)
+    assert_close(net(x), own(x) + 1)
+    handle.restore()
+    assert (net.forward, handle.engine_calls, len(builds)) == (wrapper, 1, 1)
 
 
 def test_a_hook_is_still_called(fast, net, rows):

@@ -104,8 +104,7 @@ def _small_transformer(kind):
             continue
         for kwargs in _calls(module):
             try:
-                with torch.no_grad():
-                    module(**kwargs)
+                _run_and_rescale(module, kwargs)
                 return module, kwargs
             except Exception as error:
                 problem = error
@@ -118,6 +117,24 @@ def _lively(module):
         if isinstance(each, torch.nn.Linear | torch.nn.Conv1d | torch.nn.Conv2d | torch.nn.Conv3d):
             torch.nn.init.kaiming_normal_(each.weight, nonlinearity="linear")
     return module
+
+
+def _run_and_rescale(module, kwargs):
+    """Scales up each convolution whose result has all but vanished, as it does in a deep backbone."""
+
+    def rescale(layer, args, result):
+        if 0 < (spread := result.std()) < 1e-3:
+            layer.weight /= spread
+            return layer.forward(*args)
+        return result
+
+    hooks = [each.register_forward_hook(rescale) for each in module.modules() if type(each) is torch.nn.Conv2d]
+    try:
+        with torch.no_grad():
+            module(**kwargs)
+    finally:
+        for each in hooks:
+            each.remove()
 
 
 def _shrink(config, narrows):

@@ -43,6 +43,8 @@ class Call:
         ordered = {name: named[name] for name in positions if name in named} | named
         leaves, tree = flatten_tensors(ordered, lambda each: isinstance(each, _LEAVES))
         tensors = list(filter(is_tensor, leaves))
+        if _has_objects(tree):
+            raise ConversionError("it is given an object with a state of its own, such as a cache")
         if not tensors:
             raise ConversionError("it is given no tensor")
         for each in tensors:
@@ -82,6 +84,10 @@ class Call:
     def _leaves(self, tensors: Iterable[Any]) -> Iterator[Any]:
         remaining = iter(tensors)
         return (self.others[place] if place in self.others else next(remaining) for place in itertools.count())
+
+
+def _has_objects(tree: Tree) -> bool:
+    return tree.kind == "object" or any(map(_has_objects, tree.children))
 
 
 def _described(tree: Tree, leaves: Iterator[Any]) -> str:

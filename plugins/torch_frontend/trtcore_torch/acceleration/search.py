@@ -28,7 +28,8 @@ class Search:
         self.left: dict[str, str] = {}  # the reason, by title
         self._settings = settings
         self._roots = {id(each): root for root in roots.values() for each in root.modules()}
-        self._tried: set[MethodKey] = set()
+        self._tried: dict[MethodKey, Site] = {}
+        self._opened: set[MethodKey] = set()  # those whose parts are tried in their place
         self._changed: list[str] = []  # by their paths in the target
         self._arguments: dict[str, Sequence[str | int]] = {}
 
@@ -45,14 +46,16 @@ class Search:
     def _try(self, record: Record) -> list[Record]:
         """Gives what is to be tried in its place."""
         method, key = record.method, (id(record.method.owner), record.method.name)
-        if key in self._tried or not self._is_worth_an_engine(record):
+        if not self._is_worth_an_engine(record):
             return []
-        if not record.kinds:  # so the calls inside it were recorded in its place
-            self._leave(record, record.obstacle or "it raised an error")
+        if key in self._opened:
+            return self._inside(record)
+        if key in self._tried:  # it is called from another place too
+            for samples in () if self._tried[key].is_slower else record.kinds.values():
+                self._tried[key].prepare(samples)
             return []
-        self._tried.add(key)
-        if record.obstacle or record.writes_parameters:
-            self._leave(record, record.obstacle or "it writes to its parameters")
+        if record.obstacle or record.writes_parameters or not record.kinds:
+            self._leave(record, record.obstacle or ("it writes to its parameters" if record.kinds else "it raised"))
             return self._inside(record)
         if len(self.sites) >= _MOST_SITES:
             self._leave(record, f"{_MOST_SITES} methods are the most")
@@ -62,7 +65,7 @@ class Search:
             axes_for(first, [first.shapes], marks_for(self._settings.dynamic, method.title, first), False)  # or raise
         started = time.perf_counter()
         print(f"trtcore: compiling {method.title} ...", end="", file=sys.stderr, flush=True)
-        site = Site(method, self._settings, self._live(record), record.is_trained)
+        site = self._tried[key] = Site(method, self._settings, self._live(record), record.is_trained)
         votes = [len(each.calls) * (1 if site.prepare(each) else -1) for each in record.kinds.values()]
         is_kept = bool(site.engines) and (sum(votes) >= 0 or not record.calls_modules)  # or its parts gain more
         outcome = "done" if is_kept else "left in torch"
@@ -95,12 +98,13 @@ class Search:
 
     def _inside(self, record: Record) -> list[Record]:
         method = record.method
-        if not record.calls_modules:  # it may load or save something, and must not do so twice
+        self._opened.add((id(method.owner), method.name))
+        if not (record.kinds and record.calls_modules):  # it may load or save something, and must not do so twice
             return []
         calls = (each.copy() for samples in record.kinds.values() for each in samples.calls)
         with (
             unchanged(method.owner, record.writes_parameters),
-            recording({method.path: method.owner}, self._tried) as records,
+            recording({method.path: method.owner}, self._opened) as records,
         ):
             for call in calls:
                 args, kwargs = call.arguments(call.tensors)

@@ -42,16 +42,17 @@ class Site(Replacement):
         self._builds = self._changes = 0
         self._news = ""  # the last change, until a warning has told it
         self._lock = threading.RLock()
+        self.snapshot: Snapshot
         self._take(Snapshot(method, live))
 
     def prepare(self, samples: Samples) -> bool:
-        """Build for recorded calls, the largest first, since a trace at a size of 1 says least. False if none builds."""
-        count = len(self.engines)
+        """Build for recorded calls, the largest first, as a trace at size 1 says least. False if no engine fits any."""
         calls = sorted(samples.calls, key=lambda call: -sum(map(math.prod, call.shapes)))
-        self.shapes[calls[0].kind] = dict(samples.shapes)
-        while calls and self._builds < MOST_BUILDS and (engine := self._built(calls)):
-            calls = [call for call in calls[1:] if not engine.fits(call, self._live_inputs)]
-        return len(self.engines) > count
+        self.shapes.setdefault(calls[0].kind, {}).update(samples.shapes)
+        for place, call in enumerate(calls):
+            if not self._fitting(call) and (self._builds >= MOST_BUILDS or not self._built(calls[place:])):
+                return place > 0
+        return True
 
     def remove(self) -> None:
         super().remove()
@@ -85,16 +86,14 @@ class Site(Replacement):
         if self.snapshot.is_current():
             self._changes = 0
             return
-        earlier = self.snapshot
-        self._take(Snapshot(self.method, earlier.live))
-        if not (differences := self.snapshot.differences(earlier)):
-            self._changes = 0
-            return
-        self._changes += 1
-        self.outdate(differences)
-        changed = [*self.snapshot.live, *self.snapshot.new_values(earlier)]
-        if not self._outdated and (live := live_paths(self.method.owner, changed)) != self.snapshot.live:
-            self._take(Snapshot(self.method, live))
+        now = Snapshot(self.method, self.snapshot.live)
+        differences = now.differences(self.snapshot)
+        self._changes = self._changes + 1 if differences else 0
+        if differences:
+            self.outdate(differences)
+            live = live_paths(self.method.owner, [*now.live, *now.new_values(self.snapshot)])
+            now = now if self._outdated or live == now.live else Snapshot(self.method, live)
+        self._take(now)
 
     def outdate(self, differences: Sequence[str]) -> None:
         more = f" and {len(differences) - 1} more" * (len(differences) > 1)
@@ -103,9 +102,9 @@ class Site(Replacement):
         self.engines, self.unchecked, self._failed, self._builds = [], [], set(), 0
 
     def _take(self, snapshot: Snapshot) -> None:
-        self.snapshot, owner = snapshot, self.method.owner
+        owner = self.method.owner
         self._live_inputs = live_inputs(snapshot.contents, snapshot.live, device_of(owner, ()))
-        self._parameters = list(owner.parameters())
+        self.snapshot, self._parameters = snapshot, list(owner.parameters())
 
     def _engine_for(self, call: Call) -> Engine | None:
         """None if a warning has told why there is none. A new reason is raised."""
@@ -116,9 +115,8 @@ class Site(Replacement):
         if any(_GLOBAL_HOOKS) or torch._C._are_functorch_transforms_active():
             raise ConversionError("a hook on all modules or a function transform is on")
         self.follow_changes()
-        for engine in self.engines:
-            if engine.fits(call, self._live_inputs):
-                return engine
+        if engine := self._fitting(call):
+            return engine
         if (call.kind, call.shapes) in self._failed or (call.kind, None) in self._failed:
             return None
         if self._changes > _MOST_CHANGES_IN_A_ROW:
@@ -131,6 +129,9 @@ class Site(Replacement):
         self._warn(f"{cause}. It gets a new engine now, or else runs in torch; print the handle to see which")
         self.shapes.setdefault(call.kind, {})[call.shapes] = None
         return self._refitted(call.copy()) or self._built([call.copy()])
+
+    def _fitting(self, call: Call) -> Engine | None:
+        return next((each for each in self.engines if each.fits(call, self._live_inputs)), None)
 
     def _job(self, calls: Sequence[Call]) -> Job:
         return Job(self.method, calls, self.snapshot.live, self._live_inputs, self.settings)

@@ -96,8 +96,8 @@ class Contents:
     def _visit_table(self, table: dict[Any, Any], path: str, depth: int, skipped: Collection[str] = ()) -> None:
         self._views.append(table.values() if table else table)
         for key, each in list(table.items()):
-            if key not in skipped and not isinstance(each, Replacement):
-                self._visit(each, joined(path, key), depth)
+            if key not in skipped and not (isinstance(each, Replacement) and not each.method.is_own):
+                self._visit(each.method.original if isinstance(each, Replacement) else each, joined(path, key), depth)
                 if isinstance(each, torch.Tensor) or type(each) is float:
                     self.places[joined(path, key)] = table, key
 
