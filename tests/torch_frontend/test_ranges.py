@@ -40,7 +40,7 @@ class Positions(nn.Module):
 @pytest.mark.parametrize("example", [(12, 12), (12, 20)])
 def test_a_branch_that_only_spares_work_on_weights_loses_no_size(example):
     module, sides = Positions(), {axis: Dim(f"side{axis}", min=8, max=24, multiple_of=4) for axis in (2, 3)}
-    model = trtcore.compile(module, (torch.randn(1, 3, *example),), dynamic=[sides])
+    model = trtcore.compile(module, (torch.randn(2, 3, *example),), dynamic=[{0: ROWS, **sides}])
     assert_takes(model, module, ((1, 3, *each) for each in itertools.product(range(8, 25, 4), repeat=2)))
 
 
@@ -87,6 +87,16 @@ def test_lost_sizes_are_told_with_their_line(function):
     assert [each.filename for each in caught if each.category is RangeWarning] == [__file__]
     with pytest.raises(InputError, match=r"of shape \[3, 3\]: the model was traced assuming \S+ is a multiple of 2"):
         model.reference(torch.randn(3, 3))
+
+
+def test_a_branch_that_the_examples_do_not_reach_is_not_taken_for_harmless():
+    def function(x):
+        return -x if x.shape[0] == 5 and x.shape[1] > 6 else x + 0
+
+    with pytest.warns(RangeWarning, match="rows = 5"):
+        model = trtcore.compile(function, (torch.randn(4, 3),), dynamic=[{0: ROWS, 1: Dim("columns", max=9)}])
+    with pytest.raises(InputError):
+        model.reference(torch.randn(5, 8))
 
 
 def test_the_remedy_for_lost_sizes_works():

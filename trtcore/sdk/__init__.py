@@ -51,6 +51,7 @@ from trtcore.ir import (
     size_min,
 )
 from trtcore.ir.containers import ContainerAdapter
+from trtcore.ir.dims import substitute
 from trtcore.ir.fixed_arguments import Constant, FixedArguments
 from trtcore.ir.guards import Guard
 from trtcore.ir.pairs import ComplexType, argument_type
@@ -175,6 +176,7 @@ __all__ = [
     "size_min",
     "size_power",
     "small_dims",
+    "substitute",
     "triton_kernel",
     "with_kind",
 ]

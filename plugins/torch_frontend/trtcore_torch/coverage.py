@@ -21,42 +21,42 @@ from trtcore_torch.trace_checks import problem_at
 Dims = Mapping[str, int]
 
 _MOST_SIZES_RUN = 24  # to show that an assumption is needless, the module runs at each size that it rules out
+_MOST_SIZES_TRACED = 8  # and if there are other dims, it is traced there too
 _MOST_FILES_WITH_BUILTINS = 3
 _SIZES_SHOWN = 4
 
 
 @dataclass(frozen=True)
 class Tracing:
-    """A module, and the ways to trace it. `again` imports a trace once more, without some of its assumptions."""
+    """A module, and the ways to trace it.
+
+    `again` imports a trace once more, without some of its assumptions. `assumptions_with` fixes some dims.
+    """
 
     module: torch.nn.Module
     examples: Callable[[Dims], list[torch.Tensor]]
     trace: Callable[[Dims], Imported]
     again: Callable[[Imported, Sequence[Assumption]], Imported]
+    assumptions_with: Callable[[Dims], Sequence[Assumption]]
 
 
 def widest_trace(tracing: Tracing, dims: Dims, others: Dims) -> Imported:
     """It holds at `dims`. `others` are sizes to trace at if the model treats those apart."""
-    best = _attempt(tracing, dims, dims)
+    best = _attempt(tracing, dims)
     converting: list[Line] = []
     for _ in range(_MOST_FILES_WITH_BUILTINS):
-        if not (
-            found := [
-                line
-                for line in _lines_of(best)
-                if calls_a_builtin(line) and not any(line.namespace is x.namespace for x in converting)
-            ]
-        ):
+        done = [id(each.namespace) for each in converting]
+        if not (found := [x for x in _lines_of(best) if calls_a_builtin(x) and id(x.namespace) not in done]):
             break
         converting += found
         with keeping_sizes_dynamic(converting):
-            other = _attempt(tracing, dims, dims)
-        if isinstance(other, AssumptionError) or _is_right(tracing, other, [dims, others]):
-            best = other if _share(other) >= _share(best) else best
+            other = _another_attempt(tracing, dims, dims)
+        is_usable = isinstance(other, AssumptionError) or (other and _is_right(tracing, other, [dims, others]))
+        best = other if other and is_usable and _share(other) >= _share(best) else best
     if _is_special_case(best):
         lost = [] if isinstance(best, AssumptionError) else _coverage(best).lost(1, others)
         with keeping_sizes_dynamic(converting):
-            other = _attempt(tracing, {**others, **(lost[0] if lost else {})}, dims)
+            other = _another_attempt(tracing, {**others, **(lost[0] if lost else {})}, dims)
         if isinstance(other, Imported) and _share(other) > _share(best) and _is_right(tracing, other, [dims]):
             best = other
     if isinstance(best, AssumptionError):
@@ -65,19 +65,23 @@ def widest_trace(tracing: Tracing, dims: Dims, others: Dims) -> Imported:
     return best
 
 
-def _attempt(tracing: Tracing, at: Dims, dims: Dims) -> Imported | AssumptionError:
+def _attempt(tracing: Tracing, at: Dims) -> Imported | AssumptionError:
     try:
         imported = tracing.trace(at)
         needless = [each for each in imported.assumptions if _is_needless(tracing, imported, each, at)]
-        imported = tracing.again(imported, needless) if needless else imported
+        return tracing.again(imported, needless) if needless else imported
     except AssumptionError as error:
         return error
-    except ConversionError as error:
-        if at is dims:
-            raise
-        return AssumptionError(str(error))
-    is_lost = at is not dims and not all(guard.holds(dims) for guard in imported.graph.interface.input_guards)
-    return AssumptionError("the trace does not hold for the examples") if is_lost else imported
+
+
+def _another_attempt(tracing: Tracing, at: Dims, dims: Dims) -> Imported | AssumptionError | None:
+    """None if it fails for another reason, or does not hold at `dims`."""
+    try:
+        attempt = _attempt(tracing, at)
+    except ConversionError:
+        return None
+    guards = attempt.graph.interface.input_guards if isinstance(attempt, Imported) else ()
+    return attempt if all(guard.holds(dims) for guard in guards) else None
 
 
 def _is_needless(tracing: Tracing, imported: Imported, assumption: Assumption, traced: Dims) -> bool:
@@ -89,13 +93,26 @@ def _is_needless(tracing: Tracing, imported: Imported, assumption: Assumption, t
     if not (imported.is_whole and coverage.is_exact and 0 < coverage.lost_count <= _MOST_SIZES_RUN):
         return False
     usual = _path_at(tracing, imported, traced)
-    for sizes in coverage.lost(_MOST_SIZES_RUN):
-        dims = {**traced, **sizes}
+    lost = coverage.lost(_MOST_SIZES_RUN)
+    for dims in ({**traced, **sizes} for sizes in lost):
         if usual is None or _path_at(tracing, imported, dims) != usual:
             return False
         if problem_at(imported, tracing.module, tracing.examples, dims):
             return False
-    return True
+    # Those runs had one size for each other dim. That is all the check that any size of 1 gets.
+    partial = [sizes for sizes in lost if len(sizes) < len(traced) and 1 not in sizes.values()]
+    return len(partial) <= _MOST_SIZES_TRACED and not any(_branches_again(tracing, imported, x) for x in partial)
+
+
+def _branches_again(tracing: Tracing, imported: Imported, sizes: Dims) -> bool:
+    """Whether, with some dims at these sizes, the model asks something new of the others."""
+    try:
+        found = tracing.assumptions_with(sizes)
+    except ConversionError:
+        return True
+    known = {each.code for each in imported.assumptions}
+    lost = (Coverage([each.guard]).lost(_MOST_SIZES_RUN + 1) for each in found if each.code not in known)
+    return any(len(each) > _MOST_SIZES_RUN or any(1 not in dims.values() for dims in each) for each in lost)
 
 
 def _is_right(tracing: Tracing, imported: Imported, all_dims: Sequence[Dims]) -> bool:

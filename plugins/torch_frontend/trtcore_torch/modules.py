@@ -32,13 +32,14 @@ from trtcore.sdk import (
     example_at,
     positional_names,
     resolve,
+    substitute,
 )
-from trtcore_torch.assumptions import Assumption, AssumptionError
+from trtcore_torch.assumptions import Assumption, AssumptionError, assumptions_of, require_dynamic
 from trtcore_torch.attributes import Attributes
 from trtcore_torch.constants import ConstantFolding, as_tensor, split_constants
 from trtcore_torch.coverage import Tracing, widest_trace
 from trtcore_torch.functions import FunctionModule, function_of, title_of, traceable
-from trtcore_torch.importer import Imported, import_program, leaf_kind
+from trtcore_torch.importer import Imported, import_program, leaf_kind, tensor_inputs
 from trtcore_torch.locations import failing_line
 from trtcore_torch.quantised import as_exportable
 from trtcore_torch.seeding import refusing_draws, sets_a_seed
@@ -95,6 +96,13 @@ def _traced(module: torch.nn.Module, request: Request) -> Graph:
     def again(imported: Imported, needless: Sequence[Assumption]) -> Imported:
         return import_program(imported.program, arguments, paths, imported.result, prefix, {x.code for x in needless})
 
+    def assumptions_with(sizes: Mapping[str, int]) -> list[Assumption]:
+        tensors = [_with_sizes(each, sizes) for each in arguments.tensors]
+        program = _export(flat, tensors, flat.examples({**traced_dims, **sizes}))
+        found = assumptions_of(program, dict(zip(paths, tensors, strict=True)))
+        require_dynamic(tensors, tensor_inputs(program), found)
+        return found
+
     def trace(dims: Mapping[str, int]) -> Imported:
         imported = _least_assuming(functools.partial(attempt, dims))
         signature = imported.graph.signature
@@ -103,7 +111,7 @@ def _traced(module: torch.nn.Module, request: Request) -> Graph:
                 return _least_assuming(functools.partial(attempt, dims))
         return imported
 
-    tracing = Tracing(flat, flat.examples, trace, again)
+    tracing = Tracing(flat, flat.examples, trace, again, assumptions_with)
     imported = widest_trace(tracing, traced_dims, _other_dims(arguments.tensors, traced_dims))
     if assigned := flat.assigned_attributes():
         check_no_memory(flat, lambda: flat.examples(traced_dims), ", ".join(assigned[:3]), imported.program)
@@ -114,6 +122,11 @@ def _traced(module: torch.nn.Module, request: Request) -> Graph:
     arrays = {name: to_numpy(each) for name, each in flat.constants().items()}
     fixed = FixedArguments.of(function_of(module), arguments.tree, arrays)
     return dataclasses.replace(graph, signature=dataclasses.replace(graph.signature, fixed=fixed))
+
+
+def _with_sizes(tensor: TensorArgument, sizes: Mapping[str, int]) -> TensorArgument:
+    fixed = {dim: sizes.get(dim.name, dim.size) for dim in dims_in(*tensor.shape)}
+    return dataclasses.replace(tensor, shape=tuple(substitute(size, fixed) for size in tensor.shape))
 
 
 def _other_dims(tensors: Sequence[TensorArgument], dims: Mapping[str, int]) -> dict[str, int]:
@@ -178,7 +191,7 @@ class _FlatModule(torch.nn.Module):
         traces: list[tuple[Tree, list[str]]] = []
         self._note_trace = traces.append
         self.traced_result: Callable[[], Tree] = lambda: traces[-1][0]
-        self.assigned_attributes: Callable[[], list[str]] = lambda: traces[-1][1]
+        self.assigned_attributes: Callable[[], list[str]] = lambda: [*{name: None for x in traces for name in x[1]}]
 
     def forward(self, tensors: list[torch.Tensor]) -> list[Any]:
         kwargs = self._arguments.tree.build(iter(tensors)) | self.constants()

@@ -83,7 +83,8 @@ class Search:
             self.left[title] = reason
 
     def _is_worth_an_engine(self, record: Record) -> bool:
-        owner, root = record.method.owner, self._roots[id(record.method.owner)]
+        owner = record.method.owner
+        root = self._roots.get(id(owner), owner)
         if record.method.name != "forward" and not record.calls_modules:
             return False
         if owner is root:
