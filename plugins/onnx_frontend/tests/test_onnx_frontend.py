@@ -14,7 +14,7 @@ test_conformance = pytest_cases("onnx", unsupported=[])
 
 
 @pytest.mark.parametrize(
-    ("stride", "whole", "with_fallback"), [(11, 146, 9), pytest.param(1, 1660, 123, marks=pytest.mark.long)]
+    ("stride", "whole", "with_fallback"), [(11, 167, 4), pytest.param(1, 1849, 66, marks=pytest.mark.long)]
 )
 def test_onnx_s_own_node_tests_pass_or_are_refused(stride, whole, with_fallback):
     found = outcomes(sorted(load_cases(), key=lambda case: case.name)[::stride])
@@ -65,7 +65,7 @@ def test_old_softmax_spans_all_later_axes():
         (model_of("y = Relu<tint = 1>(x)"), [X], "tint"),
         (model_of("y = Relu(missing)"), [X], "nothing defines 'missing'"),
         (model_of("y = Relu(x)", 99), [X], "newest opset"),
-        (model_of("s = Cast<to = 7>(x) y = Reshape(x, s)"), [X], r"initializers of the inputs \['x'\]"),
+        (model_of("s = Cast<to = 7>(x) y = Reshape(x, s)"), [X], "comes from data"),
         (model_of("y = Relu(x)"), [X.T], r"float32\['batch', 3\] in the model"),
         (model_of("y = Relu(x)"), [], "no upper limit"),
         (

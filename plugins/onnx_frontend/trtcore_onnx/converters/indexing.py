@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
-from trtcore.sdk import Builder, DType, UnsupportedFormError, Value, normalise_axis
+from trtcore.sdk import Builder, DType, UnsupportedFormError, Value, constant_of, normalise_axis
 from trtcore_onnx.converters.common import register, sizes_in
+from trtcore_onnx.converters.quantisation import gather_packed
 
 _REDUCTIONS = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
+_SMALLEST_PACKED = 1 << 16
 
-gather = register("Gather")(Builder.gather)
 gather_elements = register("GatherElements")(Builder.gather_elements)
+
+
+@register("Gather")
+def gather(b: Builder, x: Value, indices: Value, axis: int = 0) -> Value:
+    table = constant_of(x) if x.dtype in (DType.INT8, DType.UINT8) and (x.rank, axis) == (2, 0) else None
+    if table is not None and table.size >= _SMALLEST_PACKED:
+        return b.cast(gather_packed(b, table, indices, 8), x.dtype)
+    return b.gather(x, indices, axis)
 
 
 def _kind(reduction: str) -> str:
@@ -72,3 +81,12 @@ def reverse_sequence(b: Builder, x: Value, lengths: Value, *, batch_axis: int, t
     order = b.where(b.less(steps, lengths), b.subtract(b.subtract(lengths, 1), steps), steps)
     spread = b.broadcast_to(b.reshape(order, (*order.shape, *[1] * (x.rank - 2))), x.shape)
     return b.gather_elements(x, spread, normalise_axis(time_axis, x.rank))
+
+
+@register("TensorScatter")
+def write_to_cache(b: Builder, cache: Value, new: Value, starts: Value | None = None, *, axis: int, mode: str) -> Value:
+    axis = normalise_axis(axis, cache.rank)
+    places = b.reshape(b.iota(new.shape[axis]), (-1, *[1] * (cache.rank - 1 - axis)))
+    places = places if starts is None else b.add(b.reshape(starts, (-1, *[1] * (cache.rank - 1))), places)
+    places = b.remainder(places, cache.shape[axis]) if mode == "circular" else places
+    return b.scatter_elements(cache, b.broadcast_to(places, new.shape), new, axis)
