@@ -55,7 +55,7 @@ def decomposed(program: ExportedProgram) -> ExportedProgram:
 
 def decompositions(also: Container[str] = ()) -> dict[Any, Any]:
     """Those of the ops that have no converter, and of the ops that are named."""
-    table = _decompositions().items()
+    table = _decompositions(len(torch._C._dispatch_get_all_op_names())).items()
     return {op: each for op, each in table if not converter_names(str(op)) or str(op).rpartition(".")[0] in also}
 
 
@@ -82,7 +82,8 @@ def all_calls(program: ExportedProgram) -> Iterator[fx.Node]:
             yield from calls_in(module.graph)
 
 
-@functools.cache
-def _decompositions() -> dict[Any, Any]:
+@functools.lru_cache(maxsize=1)
+def _decompositions(op_count: int) -> dict[Any, Any]:
+    """A library that is imported later, such as torchao, brings more."""
     table: dict[Any, Any] = dict(torch.export.default_decompositions().materialize())
     return table

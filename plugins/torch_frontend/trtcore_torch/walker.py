@@ -29,6 +29,7 @@ from trtcore.sdk import (
     argument_type,
     bounds,
 )
+from trtcore_torch import float8
 from trtcore_torch.converters import converters
 from trtcore_torch.converters.complex_forms import convert_complex, is_complex_call
 from trtcore_torch.converters.data_sizes import with_sizes
@@ -102,6 +103,8 @@ class Walker(ComplexImporter):
             is_plain = type(weight) in (torch.Tensor, torch.nn.Parameter) and weight.layout is torch.strided
             if not is_plain:
                 raise UnsupportedFormError("weights must be plain dense tensors")
+            if weight.dtype in float8.TYPES and not weight.is_meta:
+                return float8.float8_weight(self.b, weight)
             is_complex = ComplexType.named(weight.dtype) is not None
             stored = torch.view_as_real(weight.detach().resolve_conj()) if is_complex else weight
             tensor = TensorType(DType.of(stored.dtype), tuple(stored.shape))
@@ -122,6 +125,8 @@ class Walker(ComplexImporter):
 
     def _converted(self, node: fx.Node, values: dict[fx.Node, Any]) -> Any:
         args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.get)
+        if float8.is_float8_call(node, (args, kwargs)):
+            return float8.convert_float8(self.b, node, args, kwargs)
         if op_of(node) is not node.target and _is_converted(node):
             self.require_present(kwargs)
             result = convert_mutating(self.b, node, kwargs, lambda named: self._by_converter(node, (), named))
@@ -187,7 +192,7 @@ class Walker(ComplexImporter):
 
     def _refused(self, node: fx.Node, reason: str, values: dict[fx.Node, Any]) -> Any:
         operands = [x.module if isinstance(x, Subgraph) else x for x in map(values.get, node.all_input_nodes)]
-        operands = self.in_pairs(operands)
+        operands = [float8.for_fallback(self, each) for each in self.in_pairs(operands)]
         examples, structure = pytree.tree_flatten(node.meta.get("val"))
         is_flat = structure.num_nodes == len(examples) + 1 and all(x.target is operator.getitem for x in node.users)
         read = [index % len(examples) for index in _read_results(node)] if is_flat else []

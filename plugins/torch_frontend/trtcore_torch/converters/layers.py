@@ -216,7 +216,7 @@ def distance(b: Builder, x: Value, y: Value, order: float) -> Value:
 
 @converters.register("aten._int_mm")
 def integer_matmul(b: Builder, x: Value, y: Value) -> Value:
-    return b.matmul(b.cast(x, DType.INT32), b.cast(y, DType.INT32))
+    return b.integer_matmul(x, y)
 
 
 @converters.register("aten._cdist_forward")
