@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import sys
+import types
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from trtcore.sdk import CaseWriter, Frontend, Graph, MissingDependencyError, Request, TensorAdapter, hookimpl
+from trtcore_torch.caches import TransformersCaches
 
 
 class TorchFrontend(Frontend):
     name = "torch"
-    sources = "an nn.Module, an fx.GraphModule, an ExportedProgram or a .pt2 file"
+    sources = "an nn.Module, a function or a method, an fx.GraphModule, an ExportedProgram or a .pt2 file"
     requires = ("torch",)
 
     def accepts(self, source: Any) -> bool:
         if isinstance(source, Path):
             return source.suffix.lower() == ".pt2"
         torch = sys.modules.get("torch")
+        if torch is not None and isinstance(source, types.FunctionType | types.MethodType | functools.partial):
+            from trtcore_torch.functions import uses_torch
+
+            return uses_torch(source)
         return torch is not None and isinstance(
             source, (torch.nn.Module, torch.export.ExportedProgram, torch.jit.ScriptFunction)
         )
@@ -60,6 +67,11 @@ def trtcore_tensor_adapter(tensor_type: type) -> TensorAdapter | None:
     from trtcore_torch.tensors import TorchAdapter
 
     return TorchAdapter()
+
+
+@hookimpl
+def trtcore_container_adapter() -> TransformersCaches:
+    return TransformersCaches()
 
 
 @hookimpl

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.overrides import TorchFunctionMode
 
 from trtcore.sdk import Builder, ConversionError, Graph, Shape, dims_with_ones, dims_with_zeros, resolve
+from trtcore_torch.assumptions import AssumptionError
 from trtcore_torch.attributes import Attributes, unchanged
 from trtcore_torch.host_kernels import with_host_kernels
 from trtcore_torch.importer import Imported
@@ -34,10 +36,12 @@ def check_size_one(
     ):
         return
     for ones, dims in dims_with_ones(imported.graph, traced_dims):
-        if problem := _problem(imported, module, examples, dims):
-            raise ConversionError(
+        if problem := problem_at(imported, module, examples, dims):
+            culprits = [dim for dim in imported.graph.interface.dim_sources if dim.name in ones]
+            raise AssumptionError(
                 f"where {' and '.join(ones)} is 1, the model {problem}; torch.export cannot follow code that treats a "
-                "size of 1 apart. Give the dim min=2, and compile a second model for size 1 if you need one"
+                "size of 1 apart. Give the dim min=2, and compile a second model for size 1 if you need one",
+                [dataclasses.replace(dim, min=2, opt=None) for dim in culprits],
             )
 
 
@@ -55,7 +59,7 @@ def guard_size_zero(
     for zeros, dims in dims_with_zeros(graph):
         if not all(guard.holds(dims) for guard in refused.unproved):
             continue
-        if problem := _problem(imported, module, examples, dims):
+        if problem := problem_at(imported, module, examples, dims):
             reason = f"where {' and '.join(zeros)} is 0, the model {problem}"
             if len(zeros) == 1 and zeros[0] not in torch_dims:
                 raise ConversionError(
@@ -65,12 +69,13 @@ def guard_size_zero(
     return dataclasses.replace(graph, guards=graph.guards + refused.unproved) if refused.unproved else graph
 
 
-def _problem(
+def problem_at(
     imported: Imported,
     module: torch.nn.Module,
     examples: Callable[[Mapping[str, int]], list[torch.Tensor]],
     dims: Mapping[str, int],
 ) -> str:
+    """What the module does at these sizes, if its trace does otherwise."""
     try:
         return with_host_kernels(imported.program, functools.partial(_difference, imported, module, examples, dims))
     except Exception as error:
@@ -120,7 +125,8 @@ def _difference(
 
     def results(run: Callable[[list[torch.Tensor]], list[Any]], seed: int) -> list[Any]:
         inputs, has_state = examples(dims), len(graph.signature.state) > graph.signature.is_random
-        with as_traced(), unchanged(module, has_state), seeded(inputs, seed if graph.signature.is_random else None):
+        draws = seeded(inputs, seed if graph.signature.is_random else None)
+        with as_traced(), unchanged(module, has_state), draws, _WithoutAssertions():
             return [each.clone() if isinstance(each, torch.Tensor) else each for each in run(inputs)]
 
     traced, expected = results(imported.run, 0), results(module, 0)
@@ -134,6 +140,15 @@ def _difference(
         again = results(module, 1)
         differing = [i for i in differing if again[i].shape == expected[i].shape and _is_close(expected[i], again[i])]
     return "gives other values than its trace" if differing else ""
+
+
+class _WithoutAssertions(TorchFunctionMode):
+    """Examples that are cut to other sizes need not meet the assertions on data, which the graph drops."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "").partition(".")[0] in ("_is_all_true", "_assert_async"):
+            args = (torch.ones_like(args[0]), *args[1:])
+        return func(*args, **(kwargs or {}))
 
 
 def _shape_of(shape: Shape, traced: torch.Tensor, dims: Mapping[str, int]) -> list[int]:
