@@ -9,6 +9,7 @@ from typing import Any
 
 from trtcore.errors import InputError
 from trtcore.ir.dtypes import Array, DType
+from trtcore.ir.fixed_arguments import Constant, FixedArguments
 from trtcore.ir.trees import Tree, entries_of
 
 RANDOM_STATE = "trtcore.random_state"
@@ -37,6 +38,7 @@ class Signature:
     outputs: tuple[Port, ...]
     updates: tuple[int, ...] = ()
     state: tuple[Array, ...] = field(default=(), compare=False)
+    fixed: FixedArguments | None = field(default=None, compare=False, metadata={"omit_none": True})
 
     @property
     def argument_ports(self) -> tuple[Port, ...]:
@@ -102,7 +104,7 @@ class Signature:
         """The number of arguments, if they are just tensors in the order of their positions."""
         names, trees = self.arguments.keys, self.arguments.children
         is_plain = names == self.positional[: len(names)] and all(tree.kind == "tensor" for tree in trees)
-        return len(names) if is_plain else None
+        return len(names) if is_plain and not (self.fixed and self.fixed.constants) else None
 
     @functools.cached_property
     def _roots(self) -> tuple[str, ...]:
@@ -117,6 +119,7 @@ class Signature:
             return list(args)
         given = name_arguments(self.positional, args, kwargs)
         expected = self.arguments.keys
+        given = self.fixed.settled(given, expected) if self.fixed else given
         if given.keys() != set(expected):
             problems = [f"{name!r} is missing" for name in expected if name not in given]
             problems += [f"{name!r} was not given at conversion" for name in given if name not in expected]
@@ -129,6 +132,7 @@ class Signature:
     def unflatten(self, inputs: Iterable[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The (args, kwargs) that flatten to `inputs`."""
         kwargs = self.arguments.build(iter(inputs))
+        kwargs |= {name: Constant(array) for name, array in (self.fixed.constants if self.fixed else ())}
         args = []
         for name in self.positional:
             if name not in kwargs:

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 from trtcore.errors import ConversionError, GraphError, InputError
 from trtcore.ir.containers import ContainerAdapter, put_together, taken_apart
 from trtcore.ir.pairs import ComplexType, as_complex, as_pairs
+from trtcore.ir.records import record_of
 
 Kind = Literal["tensor", "complex", "number", "frozen", "tuple", "list", "dict", "record", "object", "argument"]
 _PLAIN = (type(None), bool, int, float, str)
@@ -131,7 +132,7 @@ class Tree:
         if self.kind == "argument" and arguments is not None:
             return _updated(arguments, self.value, entries)
         record_type = self.record_type or (_loaded_record_type(self.value) if self.kind == "record" else None)
-        return entries if record_type is None else record_type(**{str(key): item for key, item in entries.items()})
+        return entries if record_type is None else record_of(record_type, entries)
 
 
 def entries_of(item: Any) -> Mapping[Any, Any] | None:
