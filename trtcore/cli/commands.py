@@ -73,12 +73,12 @@ def run(
         args, kwargs = interface.signature.unflatten(arrays)
         results = result_arrays(interface, (loaded.reference if reference else loaded)(*args, **kwargs))
     outputs = {port.name: result for port, result in zip(interface.signature.result_ports, results, strict=False)}
+    by_any_name = dict(zip(interface.signature.numbered_names, results, strict=False)) | outputs
     if output is not None:
-        numbered = dict(zip(interface.signature.numbered_names, results, strict=False))
-        write_outputs(output, outputs if output.suffix.lower() == ".npy" else numbered | outputs)
+        write_outputs(output, outputs if output.suffix.lower() == ".npy" else by_any_name)
     lines = [f"Ran on the {'reference evaluator' if reference else 'GPU'}{'' if inputs else ', with random inputs'}"]
     lines += [f"  {name}: {each.dtype}{list(each.shape)} {_preview(each)}" for name, each in outputs.items()]
-    described = {name: {"dtype": each.dtype.name, "shape": each.shape} for name, each in outputs.items()}
+    described = {name: {"dtype": each.dtype.name, "shape": each.shape} for name, each in by_any_name.items()}
     print_report(
         as_json,
         lines,

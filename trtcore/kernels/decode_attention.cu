@@ -29,7 +29,9 @@ template <int COUNT> __device__ void merge(const Part* parts, int c, float& high
   }
 }
 
-__device__ inline unsigned short mean_of(float sum, float total) { return Half::pack(total == 0.f ? 0.f : sum / total, 0.f); }
+__device__ inline unsigned short mean_of(float sum, float total) {
+  return Half::pack(total == 0.f ? 0.f : sum / total, 0.f);
+}
 
 extern "C" __global__ void __launch_bounds__(THREADS) attend(
     const Halves<8>* query, const Halves<8>* key, const Halves<8>* value, const MASK_TYPE* mask, unsigned short* y,

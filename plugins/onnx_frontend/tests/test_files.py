@@ -1,6 +1,7 @@
 """Weights in other files, the model's own names, and what errors advise."""
 
 import importlib.util
+import json
 import shlex
 
 import numpy as np
@@ -117,12 +118,13 @@ def test_axes_of_one_name_are_one_dim(two_outputs, flags, dims):
     assert [dim.name for dim in trtcore.load_graph(two_outputs.with_suffix(".trtc")).interface.dim_sources] == dims
 
 
-def test_outputs_have_their_own_names_and_still_their_numbers(two_outputs, tmp_path):
+def test_outputs_have_their_own_names_and_still_their_numbers(two_outputs, tmp_path, capsys):
     model = trtcore.compile(two_outputs, dynamic={"a": {0: trtcore.Dim("n", max=8)}})
     assert [port.name for port in model.interface.signature.outputs] == ["logits", "hidden"]
     assert isinstance(model.reference(X, X), list)
     model.save(tmp_path / "m.trtc")
-    assert not command("run", tmp_path / "m.trtc", "--reference", "-o", tmp_path / "out.npz")
+    assert not command("run", tmp_path / "m.trtc", "--reference", "-o", tmp_path / "out.npz", "--json")
+    assert set(json.loads(capsys.readouterr().out)["outputs"]) == {"logits", "hidden", "output.0", "output.1"}
     with np.load(tmp_path / "out.npz") as results:
         np.testing.assert_array_equal(
             [results["logits"], results["hidden"]], [results["output.0"], results["output.1"]]
