@@ -1,7 +1,11 @@
 """`accelerate` on the libraries' own pipelines, at sizes that the recording did not see."""
 
+import json
+
+import diffusers
 import numpy as np
 import pytest
+import sentence_transformers
 import torch
 import transformers
 from PIL import Image
@@ -61,9 +65,63 @@ def test_image_classification(check, place):
     )
 
 
+def test_object_detection(check, place):
+    backbone = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], out_indices=[2])
+    sizes = {"encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32}
+    config = transformers.DetrConfig(backbone_config=backbone, d_model=32, num_queries=5, init_std=0.2, **sizes)
+    model = transformers.DetrForObjectDetection(config).eval()
+    processor = transformers.DetrImageProcessorPil(do_resize=False)
+    pipe = transformers.pipeline("object-detection", model, image_processor=processor, device=place.device)
+
+    def scores(height, width):
+        image = Image.fromarray(np.random.default_rng(0).integers(0, 255, (height, width, 3), np.uint8))
+        return [each["score"] for each in pipe(image, threshold=0)]
+
+    check(pipe, lambda: [scores(48, 64), scores(70, 51)], lambda: scores(77, 90))
+
+
+def test_speech_recognition(check, place, tmp_path):
+    (tmp_path / "vocab.json").write_text(json.dumps({letter: index for index, letter in enumerate("_?|abcde")}))
+    letters = transformers.Wav2Vec2CTCTokenizer(tmp_path / "vocab.json", pad_token="_", unk_token="?")
+    front = {"conv_dim": (16, 16), "conv_stride": (5, 4), "conv_kernel": (10, 8), "num_conv_pos_embeddings": 16}
+    model = transformers.Wav2Vec2ForCTC(transformers.Wav2Vec2Config(**SMALL, **front, vocab_size=8)).eval()
+    parts = {"tokenizer": letters, "feature_extractor": transformers.Wav2Vec2FeatureExtractor()}
+    pipe = transformers.pipeline("automatic-speech-recognition", model, **parts, device=place.device)
+    sound = np.random.default_rng(0).standard_normal(2500, np.float32)
+    check(pipe, lambda: [pipe(sound[:800]), pipe(sound[:1234])], lambda: list(pipe(sound)["text"].encode()))
+
+
+def test_sentence_transformer(check, place, tmp_path):
+    transformers.BertModel(transformers.BertConfig(**SMALL, vocab_size=20)).save_pretrained(tmp_path)
+    tokenizer().save_pretrained(tmp_path)
+    model = sentence_transformers.SentenceTransformer(str(tmp_path), device=place.device)
+    check(
+        model,
+        lambda: [model.encode("a b"), model.encode(["a", "b c d"])],
+        lambda: model.encode(["a b c d e f g h", "h", "c a b"]),
+    )
+
+
+@pytest.mark.filterwarnings("ignore:trtcore")
+def test_a_diffusion_transformer_with_another_scheduler_and_batch(check, place):
+    transformer = diffusers.DiTTransformer2DModel(2, 8, out_channels=8, num_layers=1, sample_size=8).eval()
+    schedulers = diffusers.DDIMScheduler(), diffusers.DPMSolverMultistepScheduler()
+    pipe = diffusers.DiTPipeline(transformer, diffusers.AutoencoderKL().eval(), schedulers[0]).to(place.device)
+
+    def images(scheduler, labels):
+        pipe.scheduler = scheduler
+        return pipe(labels, generator=torch.Generator().manual_seed(0), num_inference_steps=2, output_type="np").images
+
+    handle = check(
+        pipe,
+        lambda: [images(schedulers[0], [1]), images(schedulers[0], [2, 3])],
+        lambda: images(schedulers[1], [4, 5, 6]),
+    )
+    assert {line.partition(":")[0] for line in str(handle).splitlines()} >= {"transformer", "vae.decode"}
+
+
 @pytest.mark.filterwarnings("ignore:trtcore")
 def test_stable_diffusion_with_another_scheduler_and_size(check, place):
-    diffusers = pytest.importorskip("diffusers")
     blocks = {"down_block_types": ("CrossAttnDownBlock2D",), "up_block_types": ("CrossAttnUpBlock2D",)}
     unet = diffusers.UNet2DConditionModel(
         8, block_out_channels=(32,), layers_per_block=1, cross_attention_dim=32, **blocks
