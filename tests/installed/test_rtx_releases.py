@@ -13,8 +13,8 @@ from tests.plugin_support import ROOT
 
 BUILDING_TEST = "tests/core/test_graph_cases.py::test_imported_and_final_graphs_are_right_and_an_engine_builds"
 # 1.4 refuses these, some of them only where there is no GPU.
-WITH_INT8 = {"marked_linear", "integers_int8", "promotion", "cast_from_int8", "casts_truncate_and_wrap", "bitwise_int8"}
-WITH_INT8 |= {"max_pool_int8"}
+QUANTISED = {"marked_linear", "integers_int8", "promotion", "cast_from_int8", "casts_truncate_and_wrap", "bitwise_int8"}
+QUANTISED |= {"max_pool_int8"} | {name for name, _ in VARIANTS if name.startswith(("integer_matmul_", "stored_"))}
 CONVOLUTION = """
 import json, trtcore
 from tests.support import graph_of, labels, normal
@@ -52,7 +52,7 @@ def test_the_op_cases_build(release, stride, tmp_path):
     cases = list(ElementTree.parse(tmp_path / "cases.xml").iter("testcase"))
     problems = {re.search(r"\[(.*)-", case.get("name"))[1]: each.text for case in cases for each in case}
     assert len(cases) == len(chosen)
-    assert problems.keys() <= (WITH_INT8 if number == "1.4" else set()), problems
+    assert problems.keys() <= (QUANTISED if number == "1.4" else set()), problems
     assert all("BuildError" in message and "install TensorRT-RTX 1.6" in message for message in problems.values())
 
 

@@ -67,7 +67,7 @@ def _build(
         message = "\n".join(errors)
         culprits = dict.fromkeys(str(node) for name, node in network.nodes_by_layer_name.items() if name in message)
         pointers = "".join(f"\nIt points to {culprit}" for culprit in list(culprits)[:_CULPRITS_SHOWN])
-        raise BuildError(f"TensorRT could not build the engine:\n{message}{pointers}{_int8_remedy(graph)}")
+        raise BuildError(f"TensorRT could not build the engine:\n{message}{pointers}{_quantisation_remedy(graph)}")
     if timings is not None and timing_cache is not None:
         timings[:] = bytes(timing_cache.serialize())
     return bytes(plan)
@@ -90,12 +90,12 @@ def _attach_timing_cache(config: Any, stored: bytes) -> Any:
     return None
 
 
-def _int8_remedy(graph: Graph) -> str:
-    is_quantised = any(getattr(node.op, "format", None) == "int8" for node in graph.body.walk())
+def _quantisation_remedy(graph: Graph) -> str:
+    is_quantised = any(getattr(node.op, "format", None) in ("int8", "int4", "fp8") for node in graph.body.walk())
     has_int8 = is_quantised or any(value.dtype is DType.INT8 for value in (*graph.inputs, *graph.outputs))
     if capabilities().int8_tensors or not has_int8:
         return ""
-    return "\nThis release takes no int8 input, and builds other int8 only with a GPU; install TensorRT-RTX 1.6"
+    return "\nThis release takes no int8 input, and builds quantised layers only with a GPU; install TensorRT-RTX 1.6"
 
 
 def define_network(

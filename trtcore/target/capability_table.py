@@ -18,7 +18,7 @@ class Capabilities:
     timing_cache: bool  # the builder times kernels on the GPU, and so needs one
     runtime_cache: bool  # kernels are compiled when they are first run
     data_dependent_sizes: bool  # NonZero and NMS build; trtcore's runtime does not take their results yet
-    int8_tensors: bool = True  # else no input can be int8, and any other int8 tensor needs a GPU to build
+    int8_tensors: bool = True  # else no input can be int8, and any quantised tensor needs a GPU to build
 
 
 TABLE = {
