@@ -20,6 +20,16 @@ def attention(shape, *sizes, **settings):
     return graph_of(lambda b, x: Attention(*sizes, **settings)(b, Draws(1), x, b.select(x, 2, 0)), x=shape)
 
 
+def by_int4(b, x):
+    levels = np.random.default_rng(0).integers(-8, 8, (64, 4))
+    return b.matmul(x, b.quantised_weight(levels, np.abs(normal(2, 4)), format="int4", axis=0, block=32))
+
+
+def above_the_lowest(b, x):
+    x = b.cast(b.multiply(x, 1000), "int64")
+    return b.where(b.less(x, 0), b.subtract(b.minimum(x, -1), -(2**63)), x)
+
+
 def one_key(b, x):
     def heads(x, seed):
         return b.transpose(b.reshape(b.linear(x, normal(32, 32, seed=seed) / 6), (2, -1, 4, 8)), (0, 2, 1, 3))
@@ -138,6 +148,8 @@ FAULTS = {  # the workaround, the graph and its precision
     "last query": (W.SLICED_QUERIES, lambda: graph_of(last_query, x=(48, 16, 512)), None),
     "transposed layer": (W.TRANSPOSED_LAYERS, lambda: graph_of(attention_and_convolution, x=(2, 48, 64)), "fp16"),
     "many writes": (W.DROPPED_UPDATES, lambda: graph_of(marked, x=(trtcore.Dim("rows", 1, 3000, 4000),)), None),
+    "int4 in float32": (W.INT4_IN_FLOAT32, lambda: graph_of(by_int4, x=(3, 64)), None),
+    "lowest subtrahend": (W.LOWEST_SUBTRAHEND, lambda: graph_of(above_the_lowest, x=(4, 16)), None),
     "pooled crop": (W.POOLED_SLICES, lambda: graph_of(pooled_crop, x=(1, 8, 114, 114)), None),
 }
 

@@ -65,6 +65,9 @@ class QuantisedLayers(Quantisation):
         if block and size and size != block:
             count = levels.shape[axis or 0] // size
             steps, offsets = (each.repeat(block // size, axis).take(range(count), axis) for each in (steps, offsets))
+        if size and format != "fp8":
+            moves = _centring(levels, steps, offsets, LEVELS[format], axis or 0, size)
+            levels, offsets = levels + spread(moves, size), offsets - moves * steps
         # A negative step mirrors the levels. Those of integers then fit again if they move down by 1.
         shifts = (steps < 0) & (format != "fp8")
         offsets = offsets + np.abs(steps) * shifts
@@ -194,6 +197,13 @@ class QuantisedLayers(Quantisation):
         known = ops.constant_of(levels)
         moved = self.subtract(self.cast(levels, DType.INT32), 128) if known is None else (known ^ 128).view(np.int8)
         return self.tensor(moved), self.subtract(zero, 128)
+
+
+def _centring(levels: Array, steps: Array, offsets: Array, limits: tuple[int, int], axis: int, block: int) -> Array:
+    """What to add to each block's levels for the least offset, since a large one cancels a sum that is rounded."""
+    blocks = levels.reshape(*steps.shape[: axis + 1], block, *steps.shape[axis + 1 :])
+    wanted = np.rint(np.divide(offsets, steps, out=np.zeros(steps.shape, np.float32), where=steps != 0))
+    return np.asarray(wanted.clip(limits[0] - blocks.min(axis + 1), limits[1] - blocks.max(axis + 1)))
 
 
 def _fitted(levels: Array, parameter: Array | float, axis: int | None, block: int | None) -> Array:

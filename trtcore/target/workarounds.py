@@ -37,6 +37,8 @@ class Workaround(enum.Enum):
     QUANTISED_PIXELS = enum.auto()
     TRANSPOSED_LAYERS = enum.auto()
     DROPPED_UPDATES = enum.auto()
+    INT4_IN_FLOAT32 = enum.auto()
+    LOWEST_SUBTRAHEND = enum.auto()
 
     @property
     def is_needed(self) -> bool:
@@ -71,6 +73,8 @@ RELEASES: dict[Workaround, dict[str, str]] = {
     Workaround.QUANTISED_PIXELS: _RUN_TIME_KERNELS,
     Workaround.TRANSPOSED_LAYERS: _GRAPH_COMPILER,
     Workaround.DROPPED_UPDATES: _GRAPH_COMPILER,
+    Workaround.INT4_IN_FLOAT32: _RUN_TIME_KERNELS,
+    Workaround.LOWEST_SUBTRAHEND: _GRAPH_COMPILER,
 }
 
 

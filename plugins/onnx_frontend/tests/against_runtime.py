@@ -33,7 +33,7 @@ def in_runtime(model, arrays):
     return results
 
 
-def compiled(model, precision=None):
+def compiled(model, precision=None, tf32=True):
     """An axis named in `_LIMITS` has that range."""
     dynamic = {
         each.name: {
@@ -43,12 +43,13 @@ def compiled(model, precision=None):
         }
         for each in model.graph.input
     }
-    return trtcore.compile(model, dynamic=dynamic, precision=precision, options=trtcore.BuildOptions(check=False))
+    options = trtcore.BuildOptions(check=False, tf32=tf32)
+    return trtcore.compile(model, dynamic=dynamic, precision=precision, options=options)
 
 
-def check(model, *calls, expected=None, tolerance=1e-5, levels=0, precision=None):
+def check(model, *calls, expected=None, tolerance=1e-5, levels=0, precision=None, tf32=True):
     """Floats may differ by `tolerance` of the largest, and a few integers by `levels`. Gives the compiled model."""
-    built = compiled(model, precision)
+    built = compiled(model, precision, tf32)
     for arrays in calls:
         wanted = in_runtime(model, arrays) if expected is None else expected(*arrays)
         for run in [built.reference, built] if trtcore.gpu_count() else [built.reference]:
@@ -56,7 +57,7 @@ def check(model, *calls, expected=None, tolerance=1e-5, levels=0, precision=None
             for actual, each in zip(results if len(model.graph.output) > 1 else [results], wanted, strict=True):
                 assert (actual.dtype, actual.shape) == (each.dtype, each.shape)
                 if each.dtype.kind == "f":
-                    share = max(tolerance, 3e-3) if run is built else tolerance  # TF32
+                    share = max(tolerance, 3e-3) if run is built and tf32 else tolerance
                     np.testing.assert_allclose(actual, each, 0, share * np.abs(each).max(initial=0))
                 elif levels:
                     assert np.abs(actual.astype(int) - each).max() <= levels

@@ -32,7 +32,8 @@ def outputs(names):
 )
 def test_norms_activations_and_matmuls(body, names):
     model = model_from(f"({TOKENS} x, {TOKENS} z) => ({outputs(names)}) {{ {body} }}", 14, **WEIGHTS)
-    check(model, *([normal(*size, WIDTH), normal(*size, WIDTH)] for size in SIZES))
+    # One result is a single sum, which may be small beside TF32's rounding of its terms.
+    check(model, *([normal(*size, WIDTH), normal(*size, WIDTH)] for size in SIZES), tf32="transBatch" not in body)
 
 
 @pytest.mark.parametrize("activation", ['"Relu"', '"Clip", activation_params = [-1.0, 0.5]'])

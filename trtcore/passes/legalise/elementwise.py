@@ -91,6 +91,17 @@ def capped_relu(b: Builder, op: ops.Activation, x: Value) -> Replacement:
     return b.activation("clip", b.activation("relu", x), alpha=-1, beta=op.beta)
 
 
+@rules.on(P("subtract", "x", Const()))
+def lowest_subtrahend(b: Builder, op: ops.Binary, x: Value, y: Value) -> Replacement:
+    """TensorRT adds the negative of a constant, which the lowest integer does not have."""
+    known = ops.constant_of(y)
+    if x.dtype not in (DType.INT32, DType.INT64) or known is None or not (known == x.dtype.limits[0]).any():
+        return None
+    if not Workaround.LOWEST_SUBTRAHEND.is_needed:
+        return None
+    return b.subtract(b.materialise(b.subtract(x, known // 2)), known - known // 2)
+
+
 @rules.on(P(ops.DIVISIONS))
 def integer_division(b: Builder, op: ops.Binary, x: Value, y: Value) -> Replacement:
     if x.dtype.is_float:

@@ -4,11 +4,21 @@ from __future__ import annotations
 
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
-from trtcore.ir import DType, Graph, Node, Value
+from trtcore.ir import DType, Graph, Node, Op, Value
 from trtcore.ops.quantisation import LEVELS, output_axis
 from trtcore.passes.notices import warn
+from trtcore.passes.rewrite.patterns import Const, P, op_of
 from trtcore.passes.simplify.dead_code import remove_dead_code
+from trtcore.passes.workarounds.fences import fenced
 from trtcore.target import Workaround, capabilities
+
+# How the builder writes a matmul by a weight that has an offset for each block.
+_BLOCK_SUMS = P("sum", P(ops.Reshape, "x", name="blocks"), name="sums")
+_WITH_OFFSETS = P(
+    "add",
+    P((ops.MatMul, ops.Linear), "x", P(ops.QuantizeDequantize, name="weight", stored=True), name="product"),
+    P(ops.MatMul, P(ops.Reshape, _BLOCK_SUMS, name="rows"), Const("offsets"), name="correction"),
+)
 
 
 def place_quantisers(graph: Graph) -> Graph:
@@ -31,6 +41,13 @@ def rounding_of(value: Value) -> ops.QuantizeDequantize | None:
     return value.producer.op if value.producer and isinstance(value.producer.op, ops.QuantizeDequantize) else None
 
 
+def _lacks_kernel(weight: Value) -> bool:
+    """Whether no matmul may take in the weight's dequantisation."""
+    rounding = rounding_of(weight)
+    is_int4 = rounding is not None and rounding.format == "int4"
+    return is_int4 and weight.dtype is DType.FLOAT32 and Workaround.INT4_IN_FLOAT32.is_needed
+
+
 class _Placer(Rewriter):
     def __init__(self) -> None:
         super().__init__()
@@ -46,11 +63,37 @@ class _Placer(Rewriter):
             self._pairs[rounded] = self.b.emit(node.op, *operands)
             return rounded
         paired = [self._pairs.get(each, each) for each in operands]
+        if (whole := self._by_whole_weight(node)) is not None:
+            return whole
         if self._has_kernel(node, paired):
+            if node.op.label != "add" and _lacks_kernel(paired[1]):
+                return self.copy(node, [operands[0], fenced(self.b, paired[1]), *operands[2:]])
             result = self._scaled_in_float32(node, paired) or self.copy(node, paired)[0]
             self._convolved.update([result] if isinstance(node.op, ops.Conv) else [])
             return result
         return None
+
+    def _by_whole_weight(self, node: Node) -> Value | None:
+        """A weight that is dequantised apart from its matmul gets its offsets there, which saves three kernels."""
+        found = next(_WITH_OFFSETS.at(node, None), None)
+        if found is None or not _lacks_kernel(found["weight"]):
+            return None
+        rounding, correction = op_of(found["weight"], ops.QuantizeDequantize), op_of(found["correction"], ops.MatMul)
+        axis, offsets, blocks = int(correction.transpose_b), found["offsets"], found["blocks"]
+        fits = (
+            op_of(found["product"], Op) in (correction, *[ops.Linear()] * axis)
+            and not correction.transpose_a
+            and (rounding.axis, rounding.step.shape) == (axis, offsets.shape)
+            and blocks.shape == (*found["x"].shape[:-1], offsets.shape[axis], rounding.block)
+            and op_of(found["sums"], ops.Reduce).axes == (blocks.rank - 1,)
+            and found["rows"].shape == blocks.shape[:-1]
+        )
+        if not fits:
+            return None
+        b, weight = self.b, fenced(self.b, self._pairs[self._new[found["weight"]]])
+        grouped = b.reshape(weight, (*offsets.shape[: axis + 1], blocks.shape[-1], *offsets.shape[axis + 1 :]))
+        whole = b.reshape(b.add(grouped, b.unsqueeze(self._new[offsets], axis + 1)), weight.shape)
+        return b.emit(correction, self._new[found["x"]], whole)
 
     def _scaled_in_float32(self, node: Node, operands: list[Value]) -> Value | None:
         """Between half Q/DQ layers, TensorRT rounds a sum of levels to half before it scales it, which overflows."""

@@ -100,7 +100,8 @@ def wrapped(b: Builder, x: Value, kind: str) -> Tensor:
     x, (lowest, highest) = b.cast(x, DType.INT64), limits_of(kind)
     if bits_of(kind) < 64:
         x = b.add(b.remainder(b.subtract(x, lowest), highest - lowest + 1), lowest)
-    # A hash is a long chain of these, each of which reads its operand several times.
+    # A hash is a long chain of these, each of which reads its operand several times. And a kernel's compiler, which
+    # assumes that signed integers do not overflow, must not see both the wrapping and a test of the sign.
     is_known = b.known_sizes(x) is not None or b.known_contents(x) is not None
     return as_kind(b.cast(x if is_known else b.materialise(x), holder_of(kind)), kind)
 
@@ -116,8 +117,13 @@ def _unsigned_quotient(b: Builder, x: Value, y: Value) -> Value:
     half = b.floor_divide(x, 2)
     half = b.where(b.less(x, 0), b.subtract(b.minimum(half, -1), _LOWEST_INT64), half)
     estimate = b.where(b.less(y, 0), 0, b.multiply(b.floor_divide(half, b.maximum(y, 1)), 2))
-    rest = b.subtract(x, b.multiply(estimate, y))
-    return b.add(estimate, b.cast(b.greater_equal(in_signed_order(b, rest), in_signed_order(b, y)), DType.INT64))
+    rest = _unsigned_remainder(b, x, y, estimate)
+    is_short = b.greater_equal(in_signed_order(b, rest), in_signed_order(b, y))
+    return value_of(wrapped(b, b.add(estimate, b.cast(is_short, DType.INT64)), "uint64"))
+
+
+def _unsigned_remainder(b: Builder, x: Value, y: Value, quotient: Value) -> Value:
+    return value_of(wrapped(b, b.subtract(x, b.multiply(quotient, y)), "uint64"))
 
 
 def through_holders(
@@ -136,7 +142,7 @@ def through_holders(
         return results if op in _COMPARING.split() else [Held(reorder(b, each), kind) for each in results]
     if kind == "uint64" and op in ("Div", "Mod"):
         quotient = _unsigned_quotient(b, *plain)
-        return [Held(quotient if op == "Div" else b.subtract(plain[0], b.multiply(quotient, plain[1])), kind)]
+        return [Held(quotient if op == "Div" else _unsigned_remainder(b, plain[0], plain[1], quotient), kind)]
     if kind in _INTEGERS and op in (*_WRAPPING.split(), "Div", "Mod"):
         return [wrapped(b, each, kind) for each in convert(plain)]
     raise UnsupportedFormError(f"it is not converted for {kind}; cast its operands to another type")
