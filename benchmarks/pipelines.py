@@ -111,10 +111,11 @@ def lora(given: argparse.Namespace) -> None:
 
 
 def sentences(given: argparse.Namespace) -> None:
-    """The shape of all-MiniLM-L6-v2."""
+    """The shape of all-MiniLM-L6-v2, or with `--base` that of BERT-base."""
     import sentence_transformers
 
-    config = transformers.BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
+    sizes = {} if given.base else {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
+    config = transformers.BertConfig(**sizes)
     with tempfile.TemporaryDirectory() as folder:
         transformers.BertModel(config).save_pretrained(folder)
         tokenizer(256).save_pretrained(folder)
@@ -142,6 +143,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="+", choices=list(parts))
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--mode", default="default", help="torch.compile's, or none")
+    parser.add_argument("--base", action="store_true", help="a larger encoder for the sentences")
     parser.add_argument("--kernels", action="store_true")
     parser.add_argument("--refittable", action="store_true")
     parser.add_argument("--unforeseen", action="store_true", help="the recording sees no swap")

@@ -28,7 +28,7 @@ def built_for(gpu, name, variant):
     case, options = CASES[name], BuildOptions(gpus=[gpu], check=False)
     graph = case.graph(variant)
     values = [*graph.inputs, *(value for node in graph.body.walk() for value in node.results)]
-    formats = {getattr(node.op, "format", None) for node in graph.nodes}
+    formats = {node.op.format for node in graph.nodes if node.op.name == "quantize_dequantize"}
     is_bfloat16 = case.precision == "bf16" or any(value.dtype == "bfloat16" for value in values)
     if "fp8" in formats and gpu in ("sm75", "sm86"):
         with pytest.raises(trtcore.ConversionError, match="uses fp8, which GPUs have from sm89 on"):

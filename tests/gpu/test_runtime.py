@@ -134,6 +134,14 @@ def test_a_shape_is_captured_at_its_second_use_and_graphs_are_bounded():
     assert model.captured_shapes == [((2, 8),), ((3, 8),)]
 
 
+def test_an_evicted_graph_s_context_serves_larger_and_smaller_shapes():
+    model = affine(max_cuda_graphs=1)
+    for rows in (2, 5, 1, 4, 3):
+        inputs = [on_gpu(rows, 8) for _ in range(4)]
+        assert all(torch.equal(y, x * 2 + 1) for x, y in zip(inputs, list(map(model, inputs)), strict=True))
+        assert model.captured_shapes == [((rows, 8),)]
+
+
 @pytest.mark.parametrize("options", [{"cuda_graphs": False}, {"max_cuda_graph_bytes": 1}])
 def test_calls_are_right_without_graphs(options):
     model, x = affine(**options), on_gpu(4, 8)

@@ -22,7 +22,6 @@ WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefgh"]
 @pytest.fixture
 def check(place, monkeypatch):
     monkeypatch.setattr(building, "_seconds", lambda run, call: 1.0)  # such small engines need not be faster
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     torch.manual_seed(0)
 
     def accelerated(pipe, run, later):
@@ -33,7 +32,8 @@ def check(place, monkeypatch):
         assert not handle.eager_calls, handle
         return handle
 
-    return accelerated
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield accelerated
 
 
 def tokenizer():

@@ -73,16 +73,23 @@ def _in_a_child(name):
         child.join()
 
 
-def page(results, all_names):
+def _versions_for(name):
+    """Libraries may need different releases of torch, and so different runs."""
+    library, version = name.partition("/")[0], importlib.metadata.version
+    return f"{library} {version(library)} with torch {version('torch')}"
+
+
+def page(records, all_names):
+    results = {name: (outcome, why) for name, (outcome, why, _) in records.items()}
     libraries = sorted({name.partition("/")[0] for name in results}, key=lambda each: each != "transformers")
     counts = collections.Counter((name.partition("/")[0], outcome) for name, (outcome, _) in results.items())
     counts.update((name.partition("/")[0], "") for name in all_names if name not in results)
-    versions = ", ".join(f"{each} {importlib.metadata.version(each)}" for each in ("torch", *libraries))
+    versions = "; ".join(sorted({each for _, _, each in records.values()}))
     lines = [
         "# Model zoo\n",
         "`python -m tests.torch_frontend.zoo` writes this page. It takes a small configuration of each type, with",
         "seeded weights and static shapes, builds it in float32, and compares the final graph with torch on the",
-        f"evaluator, within 1e-3. No engine runs. The libraries were {versions}.\n",
+        f"evaluator, within 1e-3. No engine runs. The libraries were:\n{versions}.\n",
         f"| Types | {' | '.join(libraries)} |",
         f"|---|{'--:|' * len(libraries)}",
     ]
@@ -117,8 +124,8 @@ def main():
     if not given.no_run:
         outcome_of("transformers/bert")  # children inherit all that it imports
     for name in () if given.no_run else given.names or [each for each in shuffled if each not in results]:
-        results[name] = _in_a_child(name)
-        print(name, *results[name], flush=True)
+        results[name] = *_in_a_child(name), _versions_for(name)
+        print(name, *results[name][:2], flush=True)
         given.results.write_text(json.dumps(results))
     given.page.write_text(page(results, all_names))
 

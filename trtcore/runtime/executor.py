@@ -169,6 +169,13 @@ class Executor:
             self._held.graph.instantiate()
         return is_queued
 
+    def forget_graph(self) -> None:
+        """So that it can be prepared for another shape."""
+        if (graph := self._held.graph) is not None:
+            self._last_use.wait()
+            self._held.graph = None
+            graph.release()
+
     def enqueue(self, stream: int) -> None:
         for step in self._held.steps:
             step.enqueue(stream)

@@ -177,16 +177,15 @@ class Launcher:
         if len(self._records) == 1:
             self._plain = None  # a model that is called at one shape holds its memory once
         with cuda.beside_captures():
-            executor = self._warm_executor(layout)
+            # A new execution context costs many times what a capture does.
+            is_full = len(self._graphs) >= self._options.max_cuda_graphs
+            executor = self._warm_executor(layout, self._graphs.popitem(last=False)[1] if is_full else None)
             if not (executor and executor.memory_size <= self._options.max_cuda_graph_bytes and executor.capture()):
                 record.captures_at = float("inf")
                 return None
         record.plain_calls, record.captures_at = 0, record.captures_at * _BACKOFF
         self._graphs[shapes] = executor
-        while (
-            len(self._graphs) > self._options.max_cuda_graphs
-            or sum(each.memory_size for each in self._graphs.values()) > self._options.max_cuda_graph_bytes
-        ):
+        while sum(each.memory_size for each in self._graphs.values()) > self._options.max_cuda_graph_bytes:
             self._graphs.popitem(last=False)
         return executor
 
@@ -199,8 +198,9 @@ class Launcher:
         self.keep_for_callers_graph(executor)
         return executor
 
-    def _warm_executor(self, layout: BufferLayout) -> Executor | None:
-        executor = self._new_executor()
+    def _warm_executor(self, layout: BufferLayout, evicted: Executor | None = None) -> Executor | None:
+        executor = evicted or self._new_executor()
+        executor.forget_graph()
         executor.prepare(layout)
         if not executor.can_be_captured():
             return None
