@@ -40,7 +40,8 @@ def tokenizer(length: int) -> transformers.BertTokenizer:
 
 
 def accelerated(given: argparse.Namespace, target: object, run: Callable[[], object]) -> trtcore_torch.Handle:
-    options = trtcore.BuildOptions(kernels=given.kernels, refittable=given.refittable)
+    flags = {"kernels": given.kernels, "refittable": given.refittable}
+    options = trtcore.BuildOptions(**flags) if any(flags.values()) else None
     started = time.perf_counter()
     handle = trtcore_torch.accelerate(target, run, options=options, reference=given.small)
     print(f"accelerate took {time.perf_counter() - started:.0f} s\n{handle}")

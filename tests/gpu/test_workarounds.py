@@ -187,6 +187,24 @@ def test_without_its_workaround_verify_fails(name):
     assert not trtcore.verify(model, graph, call).ok
 
 
+@pytest.mark.parametrize("precision", [None, "fp16"])
+@pytest.mark.parametrize("batch", [3, FEW])
+@pytest.mark.parametrize(
+    ("channels", "side", "window", "stride", "planes"), [(3, 224, 16, 8, 64), (64, 15, 3, 1, 64), (96, 30, 2, 2, 1)]
+)
+def test_a_map_that_all_samples_share_is_added_to_a_convolution(
+    place, channels, side, window, stride, planes, batch, precision
+):
+    def build(b, x):
+        y = b.conv(x, normal(64, channels, window, window) / window / channels**0.5, normal(64), strides=stride)
+        return b.add(y, normal(1, planes, *y.shape[2:]))
+
+    graph, x = graph_of(build, x=(batch, channels, side, side)), normal(3, channels, side, side)
+    model = trtcore.compile(graph, precision=precision)
+    assert "isnan" in labels(model.graph)
+    assert trtcore.verify(model, graph, [x], reference=place.device == "cpu").ok
+
+
 @pytest.mark.parametrize("channels", [1, 4])
 def test_an_fp8_convolution_of_one_small_pixel(place, channels):
     graph = graph_of(lambda b, x: b.conv(x, normal(16, channels, 1, 1), normal(16)), x=(1, channels, 1, 1))

@@ -83,6 +83,32 @@ def original(module, *args, **kwargs):
     return copy.deepcopy(module)(*args, **kwargs)
 
 
+@pytest.mark.filterwarnings("ignore:trtcore")
+def test_a_repeated_to_or_eval_is_skipped_until_the_module_changes(fast, net, rows, place, monkeypatch):
+    walks = []
+    for name in ("train", "_apply"):
+        plain = getattr(nn.Module, name)
+        monkeypatch.setattr(nn.Linear, name, lambda self, x, plain=plain: walks.append(self) or plain(self, x))
+    outer, x = nn.Sequential(net), rows(2)
+    fast(net, lambda: net(x))
+
+    def layers_walked(dtype=None):
+        walks.clear()
+        assert_close(outer.to(place.device, dtype).eval()(x), original(net, x))
+        return len(walks)
+
+    assert [layers_walked() for _ in range(4)][2:] == [0, 0]
+    net.first.train(True)
+    assert layers_walked() == 4
+    assert not net.first.training
+    assert [layers_walked(torch.float32) for _ in range(3)][-1] == 0
+    net.second.weight.data = net.second.weight.data.double()
+    layers_walked(torch.float32)
+    assert net.second.weight.dtype == torch.float32
+    assert outer.train().half()[0].first.training
+    assert net.first.weight.dtype == torch.float16
+
+
 def test_axes_that_varied_are_dynamic_and_the_module_stays_what_it_was(fast, net, rows, capsys):
     names, signature = list(net.state_dict()), inspect.signature(net.forward)
     handle = fast(net, lambda: [net(rows(2)), net(rows(3))])

@@ -39,6 +39,7 @@ class Workaround(enum.Enum):
     DROPPED_UPDATES = enum.auto()
     INT4_IN_FLOAT32 = enum.auto()
     LOWEST_SUBTRAHEND = enum.auto()
+    SHARED_MAPS = enum.auto()
 
     @property
     def is_needed(self) -> bool:
@@ -75,6 +76,7 @@ RELEASES: dict[Workaround, dict[str, str]] = {
     Workaround.DROPPED_UPDATES: _GRAPH_COMPILER,
     Workaround.INT4_IN_FLOAT32: _RUN_TIME_KERNELS,
     Workaround.LOWEST_SUBTRAHEND: _GRAPH_COMPILER,
+    Workaround.SHARED_MAPS: _RUN_TIME_KERNELS,
 }
 
 

@@ -111,6 +111,17 @@ def _ends_a_kernel(x: Value) -> bool:
     return any(isinstance(each.op, PRODUCTS) for each in nodes)
 
 
+def _shared_map(node: Node) -> Iterator[Value]:
+    """A convolution's kernel reads a fused operand out of place if it varies by pixel and all samples share it."""
+    if not isinstance(node.op, ops.Binary | ops.Where) or (result := node.results[0]).rank < 3 or result.shape[0] == 1:
+        return
+    shapes = ((1,) * (result.rank - each.rank) + each.shape for each in node.operands)
+    if any(shape[0] == 1 and product(shape[2:]) != 1 for shape in shapes):
+        for x in (each for each in node.operands if each.shape == result.shape):
+            nodes = _upstream([x], lambda each: isinstance(each.op, ops.Elementwise | ops.Cast) and not is_fence(each))
+            yield from [x] if any(isinstance(each.op, ops.Conv | ops.ConvTranspose) for each in nodes) else []
+
+
 def _single_rows(node: Node) -> Iterator[Value]:
     """A batch of matmuls of one row each, as of a decoding step's scores, is wrong with an op fused into it."""
     if isinstance(node.op, ops.MatMul) and (result := node.results[0]).shape[-2] == 1:
@@ -170,6 +181,7 @@ _FINDERS: dict[Workaround, Callable[[Node], Iterator[Value]]] = {
     Workaround.GATED_HALVES: _gated_halves,
     Workaround.POOLED_SLICES: _pooled_slice,
     Workaround.FUSED_CASTS: _fused_casts,
+    Workaround.SHARED_MAPS: _shared_map,
     Workaround.SINGLE_ROWS: _single_rows,
     Workaround.SLICED_QUERIES: _sliced_queries,
     Workaround.TRANSPOSED_LAYERS: _transposed_layer,

@@ -15,11 +15,13 @@ from trtcore.sdk import ConversionError
 from trtcore_torch.acceleration.building import Settings
 from trtcore_torch.acceleration.methods import modules_in
 from trtcore_torch.acceleration.recording import recording
+from trtcore_torch.acceleration.repeats import repeat_skippers
 from trtcore_torch.acceleration.saving import load_sites, save_sites
 from trtcore_torch.acceleration.search import Search
 from trtcore_torch.acceleration.sites import Site
 
 _PRECISIONS = (None, "fp32", "fp16", "bf16", "int8", "fp8", "int4")
+_CUDA_GRAPHS = 64  # text comes in many lengths, and a small engine runs in less time than its launches take
 
 
 class Handle:
@@ -27,8 +29,10 @@ class Handle:
 
     def __init__(self, sites: Sequence[Site], left: Mapping[str, str]) -> None:
         self._sites, self._left = sites, left
-        for site in sites:
-            site.install()
+        one_for_each_module = {id(site.method.owner): site for site in sites}.values()
+        self._replacements = [*sites, *(each for site in one_for_each_module for each in repeat_skippers(site))]
+        for each in self._replacements:
+            each.install()
 
     @property
     def engine_calls(self) -> int:
@@ -41,8 +45,8 @@ class Handle:
 
     def restore(self) -> None:
         """Put the original methods back, and drop the engines."""
-        for site in self._sites:
-            site.remove()
+        for each in self._replacements:
+            each.remove()
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """For `load_accelerated`."""
@@ -77,7 +81,7 @@ def accelerate(
     `dynamic` overrides that, by the name of an argument or first of a method. `precision` and `options` are as for
     `trtcore.compile`. With `reference`, the engines are built but the evaluator runs, which needs no GPU.
     """
-    options = trtcore.BuildOptions() if options is None else options
+    options = trtcore.BuildOptions(max_cuda_graphs=_CUDA_GRAPHS) if options is None else options
     if precision not in _PRECISIONS:
         raise ConversionError(f"precision must be one of {', '.join(map(repr, _PRECISIONS))}, not {precision!r}")
     if not isinstance(options, trtcore.BuildOptions):
