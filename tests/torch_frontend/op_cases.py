@@ -147,6 +147,11 @@ OP_CASES = {
         F.linear(x, ROW),
         torch.addmm(ROW, x[:, :4], WEIGHT, beta=2, alpha=-1),
     ),
+    "pools_beyond_the_image": lambda image: (
+        F.avg_pool2d(image, 1280, ceil_mode=True),
+        F.avg_pool2d(image, (400, 2), padding=1, ceil_mode=True),
+        F.max_pool2d(image, 640, padding=(1, 0), ceil_mode=True),
+    ),
     "pools": lambda image, line: (
         F.max_pool2d(image, 2, 2, 1, ceil_mode=True),
         F.avg_pool2d(image, 3, 2, 1, ceil_mode=True),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import TypeAlias, TypeVar
 
@@ -10,7 +11,7 @@ from trtcore.builder.core import Operand, normalise_axis
 from trtcore.builder.integer_pooling import pool_integers
 from trtcore.builder.materialising import Materialising
 from trtcore.errors import GraphError, UnsupportedFormError
-from trtcore.ir import Op, Shape, Size, Value, product
+from trtcore.ir import Op, Shape, Size, Value, bounds, product, provably_at_most
 from trtcore.ops.rules import broadcast_shapes
 
 PerAxis: TypeAlias = int | Sequence[int]
@@ -68,7 +69,7 @@ class Layers(Materialising):
     ) -> Value:
         """The largest value of each window. The number of windows is rounded down; see `ceil_mode_padding`."""
         geometry = window_geometry(x, strides, padding, dilations)
-        op = ops.Pool(*geometry, "max_pool", per_axis(window, x.rank - 2))
+        op = _within(x, ops.Pool(*geometry, "max_pool", per_axis(window, x.rank - 2)))
         return pool_integers(self, op, x) if x.dtype.is_integer else self.emit(op, x)
 
     def average_pool(
@@ -89,7 +90,7 @@ class Layers(Materialising):
         op = ops.Pool(*geometry, "average_pool", per_axis(window, x.rank - 2), counts_padding or divisor is not None)
         if x.dtype.is_integer:
             return pool_integers(self, op, x, divisor)
-        mean = self.emit(op, x)
+        mean = self.emit(_within(x, op), x)
         if divisor is None:
             return mean
         return self.multiply(mean, self.cast(self.divide(product(op.window), divisor), x.dtype))
@@ -223,6 +224,18 @@ def per_axis(setting: T | Sequence[T], count: int) -> tuple[T, ...]:
     if len(settings) not in (1, count):
         raise GraphError(f"{list(settings)} does not give one setting for each of {count} spatial axes")
     return settings * count if len(settings) == 1 else settings
+
+
+def _within(x: Value, pool: ops.Pool) -> ops.Pool:
+    """An axis's only window ends with the axis. Some models pool globally with a window of any great size."""
+    if pool.counts_padding or set(pool.dilations) != {1} or len(pool.window) != len(pool.padding):
+        return pool
+    window, padding = list(pool.window), list(pool.padding)
+    for axis, (size, (before, after), stride) in enumerate(zip(x.shape[2:], pool.padding, pool.strides, strict=True)):
+        longest, spare = bounds(size + before)[1], size + before + after - window[axis]
+        if 0 < longest < window[axis] and provably_at_most(0, spare) and provably_at_most(spare, stride - 1):
+            window[axis], padding[axis] = int(longest), (before, int(longest) - size - before)
+    return dataclasses.replace(pool, window=tuple(window), padding=tuple(padding))
 
 
 def window_geometry(
