@@ -197,7 +197,7 @@ def test_a_map_that_all_samples_share_is_added_to_a_convolution(
 ):
     def build(b, x):
         y = b.conv(x, normal(64, channels, window, window) / window / channels**0.5, normal(64), strides=stride)
-        return b.add(y, normal(1, planes, *y.shape[2:]))
+        return b.conv(b.add(y, normal(1, planes, *y.shape[2:])), normal(64, 64, 1, 1) / 8)
 
     graph, x = graph_of(build, x=(batch, channels, side, side)), normal(3, channels, side, side)
     model = trtcore.compile(graph, precision=precision)
