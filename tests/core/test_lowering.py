@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import trtcore
-from tests.support import graph_of, normal
+from tests.support import EXACT_FLOAT32, graph_of, normal
 from trtcore import BuildError, BuildOptions, Dim, Input, ops
 from trtcore.compiler import memory
 from trtcore.lowering import build_plan
@@ -131,3 +131,18 @@ def test_a_convolution_s_weights_are_rounded_to_tf32_where_its_kernel_would_cut_
     (given,) = (memory for memory, _ in network.all_weights.values())
     np.testing.assert_allclose(given, weight, rtol=2.0**-11)
     assert (given.view(np.uint32).flat[3:] % (1 << 13) == 0).all() == is_rounded
+
+
+@pytest.mark.parametrize(("transpose_a", "transpose_b"), [(False, False), (False, True), (True, False)])
+def test_a_matmul_of_few_terms_in_a_loop_stays_a_layer(transpose_a, transpose_b, place):
+    """As a sum, it makes the plan grow exponentially with the trips."""
+    weight, x = normal(3, 3) / 2, normal(3, 3, seed=5)
+
+    def build(b, x):
+        return b.loop(lambda h: [b.add(h, b.matmul(h, b.constant(weight), transpose_a, transpose_b))], [x], trips=6)
+
+    model, expected = trtcore.compile(graph_of(build, x=(3, 3)), options=EXACT_FLOAT32), x
+    for _ in range(6):
+        expected = expected + (expected.T if transpose_a else expected) @ (weight.T if transpose_b else weight)
+    assert "sum" not in {node.op.label for node in model.graph.body.walk()}
+    np.testing.assert_allclose(np.reshape(place.run(model)(x), (3, 3)), expected, rtol=1e-4, atol=1e-4)

@@ -10,6 +10,7 @@ from torch import nn
 
 import trtcore
 from tests.plugin_support import HOOK
+from tests.support import graph_of
 from tests.torch_frontend.models import Function
 from trtcore import AccuracyWarning, BuildOptions
 from trtcore.api.verify import checking
@@ -76,6 +77,16 @@ def test_a_model_beyond_the_evaluator_s_limit_is_checked_only_on_a_gpu(monkeypat
     with warnings.catch_warnings(record=True, action="always") as seen:
         trtcore.compile(Heads(4000), (torch.randn(8, 32),), precision="fp16")
     assert any(each.category is AccuracyWarning for each in seen) == bool(trtcore.gpu_count())
+
+
+@pytest.mark.parametrize(("found", "warns"), [(1e-7, False), (1e-3, True), (float("nan"), True)])
+def test_an_output_of_subnormal_halves_is_no_fault_of_the_engine(found, warns, monkeypatch):
+    graph = graph_of(lambda b, x: b.multiply(b.unary("abs", x), 3e-7), x=(8, 32))
+    model = trtcore.compile(graph, precision="fp16", options=trtcore.BuildOptions(check=False))
+    checker = checking._Checker(model, graph)
+    monkeypatch.setattr(checker, "_calls", lambda arguments: [[np.full((8, 32), found, np.float32)]])
+    checker._against_evaluator(None, [{}])
+    assert bool(checker.check.problems) == warns
 
 
 class Stateful(nn.Module):

@@ -179,6 +179,8 @@ class _Checker:
                 continue
             self.check.notes.append(f"Checked the engine against the evaluator at {self._shapes(dims)}")
             for actual in self._calls(arrays):
+                if causes.is_lower(self._model.precision):
+                    actual = list(map(_without_subnormal_noise, actual, expected))
                 if departures := self._departures(actual, expected, arrays, tolerance, True):
                     cause = causes.of_engine(self._model, next(iter(departures.values())), self._tolerance)
                     self._report(departures, f"the evaluator at {self._shapes(dims)}", tolerance, cause)
@@ -281,6 +283,14 @@ class _Checker:
                 f"the model is beyond the evaluator's limit of {MOST_FLOPS:.0e} FLOPs and {MOST_BYTES:.0e} bytes moved"
             )
         return "the model needs real inputs"
+
+
+def _without_subnormal_noise(actual: Array, expected: Array) -> Array:
+    """Below its least normal number fp16 has few digits, so an output that lies wholly there tells of no fault."""
+    if actual.shape != expected.shape or not DType.of(actual.dtype).is_float:
+        return actual
+    is_tiny = all((np.abs(each) < np.finfo(np.float16).smallest_normal).all() for each in (actual, expected))
+    return expected if is_tiny else actual
 
 
 def _nan_weights(graph: Graph) -> list[str]:

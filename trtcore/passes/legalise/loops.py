@@ -11,16 +11,20 @@ from trtcore.errors import UnsupportedFormError
 from trtcore.ir import DType, Graph, Node, Value
 from trtcore.passes.legalise.ranks import AT_A_BORDER, nodes_at_borders
 from trtcore.passes.legalise.resampling import resize_by_gathers
+from trtcore.passes.precision.resolution import MOST_COORDINATES
 from trtcore.target import Workaround
 
 
 class LoopLegaliser(Rewriter):
     _too_many_axes: Container[Node] = ()
     _after_loops: Container[Node] = ()
+    _in_loops: Container[Node] = ()
 
     def run(self, graph: Graph) -> Graph:
         self._too_many_axes = nodes_at_borders(graph)
         self._after_loops = _in_or_after_loops(graph)
+        loops = (node for node in graph.body.walk() if isinstance(node.op, ops.Loop))
+        self._in_loops = {node for loop in loops for node in loop.regions[0].walk()}
         return super().run(graph)
 
     def replace(self, node: Node, operands: list[Value]) -> Replacement:
@@ -29,12 +33,23 @@ class LoopLegaliser(Rewriter):
         if isinstance(node.op, ops.Resize) and node in self._after_loops and not node.results[0].type.is_static:
             # TensorRT fails to build its own layer there.
             return self.b.cast(resize_by_gathers(self.b, node.op, *operands), operands[0].dtype)
+        if isinstance(node.op, ops.MatMul | ops.Linear) and node in self._in_loops:
+            return self._kept_as_a_layer(node, *operands)
         if not isinstance(node.op, ops.Loop):
             return None
         count = len(operands) - len(node.op.iterators)
         if len(node.regions) == 2:
             return self._while_loop(node, node.op, operands[:count], operands[count:])
         return self._counted_loop(node, node.op, operands[:count], operands[count:]) if count > 1 else None
+
+    def _kept_as_a_layer(self, node: Node, x: Value, y: Value, *bias: Value) -> Replacement:
+        """A matmul of few terms would become a sum, which TensorRT computes anew for each reader in each later trip."""
+        op = node.op if isinstance(node.op, ops.MatMul) else ops.MatMul(transpose_b=True)
+        if x.dtype is not DType.FLOAT32 or x.shape[-1 - op.transpose_a] not in range(2, MOST_COORDINATES + 1):
+            return None
+        zeros = (0, MOST_COORDINATES)
+        left = self.b.pad(x, [zeros] + [(0, 0)] * op.transpose_a)
+        return self.copy(node, [left, self.b.pad(y, [zeros] + [(0, 0)] * (not op.transpose_b)), *bias])
 
     def _counted_loop(self, node: Node, op: ops.Loop, initial: list[Value], sequences: list[Value]) -> list[Value]:
         def step(trip: Value, *values: Value) -> list[Value]:
