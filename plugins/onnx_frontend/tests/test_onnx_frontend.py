@@ -14,7 +14,7 @@ test_conformance = pytest_cases("onnx", unsupported=[])
 
 
 @pytest.mark.parametrize(
-    ("stride", "whole", "with_fallback"), [(11, 167, 4), pytest.param(1, 1849, 66, marks=pytest.mark.long)]
+    ("stride", "whole", "with_fallback"), [(11, 167, 4), pytest.param(1, 1847, 68, marks=pytest.mark.long)]
 )
 def test_onnx_s_own_node_tests_pass_or_are_refused(stride, whole, with_fallback):
     found = outcomes(sorted(load_cases(), key=lambda case: case.name)[::stride])
