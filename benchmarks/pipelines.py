@@ -112,11 +112,10 @@ def lora(given: argparse.Namespace) -> None:
 
 
 def sentences(given: argparse.Namespace) -> None:
-    """The shape of all-MiniLM-L6-v2, or with `--base` that of BERT-base."""
+    """The shape of all-MiniLM-L6-v2."""
     import sentence_transformers
 
-    sizes = {} if given.base else {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
-    config = transformers.BertConfig(**sizes)
+    config = transformers.BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
     with tempfile.TemporaryDirectory() as folder:
         transformers.BertModel(config).save_pretrained(folder)
         tokenizer(256).save_pretrained(folder)
@@ -144,7 +143,6 @@ def main() -> None:
     parser.add_argument("parts", nargs="+", choices=list(parts))
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--mode", default="default", help="torch.compile's, or none")
-    parser.add_argument("--base", action="store_true", help="a larger encoder for the sentences")
     parser.add_argument("--kernels", action="store_true")
     parser.add_argument("--refittable", action="store_true")
     parser.add_argument("--unforeseen", action="store_true", help="the recording sees no swap")

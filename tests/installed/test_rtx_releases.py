@@ -15,6 +15,7 @@ BUILDING_TEST = "tests/core/test_graph_cases.py::test_imported_and_final_graphs_
 # 1.4 refuses these, some of them only where there is no GPU.
 QUANTISED = {"marked_linear", "integers_int8", "promotion", "cast_from_int8", "casts_truncate_and_wrap", "bitwise_int8"}
 QUANTISED |= {"max_pool_int8"} | {name for name, _ in VARIANTS if name.startswith(("integer_matmul_", "stored_"))}
+QUANTISED -= {"stored_int4_of_odd_width"}  # its weight is held in floats
 CONVOLUTION = """
 import json, trtcore
 from tests.support import graph_of, labels, normal

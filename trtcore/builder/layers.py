@@ -228,7 +228,7 @@ def per_axis(setting: T | Sequence[T], count: int) -> tuple[T, ...]:
 
 def _within(x: Value, pool: ops.Pool) -> ops.Pool:
     """An axis's only window ends with the axis. Some models pool globally with a window of any great size."""
-    if pool.counts_padding or set(pool.dilations) != {1} or len(pool.window) != len(pool.padding):
+    if pool.counts_padding or set(pool.dilations) != {1}:
         return pool
     window, padding = list(pool.window), list(pool.padding)
     for axis, (size, (before, after), stride) in enumerate(zip(x.shape[2:], pool.padding, pool.strides, strict=True)):

@@ -10,6 +10,7 @@ from trtcore.errors import BuildError, ConversionError
 from trtcore.ir import DType, Graph, Interface, bounds
 from trtcore.lowering.interruption import Progress, interruptibly
 from trtcore.lowering.network import Network
+from trtcore.ops.quantisation import LEVELS
 from trtcore.options import BuildOptions
 from trtcore.target import LIMITS, capabilities, collect_errors, load_tensorrt, tensorrt_logger
 from trtcore.target.hardware import refuse_older_gpus
@@ -91,9 +92,9 @@ def _attach_timing_cache(config: Any, stored: bytes) -> Any:
 
 
 def _quantisation_remedy(graph: Graph) -> str:
-    is_quantised = any(getattr(node.op, "format", None) in ("int8", "int4", "fp8") for node in graph.body.walk())
-    has_int8 = is_quantised or any(value.dtype is DType.INT8 for value in (*graph.inputs, *graph.outputs))
-    if capabilities().int8_tensors or not has_int8:
+    is_quantised = any(getattr(node.op, "format", None) in LEVELS for node in graph.body.walk())
+    has_int8_ports = any(value.dtype is DType.INT8 for value in (*graph.inputs, *graph.outputs))
+    if capabilities().int8_tensors or not (is_quantised or has_int8_ports):
         return ""
     return "\nThis release takes no int8 input, and builds quantised layers only with a GPU; install TensorRT-RTX 1.6"
 

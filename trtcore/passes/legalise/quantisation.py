@@ -80,8 +80,9 @@ class _Placer(Rewriter):
             return None
         rounding, correction = op_of(found["weight"], ops.QuantizeDequantize), op_of(found["correction"], ops.MatMul)
         axis, offsets, blocks = int(correction.transpose_b), found["offsets"], found["blocks"]
+        layer = op_of(found["product"], Op)
         fits = (
-            op_of(found["product"], Op) in (correction, *[ops.Linear()] * axis)
+            (correction.transpose_b if isinstance(layer, ops.Linear) else layer == correction)
             and not correction.transpose_a
             and (rounding.axis, rounding.step.shape) == (axis, offsets.shape)
             and blocks.shape == (*found["x"].shape[:-1], offsets.shape[axis], rounding.block)

@@ -32,9 +32,9 @@ class _Skipper(Replacement):
         snapshot, request = self._site.snapshot, None if kwargs else _request_in(args)
         if request is None or snapshot.live:  # a snapshot does not watch live weights
             return self.method.original(*args, **kwargs)
-        if self._idle == (snapshot, request) and snapshot.is_current():
-            return self.method.owner
         was_current = snapshot.is_current()
+        if was_current and self._idle == (snapshot, request):
+            return self.method.owner
         result = self.method.original(*args)
         if was_current and result is self.method.owner and snapshot.is_current():
             self._idle = snapshot, request
