@@ -1,6 +1,6 @@
-"""Whole pipelines on a GPU, with `accelerate` and without: `python benchmarks/pipelines.py [sd] [lora] [sentences]`.
+"""Whole pipelines on a GPU, with `accelerate` and without: `python benchmarks/pipelines.py [sd] [sentences]`.
 
-Weights are seeded, so nothing is downloaded. It needs diffusers, and sentence-transformers for the sentences.
+Weights are seeded, so nothing is downloaded. It needs diffusers, peft for the LoRA, and sentence-transformers for the sentences.
 """
 
 import argparse
@@ -9,6 +9,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import transformers
@@ -40,30 +41,21 @@ def tokenizer(length: int) -> transformers.BertTokenizer:
 
 
 def accelerated(given: argparse.Namespace, target: object, run: Callable[[], object]) -> trtcore_torch.Handle:
-    flags = {"kernels": given.kernels, "refittable": given.refittable}
-    options = trtcore.BuildOptions(**flags) if any(flags.values()) else None
+    options = trtcore.BuildOptions(max_cuda_graphs=64) if given.no_kernels else None
     started = time.perf_counter()
     handle = trtcore_torch.accelerate(target, run, options=options, reference=given.small)
     print(f"accelerate took {time.perf_counter() - started:.0f} s\n{handle}")
     return handle
 
 
-def unet_of(given: argparse.Namespace) -> torch.nn.Module:
-    import diffusers
-
-    small = {"block_out_channels": (32,) * 4, "layers_per_block": 1, "sample_size": 16, "cross_attention_dim": 48}
-    settings = small if given.small else {"sample_size": 64, "cross_attention_dim": 768}
-    with torch.device(given.device):
-        return diffusers.UNet2DConditionModel(**settings).to(given.dtype).eval()
-
-
 def stable_diffusion(given: argparse.Namespace) -> None:
     import diffusers
 
-    unet, widths = unet_of(given), (32,) * 4 if given.small else (128, 256, 512, 512)
-    width = unet.config.cross_attention_dim
+    widths, width = ((32,) * 4, 48) if given.small else ((128, 256, 512, 512), 768)
+    sizes = {"block_out_channels": widths, "sample_size": 16} if given.small else {"sample_size": 64}
     text = {"hidden_size": width, "intermediate_size": 4 * width, "num_attention_heads": 12}
     with torch.device(given.device):
+        unet = diffusers.UNet2DConditionModel(cross_attention_dim=width, **sizes).eval()
         encoder = transformers.CLIPTextModel(transformers.CLIPTextConfig(**text)).eval()
         blocks = {"down_block_types": ("DownEncoderBlock2D",) * 4, "up_block_types": ("UpDecoderBlock2D",) * 4}
         vae = diffusers.AutoencoderKL(block_out_channels=widths, layers_per_block=2, sample_size=512, **blocks).eval()
@@ -81,34 +73,52 @@ def stable_diffusion(given: argparse.Namespace) -> None:
     print(
         f"eager {eager:.3f} s; trtcore {ours:.3f} s, error {error(image(), expected)}, {handle.eager_calls} eager calls"
     )
+    if given.lora:
+        swap_adapters(given, pipe, image)
+        print(f"{handle.eager_calls} eager calls")
     handle.restore()
-    if given.mode != "none":
-        pipe.unet, pipe.vae.decode = (torch.compile(each, mode=given.mode) for each in (unet, vae.decode))
+    decode = vae.decode
+    for mode in given.modes:
+        pipe.unet, vae.decode = (torch.compile(each, mode=mode) for each in (unet, decode))
         theirs = seconds(image, untimed=3)
-        print(f"torch.compile ({given.mode}) {theirs:.3f} s; trtcore is {theirs / ours:.2f}x as fast")
+        print(f"torch.compile ({mode}) {theirs:.3f} s; trtcore is {theirs / ours:.2f}x as fast")
 
 
-def lora(given: argparse.Namespace) -> None:
-    """Adapters of rank 8 are fused into the attention's projections, as `fuse_lora` does."""
-    unet = unet_of(given)
-    side, like = unet.config.sample_size, {"device": given.device, "dtype": given.dtype}
+def swap_adapters(given: argparse.Namespace, pipe: Any, image: Callable[[], torch.Tensor]) -> None:
+    """None was there at the recording. Each time is that of a change's first call of the UNet."""
+    unet, like = pipe.unet, {"device": given.device, "dtype": given.dtype}
+    side, width = unet.config.sample_size, unet.config.cross_attention_dim
     call = torch.randn(2, 4, side, side, **like), torch.tensor(500, device=given.device)
-    call += (torch.randn(2, 77, unet.config.cross_attention_dim, **like),)
-    weights = [x for name, x in unet.named_parameters() if name.endswith(("to_q.weight", "to_k.weight", "to_v.weight"))]
+    # As the pipeline passes them.
+    settings = dict.fromkeys(("timestep_cond", "cross_attention_kwargs", "added_cond_kwargs")) | {"return_dict": False}
+    settings["encoder_hidden_states"] = torch.randn(2, 77, width, **like)
 
-    def swap() -> torch.Tensor:
-        for each in weights:
-            each.data += torch.randn(len(each), 8, **like) @ torch.randn(8, each.shape[1], **like) * 0.01
-        return unet(*call).sample
+    def load(name: str, rank: int) -> None:
+        weights = {}
+        for path, layer in targets.items():
+            outputs, inputs, *pixel = layer.weight.shape
+            weights[f"unet.{path}.lora_A.weight"] = torch.randn(rank, inputs, *pixel) * inputs**-0.5
+            weights[f"unet.{path}.lora_B.weight"] = torch.randn(outputs, rank, *pixel) * rank**-0.5 * 0.3
+        pipe.load_lora_weights(weights, adapter_name=name)
 
-    handle = accelerated(given, unet, lambda: [unet(*call), None if given.unforeseen else swap()])
-    for number in range(3):
-        before = unet(*call).sample
-        taken = seconds(swap, 1, 0)
-        expected = type(unet).forward(unet, *call).sample
-        now, then = error(unet(*call).sample, expected), error(before, expected)
-        print(f"swap {number}: {taken:.2f} s; error {now}, and {then} with the old weights")
-    print(f"a call takes {seconds(lambda: unet(*call)) * 1e3:.2f} ms\n{handle}")
+    layers = ((path, each) for path, each in unet.named_modules() if "attentions" in path)
+    targets = {path: each for path, each in layers if isinstance(each, torch.nn.Linear | torch.nn.Conv2d)}
+    changes = {
+        f"load one of rank 16 on {len(targets)} layers": lambda: load("a", 16),
+        "load another of rank 64": lambda: load("b", 64),
+        "mix the two": lambda: pipe.set_adapters(["a", "b"], [0.4, 0.8]),
+        "fuse them": pipe.fuse_lora,
+        "unfuse and unload": lambda: (pipe.unfuse_lora(), pipe.unload_lora_weights()),
+    }
+    for name, change in changes.items():
+        before = unet(*call, **settings)[0]
+        theirs, ours = seconds(change, 1, 0), seconds(lambda: unet(*call, **settings), 1, 0)
+        expected = type(unet).forward(unet, *call, **settings)[0]
+        now, then = error(unet(*call, **settings)[0], expected), error(before, expected)
+        print(
+            f"{name}: diffusers {theirs:.2f} s, trtcore {ours:.2f} s; error {now}, and {then} with the old weights; "
+            f"an image takes {seconds(image, 1, 0):.3f} s"
+        )
 
 
 def sentences(given: argparse.Namespace) -> None:
@@ -135,17 +145,19 @@ def sentences(given: argparse.Namespace) -> None:
             f"{name}: eager {theirs:.3f} s; trtcore {ours:.3f} s, {theirs / ours:.2f}x, error {error(run(), expected)}"
         )
     print(f"{handle.eager_calls} eager calls")
+    model.forward = lambda features, **_: {"sentence_embedding": expected[: len(features["input_ids"])]}
+    for name, run in runs.items():
+        print(f"{name}, with a model that takes no time: {eager[name][1] / seconds(run):.2f}x")
 
 
 def main() -> None:
-    parts = {"sd": stable_diffusion, "lora": lora, "sentences": sentences}
+    parts = {"sd": stable_diffusion, "sentences": sentences}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=list(parts))
     parser.add_argument("--steps", type=int, default=30)
-    parser.add_argument("--mode", default="default", help="torch.compile's, or none")
-    parser.add_argument("--kernels", action="store_true")
-    parser.add_argument("--refittable", action="store_true")
-    parser.add_argument("--unforeseen", action="store_true", help="the recording sees no swap")
+    parser.add_argument("--modes", nargs="*", default=["default", "reduce-overhead"], help="torch.compile's")
+    parser.add_argument("--no-kernels", action="store_true")
+    parser.add_argument("--lora", action="store_true", help="then load, mix, fuse and unload adapters")
     parser.add_argument("--small", action="store_true", help="try this script on the evaluator, with no GPU")
     given = parser.parse_args()
     given.device, given.dtype = ("cpu", torch.float32) if given.small else ("cuda", torch.float16)

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from trtcore.api.estimation import estimate
     from trtcore.api.files import load_graph, save_graph
     from trtcore.api.handoff import export_engine, export_triton
+    from trtcore.api.holding import holding
     from trtcore.api.model import CompiledModel, load
     from trtcore.api.refitting import refit
     from trtcore.api.verification import VerifyReport, verify
@@ -62,6 +63,7 @@ _HOMES = {
     "BuildOptions": "options",
     "CompiledModel": "api.model",
     "gpu_count": "runtime",
+    "holding": "api.holding",
     "load": "api.model",
     "Input": "sdk",
     "refit": "api.refitting",
@@ -107,6 +109,7 @@ __all__ = [
     "export_engine",
     "export_triton",
     "gpu_count",
+    "holding",
     "load",
     "load_generator",
     "load_graph",

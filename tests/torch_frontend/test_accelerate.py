@@ -3,7 +3,6 @@ import inspect
 import json
 import pickle
 import threading
-import warnings
 from types import SimpleNamespace
 
 import pytest
@@ -12,19 +11,14 @@ from torch import nn
 
 import trtcore
 import trtcore_torch
-from tests.support import EXACT_FLOAT32
+from tests.torch_frontend import accelerating
+from tests.torch_frontend.accelerating import assert_close, original, quietly
 from trtcore import ConversionError, Dim
 from trtcore_torch.acceleration import building
 from trtcore_torch.acceleration.sites import MOST_BUILDS
 from trtcore_torch.weight_watch import WriteWatch
 
-
-def assert_close(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-5)
-
-
-def quietly():
-    return warnings.catch_warnings(action="error", category=UserWarning)
+builds, fast, seeded = accelerating.builds, accelerating.fast, accelerating.seeded_with_no_gradients
 
 
 class Net(nn.Module):
@@ -47,28 +41,6 @@ class Adapted(nn.Module):
         return self.base(x) + self.up(self.down(x)) * self.scaling["one"]
 
 
-@pytest.fixture(autouse=True)
-def _seeded_with_no_gradients():
-    torch.manual_seed(0)
-    with torch.no_grad():
-        yield
-
-
-@pytest.fixture
-def builds(monkeypatch):
-    made, compile_model = [], trtcore.compile
-    monkeypatch.setattr(trtcore, "compile", lambda *a, **k: made.append(compile_model(*a, **k)) or made[-1])
-    return made
-
-
-@pytest.fixture
-def fast(place, monkeypatch):
-    """Accelerates on the evaluator or the GPU. Such small engines need not be faster, so all calls take as long."""
-    monkeypatch.setattr(building, "_seconds", lambda run, call: 1.0)
-    settings = {"reference": place.device == "cpu", "options": EXACT_FLOAT32}
-    return lambda target, run, **more: trtcore_torch.accelerate(target, run, **settings | more)
-
-
 @pytest.fixture
 def net(place):
     return Net().eval().to(place.device)
@@ -77,10 +49,6 @@ def net(place):
 @pytest.fixture
 def rows(place):
     return lambda count: torch.randn(count, 16, device=place.device)
-
-
-def original(module, *args, **kwargs):
-    return copy.deepcopy(module)(*args, **kwargs)
 
 
 @pytest.mark.filterwarnings("ignore:trtcore")
@@ -171,15 +139,15 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
-def test_a_change_is_followed(fast, net, rows, change):
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_is_followed(fast, net, rows, name, builds):
     handle, x = fast(net, lambda: net(rows(2))), rows(2)
-    before = net(x)
-    change(net)
-    with pytest.warns(UserWarning, match="changed"):
+    before, needs_a_build = net(x), name == "setting"
+    CHANGES[name](net)
+    with pytest.warns(UserWarning, match="changed") if needs_a_build else quietly():
         assert_close(net(x), original(net, x))
     assert not torch.allclose(net(x), before)
-    assert (handle.engine_calls, handle.eager_calls) == (3, 0)
+    assert (handle.engine_calls, handle.eager_calls, len(builds)) == (3, 0, 1 + needs_a_build)
 
 
 def test_what_changes_no_value_needs_no_build(fast, net, rows, builds, place):
@@ -192,7 +160,7 @@ def test_what_changes_no_value_needs_no_build(fast, net, rows, builds, place):
 
 
 @pytest.mark.filterwarnings("ignore:trtcore")
-def test_an_adapter_is_swapped_with_no_build_and_scaled_with_one(fast, net, rows, builds, place):
+def test_an_adapter_is_swapped_and_scaled_with_no_build(fast, net, rows, builds, place):
     net.first, x = Adapted(net.first).to(place.device), rows(2)
     handle = fast(net, lambda: net(x))
     for _ in range(2):
@@ -201,7 +169,7 @@ def test_an_adapter_is_swapped_with_no_build_and_scaled_with_one(fast, net, rows
     assert len(builds) == 1
     for net.first.scaling["one"] in 0.25, 2.0, 0.0:
         assert_close(net(x), original(net, x))
-    assert (len(builds), handle.eager_calls) == (2, 0)
+    assert (len(builds), handle.eager_calls) == (1, 0)
 
 
 @pytest.mark.filterwarnings("ignore:trtcore")
@@ -346,7 +314,7 @@ class Pipeline:
 
 
 def test_a_saved_handle_is_applied_with_no_build(fast, rows, place, builds, tmp_path):
-    first, second, third = (Pipeline(place.device) for _ in range(3))
+    first, second, third, fourth = (Pipeline(place.device) for _ in range(4))
     x, settings = rows(4), {"reference": place.device == "cpu"}
     expected = first(x)
     fast(first, lambda: [first(rows(2)), first(rows(3))]).save(tmp_path)
@@ -362,12 +330,18 @@ def test_a_saved_handle_is_applied_with_no_build(fast, rows, place, builds, tmp_
 
     third.codec.net.second.bias.add_(1)
     trtcore_torch.load_accelerated(third, tmp_path, **settings)
-    with pytest.warns(UserWarning, match="net.second.bias changed"):
+    with quietly():
         torch.testing.assert_close(third(x), expected + 1, atol=1e-2, rtol=0)
+    assert len(builds) == 2
+
+    fourth.codec.net.settings.gain = 2.0
+    trtcore_torch.load_accelerated(fourth, tmp_path, **settings)
+    with pytest.warns(UserWarning, match="net.settings.gain changed"):
+        torch.testing.assert_close(fourth(x), expected * 2, atol=1e-2, rtol=0)
 
     with pytest.raises(trtcore.FileError, match="which the target does not have"):
         trtcore_torch.load_accelerated(Net(), tmp_path, **settings)
-    for text in "{", json.dumps({"format": 1}), json.dumps({"format": 2}):
+    for text in "{", json.dumps({"format": 1}), json.dumps({"format": 3}):
         (tmp_path / "accelerated.json").write_text(text)
         with pytest.raises(trtcore.FileError):
             trtcore_torch.load_accelerated(Pipeline(place.device), tmp_path, **settings)

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import dataclasses
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from trtcore.compiler.rebuilding import Rebuilder
-from trtcore.runtime.dispatch import Dispatcher
+from trtcore.runtime.dispatch import Dispatcher, Rebuild
 from trtcore.runtime.program import EngineStep, Program
 from trtcore.storage.chain import Built, Chain
 from trtcore.storage.contents import Contents, ProgramContents
 
+Rewiring = Callable[[Chain], Chain]
 
-def link(saved: Contents | ProgramContents) -> tuple[Program, list[Dispatcher]]:
-    """The program, and a dispatcher for each of its steps of engines."""
+
+def link(saved: Contents | ProgramContents, rewired: Rewiring | None = None) -> tuple[Program, list[Dispatcher]]:
+    """The program, and a dispatcher for each of its steps of engines. A model of one step may be `rewired`."""
     plans = [engine.plan for engine in saved.engines]
     program = Program.of_plan(saved.plan) if isinstance(saved, Contents) else Program.of(saved.outline, plans)
     building = threading.Lock()  # a build takes several times the memory of its weights
-    return program, [_dispatcher(saved, step, building) for step in program.engine_steps]
+    return program, [_dispatcher(saved, step, building, rewired) for step in program.engine_steps]
 
 
 def current_engines(
@@ -35,9 +37,14 @@ def current_engines(
     return engines
 
 
-def _dispatcher(saved: Contents | ProgramContents, step: EngineStep, building: threading.Lock) -> Dispatcher:
+def _dispatcher(
+    saved: Contents | ProgramContents, step: EngineStep, building: threading.Lock, rewired: Rewiring | None
+) -> Dispatcher:
     engines, options = [saved.engines[number] for number in step.numbers], saved.options
-    rebuilds = [Rebuilder(x.graph, x.recipe, options, saved.file) for x in engines if x.graph is not None]
+    chains = [step.chain, *_static_chains(step.chain, engines)]
+    rebuilds: list[Rebuild] = [Rebuilder(x.graph, x.recipe, options, saved.file) for x in engines if x.graph]
+    if rewired is not None:
+        chains, rebuilds = list(map(rewired, chains)), [_then(each, rewired) for each in rebuilds]
     # The steps share the budget. A size that comes from data is seldom the same for long.
     share = (
         options.hot_shape_bytes
@@ -46,13 +53,17 @@ def _dispatcher(saved: Contents | ProgramContents, step: EngineStep, building: t
     )
     has_input_dims = step.chain.interface.dim_sources.keys() <= saved.interface.dim_sources.keys()
     return Dispatcher(
-        step.chain,
+        chains[0],
         options,
         rebuilds if len(rebuilds) == len(engines) else (),
-        _static_chains(step.chain, engines),
+        chains[1:],
         share if has_input_dims else 0,
         building,
     )
+
+
+def _then(rebuild: Rebuild, rewired: Rewiring) -> Rebuild:
+    return lambda dims: rewired(Chain.of(rebuild(dims)))
 
 
 def _static_chains(chain: Chain, engines: Sequence[Contents]) -> list[Chain]:

@@ -22,7 +22,7 @@ def linear(
     b: Builder,
     x: Value,
     weight: Array | Value,
-    bias: Array,
+    bias: Array | Value,
     activation: str = IDENTITY,
     *,
     input_scale: float | None = None,
@@ -33,12 +33,13 @@ def linear(
 
     An fp8 weight has one scale: fp8 is a float, and so gains next to nothing from one for each channel.
     """
-    half, factor = DType.of(bias.dtype), 1.0
+    factor = 1.0
     if input_scale is not None:
         assert not isinstance(weight, Value)
         weight_scale = float(np.abs(weight.astype(np.float32)).max()) / LEVELS["fp8"][1] or 1.0
         weight, factor = ops.EncodeFp8(weight_scale).evaluate(weight), input_scale * weight_scale
-    operands = [x, weight if isinstance(weight, Value) else b.constant(np.ascontiguousarray(weight)), b.constant(bias)]
+    operands = [x, *(y if isinstance(y, Value) else b.constant(np.ascontiguousarray(y)) for y in (weight, bias))]
+    half = operands[2].dtype
     if output_scale is not None:
         operands.append(b.constant([1 / output_scale], DType.FLOAT32))
     settings = {

@@ -96,17 +96,22 @@ class BoundCall:
     def _address(self, name: str, tensor: Any, wanted: tuple[tuple[int, ...], str]) -> int:
         adapter, gpu = adapter_for(tensor, name), self._engine.gpu.index
         check_bound_type(name, adapter.describe(tensor), wanted, gpu)
-        located, span = adapter.device_address(tensor, self._stream()), adapter.memory_span(tensor)
-        if located is not None and 0 in wanted[0]:
-            # Nothing is read or written there, and the executor gives it a place.
-            self._held.append(located[1])
-            return 0
-        if located is None or (span is not None and span[0] != located[0]) or located[0] % _ALIGNMENT:
-            raise InputError(f"to be bound, {name!r} must be contiguous, and start at a multiple of {_ALIGNMENT} bytes")
-        self._held.append(located[1])
-        if type(adapter) is not type(self._adapter) or adapter.current_stream(gpu) is None:
+        address, owner = address_in_place(name, tensor, self._stream())
+        self._held.append(owner)
+        if address and (type(adapter) is not type(self._adapter) or adapter.current_stream(gpu) is None):
             self._foreign.append((adapter, tensor))
-        return located[0]
+        return address
+
+
+def address_in_place(name: str, tensor: Any, stream: int) -> tuple[int, Any]:
+    """The tensor's own address, and what keeps it valid."""
+    adapter = adapter_for(tensor, name)
+    located, span = adapter.device_address(tensor, stream), adapter.memory_span(tensor)
+    if located is not None and 0 in adapter.describe(tensor).shape:
+        return 0, located[1]  # nothing is read or written there, and the executor gives it a place
+    if located is None or (span is not None and span[0] != located[0]) or located[0] % _ALIGNMENT:
+        raise InputError(f"to be bound, {name!r} must be contiguous, and start at a multiple of {_ALIGNMENT} bytes")
+    return located
 
 
 def check_bound_type(name: str, info: TensorInfo, wanted: tuple[tuple[int, ...], str], gpu: int) -> None:

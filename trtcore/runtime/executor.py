@@ -67,7 +67,7 @@ class Executor:
             return
         self._layout, chain = None, self._chain
         shapes = [*layout.input_shapes, *layout.output_shapes, *(each.shape_at(layout.dims) for each in chain.inner)]
-        shapes += [each.shape for each in chain.weights]
+        shapes += [each.shape for each in chain.weights] + [shape for _, shape in chain.held]
         inner_offsets, inner_size = place_inner_buffers(chain, layout.dims) if chain.inner else ([], 0)
         own_size = layout.size if addresses is None else 0
         block_size = own_size + inner_size

@@ -38,7 +38,7 @@ class LoadedChain:
                 loaded[id(plan.data)] = LoadedPlan(plan, gpu, uses_cache, host)
             self.engines.append(loaded[id(plan.data)])
         self._weights = uploaded(chain.weights, gpu)
-        self.weight_addresses = [each.address for each in self._weights]
+        self.weight_addresses = [each.address for each in self._weights] + [address for address, _ in chain.held]
         if chain.calls:
             if cuda.architecture(gpu.index) < chain.oldest_architecture:
                 raise ExecutionError(

@@ -30,7 +30,8 @@ class Link:
 class Chain:
     """What one executor runs, and one CUDA graph replays. Most models are a chain of one engine.
 
-    Its buffers are numbered in order: the inputs, the outputs, the `inner` ones, and the `weights` outside engines.
+    Its buffers are numbered in order: the inputs, the outputs, the `inner` ones, the `weights` outside engines, and
+    those that are `held` in the caller's memory.
     """
 
     interface: Interface
@@ -39,6 +40,7 @@ class Chain:
     weights: tuple[Array, ...] = field(default=(), repr=False, compare=False)
     oldest_architecture: int = TURING  # that its kernels run on
     kept_in_place: tuple[tuple[int, int], ...] = ()  # each input that a kernel changes, and the output that it is then
+    held: tuple[tuple[int, tuple[int, ...]], ...] = ()  # the address and the shape of each; never saved
 
     @classmethod
     def of(cls, built: Built) -> Chain:
@@ -57,7 +59,7 @@ class Chain:
 
     @property
     def is_one_part(self) -> bool:
-        return bool(self.calls or self.weights)
+        return bool(self.calls or self.weights or self.held)
 
     @property
     def parts(self) -> Sequence[Built]:

@@ -47,7 +47,7 @@ class Chooser:
         is_fp8, rows = layer.scale is not None, product(layer.x.shape[:-1])
         what = f"matmuls of {rows} rows in {'fp8' if is_fp8 else layer.x.dtype}"
         obstacle = self._support.obstacle(ADA if is_fp8 else AMPERE, CUBLASLT, NVRTC)
-        pays = layer.weight is None or profit.library_matmuls(layer.x, self._graph)
+        pays = layer.is_shared or profit.library_matmuls(layer.x, self._graph)
         return self._reason(f"kernels: {what}", layer.node, pays, what, obstacle, _BLOCK_REACH)
 
     def _reason(self, key: str, node: Node, pays: bool, what: str, obstacle: str | None, reach: int) -> str | None:

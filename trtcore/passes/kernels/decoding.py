@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement
 from trtcore.ir import Graph, Node, Value, product
@@ -63,7 +65,9 @@ class DecodePlacer(DensePlacer):
         results = [result] if len(layers) == 1 else [each.result for each in layers]
         # A later layer's weight may have no new value yet.
         weights = (each.node.operands[1].producer for each in layers)
-        parts = [(self.b.emit(x.op), each.bias) for x, each in zip(filter(None, weights), layers, strict=True)]
+        parts = [
+            (self.b.emit(x.op), np.asarray(each.bias)) for x, each in zip(filter(None, weights), layers, strict=True)
+        ]
         made = gemv.gemv(self.b, x, parts, activation if len(layers) == 1 else IDENTITY, _READS_ONCE)
         self.made |= zip(results, made, strict=True)
 

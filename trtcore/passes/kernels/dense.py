@@ -9,7 +9,7 @@ import numpy as np
 
 from trtcore import ops
 from trtcore.builder.rewriter import Replacement, Rewriter
-from trtcore.ir import Graph, Node, Value
+from trtcore.ir import Graph, Node, Value, resolve
 from trtcore.kernels import gemv, matmul, row_norm
 from trtcore.kernels.activations import IDENTITY
 from trtcore.kernels.pointwise import pointwise
@@ -63,7 +63,7 @@ class DensePlacer(Rewriter):
         if len(layers) > 1:
             weight, bias = (np.concatenate([getattr(each, name) for each in layers]) for name in ("weight", "bias"))
             whole = matmul.linear(b, x, weight, bias, input_scale=first.scale, reason=reason)
-            parts = b.split(whole, [len(each.bias) for each in layers], -1)
+            parts = b.split(whole, [resolve(each.result.shape[-1], {}) for each in layers], -1)
             self.made |= zip((each.result for each in layers), parts, strict=True)
             return
         activation, result = idioms.activation_after(idioms.after_reshapes(first.result, self.uses), self.uses)
@@ -73,8 +73,9 @@ class DensePlacer(Rewriter):
         following = None if rounding is None or has_other_uses or first.scale is None else rounding
         scale = None if following is None else following.scale
         matrix = self.matrix(self._new[first.node.operands[1]], x) if first.weight is None else first.weight
+        vector = self._new[first.bias] if isinstance(first.bias, Value) else first.bias
         made = matmul.linear(
-            b, x, matrix, first.bias, activation, input_scale=first.scale, output_scale=scale, reason=reason
+            b, x, matrix, vector, activation, input_scale=first.scale, output_scale=scale, reason=reason
         )
         if following is None:
             self.made[result] = made
@@ -156,7 +157,7 @@ class DensePlacer(Rewriter):
 
 
 def _merged(siblings: list[Dense]) -> Iterator[list[Dense]]:
-    """Those that are one kernel. Constant weights can be joined; shared ones cannot, but a GEMV takes a few."""
+    """Those that are one kernel. Constant weights can be joined; others cannot, but a GEMV takes a few."""
     kinds: dict[object, list[Dense]] = defaultdict(list)
     for layer in siblings:
         shared_kind = gemv.format_of(layer.node.operands[1]) if layer.is_gemv else layer

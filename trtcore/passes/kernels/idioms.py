@@ -100,8 +100,8 @@ class Dense:
     node: Node
     x: Value
     scale: float | None
-    weight: Array | None  # as [outputs, inputs]; None if it is shared
-    bias: Array
+    weight: Array | None  # as [outputs, inputs]; None if it is shared, or an input
+    bias: Array | Value  # an input, if the weight is one
     result: Value
 
     @property
@@ -109,8 +109,12 @@ class Dense:
         return self.node.operands[0]
 
     @property
+    def is_shared(self) -> bool:
+        return ops.is_shared(self.node.operands[1])
+
+    @property
     def is_gemv(self) -> bool:
-        return self.weight is None and gemv.is_supported(self.x)
+        return self.is_shared and gemv.is_supported(self.x)
 
     @classmethod
     def of(cls, node: Node, uses: Uses) -> Dense | None:
@@ -120,7 +124,11 @@ class Dense:
         (x, of_x), (matrix, of_weight) = map(_unrounded, node.operands[:2])
         weight, *biases = map(ops.constant_of, (matrix, *node.operands[2:]))
         is_shared = isinstance(op, ops.Linear) and ops.is_shared(node.operands[1])
-        if (weight is None and not is_shared) or matrix.rank != 2 or any(each is None for each in biases):
+        is_given = isinstance(op, ops.Linear) and all(
+            y.producer is None and y.type.is_static for y in node.operands[1:]
+        )
+        is_known = (weight is not None or is_shared) and all(each is not None for each in biases)
+        if not (is_known or is_given) or matrix.rank != 2:
             return None
         is_aligned = all(size % ALIGNED_WIDTH == 0 for size in matrix.shape) or (is_shared and gemv.is_supported(x))
         if not (x.dtype.is_half and is_aligned) or 0 in matrix.shape or bounds(product(x.shape))[1] <= 0:
@@ -128,7 +136,7 @@ class Dense:
         is_fp8 = of_x and of_weight and of_x.format == of_weight.format == "fp8" and of_x.axis is None
         if not is_fp8 and (of_x or of_weight):
             return None
-        bias = biases[0] if biases else None
+        bias = None if not biases else node.operands[2] if is_given else biases[0]
         if bias is None and (adding := uses.sole_reader(result)) is not None and adding.op.label == "add":
             added = ops.constant_of(adding.operands[adding.operands[0] is result])
             if (

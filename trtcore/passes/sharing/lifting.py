@@ -36,8 +36,8 @@ def share_matrices(graph: Graph, precision: DType | str | None, pins: Sequence[s
 
 
 def uncast_weights(graph: Graph) -> Graph:
-    """Half precision reads a shared weight of a float32 model through two casts."""
-    return apply_rules(graph, [_cast_back])
+    """Half precision reads a weight that is shared, or is an input, through two casts if the model is in float32."""
+    return apply_rules(graph, [_cast_back, _given_weights])
 
 
 @rule(
@@ -46,6 +46,20 @@ def uncast_weights(graph: Graph) -> Graph:
 )
 def _cast_back(b: Builder, op: Op, wide: Value, *, weight: Value) -> Value:
     return weight
+
+
+def _round_trip(name: str) -> P:
+    return P(ops.Cast, P(ops.Cast(DType.FLOAT32), name))
+
+
+@rule(
+    P(ops.Linear, "x", _round_trip("weight"), _round_trip("bias")),
+    check=lambda match: all(
+        match[x].producer is None and match[x].dtype is match.result.dtype for x in ("weight", "bias")
+    ),
+)
+def _given_weights(b: Builder, op: Op, *_: Value, x: Value, weight: Value, bias: Value) -> Value:
+    return b.linear(x, weight, bias)
 
 
 def share_the_rest(graph: Graph) -> Graph:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import dataclasses
 import functools
@@ -17,19 +16,20 @@ from typing import Any
 import torch
 
 import trtcore
-from trtcore.sdk import Constant, ConversionError, Dim, Graph, flatten_tensors
+from trtcore.sdk import Constant, ConversionError, Dim, Graph
 from trtcore_torch.acceleration.axes import Axes, axes_for, marks_for
-from trtcore_torch.acceleration.calls import Call, Shapes, is_tensor
+from trtcore_torch.acceleration.calls import Call, Shapes
+from trtcore_torch.acceleration.checking import largest_error, trial_runs
 from trtcore_torch.acceleration.engines import Engine, FlatMethod
+from trtcore_torch.acceleration.held_layers import HeldLayers, new_buffers
 from trtcore_torch.acceleration.methods import Method, bypassed
-from trtcore_torch.acceleration.snapshots import Contents
-from trtcore_torch.attributes import unchanged
-from trtcore_torch.isolation import stand_in
-from trtcore_torch.modules import DataDependenceError
+from trtcore_torch.acceleration.outlines import Outline, outline_of
+from trtcore_torch.modules import DataDependenceError, device_of
 from trtcore_torch.ranges import takes, within_assumptions
 from trtcore_torch.seeding import seeded
 
 _CALIBRATED = ("int8", "fp8")
+_HELD_TYPES = {None: None, "fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _MOST_CONSTANT_VALUES = 64
 _UNTIMED_CALLS, _TIMED_CALLS = 3, 7
 
@@ -40,6 +40,16 @@ class Settings:
     dynamic: Any
     options: trtcore.BuildOptions
     reference: bool
+    picks_kernels: bool = (
+        False  # for static engines: with many shapes, the engines between kernels cost too much memory
+    )
+
+    def holds_layers_of(self, module: torch.nn.Module) -> bool:
+        """Not where the precision or an option needs the weights in the engine."""
+        options = self.options
+        has_own_way = options.refittable or options.shared_weights or options.gpu_weight_bytes is not None
+        is_in_reach = self.reference or device_of(module, ()).type == "cuda"
+        return self.precision in _HELD_TYPES and is_in_reach and not (has_own_way or options.keep_fp32)
 
 
 class NoGainError(ConversionError):
@@ -67,7 +77,7 @@ class Job:
         """For these shapes with room around them; failing that with none; failing that for the first call's."""
         first = self.calls[0]
         with aside(first):
-            expected = self._trial_runs()
+            expected = trial_runs(self.method, self.calls)
             given = marks_for(self.settings.dynamic, self.method.title, first)
             roomy, tight = (axes_for(first, shapes, given, has_room) for has_room in (True, False))
             try:
@@ -86,31 +96,39 @@ class Job:
             return dataclasses.replace(self._engine(Axes([], {}), expected), note=note)
 
     def refitted(self, engine: Engine) -> Engine:
-        with aside(self.calls[0]):
-            model = trtcore.refit(engine.model, FlatMethod(self.method, self.calls[0], self.live))
-            return self._checked(dataclasses.replace(engine, model=model), self._trial_runs())
+        """It raises if more than the weights has changed."""
+        first = self.calls[0]
+        if engine.layers is None:
+            with aside(first):
+                model = trtcore.refit(engine.model, FlatMethod(self.method, first, self.live))
+            return self.checked(dataclasses.replace(engine, model=model, runner=model))
+        outline = self.outline(engine.layers.sample)
+        if outline is None or outline.digest != engine.layers.digest:
+            raise ConversionError("it runs other ops")
+        engine.layers.fill(outline.groups, outline.maps)
+        return self.checked(engine)
+
+    def adopted(self, engine: Engine) -> Engine:
+        """A saved engine, with the module's weights. Another release of torch may well give another outline."""
+        if engine.layers is not None:
+            if (outline := self.outline(engine.layers.sample)) is None:
+                raise ConversionError("it cannot be traced")
+            engine.layers.fill(outline.groups, outline.maps)
+            engine.layers.digest = outline.digest
+        return self.checked(engine)
 
     def checked(self, engine: Engine) -> Engine:
         with aside(self.calls[0]):
-            return self._checked(engine, self._trial_runs())
+            return self._checked(engine, trial_runs(self.method, self.calls))
 
-    def _trial_runs(self) -> Any:
-        """The first call's result. It refuses a method that leaves more behind than its result."""
-        if hooked := self.method.users_hook():
-            raise ConversionError(f"{hooked} has a hook, which an engine would not call")
-        copy: Any = stand_in(FlatMethod(self.method, self.calls[0]))
-        with unchanged(copy):
-            before = None  # the first call may fill a cache
-            for call in map(Call.copy, (*self.calls, self.calls[0])):
-                args, kwargs = call.arguments(call.tensors)
-                result, after = copy.function(*args, **kwargs), Contents(copy.module)
-                now = Call.of(self.method.positions, args, kwargs)
-                if now.kind != call.kind or list(map(id, now.tensors)) != list(map(id, call.tensors)):
-                    raise ConversionError("it changes a container that it is given")
-                if before is not None and (assigned := next(_assigned(before, after), None)):
-                    raise ConversionError(f"it assigns {assigned}, which an engine would not")
-                before = after
-        return result
+    def outline(self, sample: Sequence[torch.Tensor] = ()) -> Outline | None:
+        """Of the first call, or of one of its kind with these tensors. None where the layers are not to be held."""
+        first = self.calls[0]
+        tensors = [x.to(like.device) for x, like in zip(sample or first.tensors, first.tensors, strict=True)]
+        if self.settings.holds_layers_of(self.method.owner) and not self.method.users_hook():
+            with aside(first), contextlib.suppress(Exception):  # it has ops that no dispatch mode can follow
+                return outline_of(FlatMethod(self.method, first, self.live), [*tensors, *self.live_inputs])
+        return None
 
     def _constants(self) -> list[int]:
         """Small integer tensors that went with the shapes, as the grid of an image does."""
@@ -125,9 +143,33 @@ class Job:
         return found if len(found) < len(first.tensors) else []
 
     def _engine(self, axes: Axes, expected: Any, constants: Sequence[int] = ()) -> Engine:
-        first, settings = self.calls[0], self.settings
-        source = FlatMethod(self.method, first, self.live)
-        examples = [Constant(x) if i in constants else x for i, x in enumerate((*first.tensors, *self.live_inputs))]
+        """With held layers and the kernels that it picks; failing that, a plain one."""
+        settings, layers = self.settings, self._held_layers()
+        picks_kernels = settings.picks_kernels and not any(axes.marks)
+        options = dataclasses.replace(settings.options, kernels=True) if picks_kernels else settings.options
+        graph = self._graph(axes, constants, layers)
+        try:
+            engine = self._checked(self._compiled(graph, options, layers), expected)
+        except trtcore.TrtcoreError:
+            if not (picks_kernels or (layers and layers.groups)):
+                raise
+            engine = self._checked(self._compiled(self._graph(axes, constants, None), settings.options, None), expected)
+        return engine if settings.reference else self._timed(engine)
+
+    def _held_layers(self) -> HeldLayers | None:
+        if (outline := self.outline()) is None:
+            return None
+        firsts = (outline.maps[group.paths[0]].weight for group in outline.groups)
+        types = [_HELD_TYPES[self.settings.precision] or each.dtype for each in firsts]
+        buffers = new_buffers(outline.groups, types, device_of(self.method.owner, ()))
+        layers = HeldLayers(outline.groups, buffers, outline.digest, [x.cpu() for x in self.calls[0].tensors])
+        layers.fill(outline.groups, outline.maps)
+        return layers
+
+    def _graph(self, axes: Axes, constants: Sequence[int], layers: HeldLayers | None) -> Graph:
+        source = FlatMethod(self.method, self.calls[0], self.live, layers.groups if layers else ())
+        tensors = *self.calls[0].tensors, *self.live_inputs, *(layers.buffers if layers else ())
+        examples = [Constant(x) if i in constants else x for i, x in enumerate(tensors)]
 
         def convert(dims: Mapping[str, Dim]) -> Graph:
             with contextlib.redirect_stderr(io.StringIO()):  # torch prints the whole graph of a trace that fails
@@ -137,25 +179,20 @@ class Job:
         if graph.signature.updates:
             effect = "draws random numbers" if graph.signature.is_random else "writes to a buffer or an argument"
             raise ConversionError(f"it {effect}")
-        calibration = None
+        return graph
+
+    def _compiled(self, graph: Graph, options: trtcore.BuildOptions, layers: HeldLayers | None) -> Engine:
+        first, settings, calibration = self.calls[0], self.settings, None
         if settings.precision in _CALIBRATED:
             calls = ((*each.tensors, *self.live_inputs) for each in self.calls)
             calibration = [each for each in calls if takes(graph.interface, each)]
-        model = _compiled(graph, settings, calibration)
-        engine = self._checked(Engine(model, first.kind, first.names, settings.reference), expected)
-        return engine if settings.reference else self._timed(engine)
+        model = _compiled(graph, settings.precision, options, calibration)
+        return Engine.of(model, layers, first.kind, first.names, settings.reference)
 
     def _checked(self, engine: Engine, expected: Any) -> Engine:
-        if (ours := _form_of(engine(self.calls[0], self.live_inputs))) != (theirs := _form_of(expected)):
-            raise ConversionError(f"it gives {theirs}, and an engine would give {ours}")
-        source, errors = FlatMethod(self.method, self.calls[0]), [0.0]
-        for call in (each for each in self.calls if engine.fits(each, self.live_inputs)):
-            arguments = *call.tensors, *self.live_inputs
-            report = trtcore.verify(engine.model, source, arguments, reference=engine.is_reference)
-            if not report.ok:
-                raise ConversionError(f"its engine is off: {next(each for each in report.outputs if not each.ok)}")
-            errors += [each.relative_error for each in report.outputs]
-        return dataclasses.replace(engine, error=max(errors))
+        return dataclasses.replace(
+            engine, error=largest_error(engine, self.method, self.calls, self.live_inputs, expected)
+        )
 
     def _timed(self, engine: Engine) -> Engine:
         calls = {each.shapes: each for each in self.calls if engine.fits(each, self.live_inputs)}.values()
@@ -167,35 +204,19 @@ class Job:
         return dataclasses.replace(engine, gain=before / after)
 
 
-def _compiled(graph: Graph, settings: Settings, calibration: Any) -> trtcore.CompiledModel:
+def _compiled(
+    graph: Graph, precision: str | None, options: trtcore.BuildOptions, calibration: Any
+) -> trtcore.CompiledModel:
     """The options are for a whole pipeline, so `keep_fp32` may name layers of its other parts."""
-    options = dataclasses.replace(settings.options, check=False)  # the recorded calls are a better check
+    options = dataclasses.replace(options, check=False)  # the recorded calls are a better check
     while True:
         try:
-            return trtcore.compile(graph, precision=settings.precision, calibration=calibration, options=options)
+            return trtcore.compile(graph, precision=precision, calibration=calibration, options=options)
         except ConversionError as error:
             pins = tuple(pin for pin in options.keep_fp32 if not str(error).startswith(f"keep_fp32 names {pin!r}"))
             if pins == options.keep_fp32:
                 raise
             options = dataclasses.replace(options, keep_fp32=pins)
-
-
-def _assigned(before: Contents, after: Contents) -> Iterator[str]:
-    for old, new in ((before.attributes, after.attributes), (before.tensors, after.tensors)):
-        for path in {**old, **new}:
-            was, now = old.get(path), new.get(path)
-            if was is not now and (is_tensor(was) or is_tensor(now) or was != now):
-                yield path
-
-
-def _form_of(result: Any) -> str:
-    """What the caller could tell two results apart by, besides their values."""
-    if isinstance(result, torch.Tensor):
-        return f"a tensor on {result.device}"
-    if not isinstance(result, Mapping | list | tuple):
-        return f"{type(result).__name__}({', '.join(map(_form_of, flatten_tensors(result, is_tensor)[0]))})"
-    name = {collections.OrderedDict: "dict", torch.Size: "tuple"}.get(type(result), type(result).__name__)
-    return f"{name}({', '.join(map(_form_of, result.values() if isinstance(result, Mapping) else result))})"
 
 
 def _seconds(run: Callable[[], object], call: Call) -> float:

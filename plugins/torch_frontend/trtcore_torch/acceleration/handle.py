@@ -81,6 +81,7 @@ def accelerate(
     `dynamic` overrides that, by the name of an argument or first of a method. `precision` and `options` are as for
     `trtcore.compile`. With `reference`, the engines are built but the evaluator runs, which needs no GPU.
     """
+    picks_kernels = options is None and not reference
     options = trtcore.BuildOptions(max_cuda_graphs=_CUDA_GRAPHS) if options is None else options
     if precision not in _PRECISIONS:
         raise ConversionError(f"precision must be one of {', '.join(map(repr, _PRECISIONS))}, not {precision!r}")
@@ -97,7 +98,7 @@ def accelerate(
         run()
     if not records:
         raise ConversionError(f"run() called no module of the {type(target).__name__}")
-    search = Search(roots, Settings(precision, dynamic, options, reference))
+    search = Search(roots, Settings(precision, dynamic, options, reference, picks_kernels))
     search.through(list(records.values()))
     handle = Handle(search.sites, search.left)
     if not search.sites:

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 import torch
 
+from trtcore_torch.acceleration.held_layers import is_inside
 from trtcore_torch.acceleration.snapshots import Contents
 
 _MOST_BYTES = 512 << 20  # they are copied at each call
 _LOW_RANK = 8  # the factors' inner size is at most this part of their outer ones
 
 
-def live_paths(module: torch.nn.Module, changed: Iterable[str]) -> list[str]:
-    """What has changed may change again, and so may what looks like an adapter."""
-    contents, factors = Contents(module), _low_rank_factors(module)
-    return _affordable(contents, [*factors, *changed]) or _affordable(contents, factors)
+def live_paths(module: torch.nn.Module, changed: Iterable[str], held: Container[str]) -> list[str]:
+    """What has changed may change again, and so may what looks like an adapter. `held` layers need neither."""
+    factors, others = ([x for x in paths if not is_inside(x, held)] for paths in (_low_rank_factors(module), changed))
+    contents = Contents(module)
+    return _affordable(contents, [*factors, *others]) or _affordable(contents, factors)
 
 
 def _low_rank_factors(module: torch.nn.Module) -> list[str]:
@@ -52,6 +54,9 @@ def live_inputs(contents: Contents, paths: Sequence[str], device: torch.device) 
 @contextlib.contextmanager
 def reading(module: torch.nn.Module, paths: Sequence[str], inputs: Sequence[torch.Tensor]) -> Iterator[None]:
     """Inside, the module has these `live_inputs` in the place of its own."""
+    if not paths:
+        yield
+        return
     contents = Contents(module)
     values = dict(zip((path for path in paths if path in contents.tensors), inputs, strict=False))
     values |= {path: inputs[-1][index] for index, path in enumerate(x for x in paths if x not in contents.tensors)}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
+import pickle
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,11 +15,14 @@ import trtcore
 from trtcore.sdk import FileError
 from trtcore_torch.acceleration.building import Settings
 from trtcore_torch.acceleration.engines import Engine
+from trtcore_torch.acceleration.held_layers import Group, HeldLayers, new_buffers
 from trtcore_torch.acceleration.methods import Method, Replacement, joined
 from trtcore_torch.acceleration.sites import Site
+from trtcore_torch.modules import device_of
 
 _LIST = "accelerated.json"
-_FORMAT = 1
+_FORMAT = 2
+_DAMAGE = OSError, ValueError, LookupError, TypeError, AttributeError, EOFError, RuntimeError, pickle.PickleError
 
 
 def save_sites(sites: Sequence[Site], folder: Path) -> None:
@@ -31,6 +36,8 @@ def save_sites(sites: Sequence[Site], folder: Path) -> None:
                 raise FileError(f"{site.method.title} has changed since its last build; call it once, and save again")
             for index, engine in enumerate(engines):
                 engine.model.save(folder / f"{number}-{index}.trtc")
+                if engine.layers is not None:
+                    torch.save(engine.layers.sample, folder / f"{number}-{index}.pt")
             entries.append(
                 {
                     "path": site.method.path,
@@ -40,6 +47,8 @@ def save_sites(sites: Sequence[Site], folder: Path) -> None:
                     "contents": _portable(site),
                     "shapes": {kind: list(shapes) for kind, shapes in site.shapes.items()},
                     "engines": [[each.kind, each.names, each.error, each.gain] for each in engines],
+                    "layers": [each.layers and [each.layers.groups, each.layers.digest] for each in engines],
+                    "picks_kernels": site.settings.picks_kernels,
                 }
             )
         precision = sites[0].settings.precision if sites else None
@@ -52,13 +61,13 @@ def load_sites(roots: Mapping[str, torch.nn.Module], folder: Path, reference: bo
     modules = {joined(outer, path): each for outer, root in roots.items() for path, each in root.named_modules()}
     try:
         saved = json.loads((folder / _LIST).read_text())
-        if saved["format"] != _FORMAT:
+        if saved["format"] not in (1, _FORMAT):
             raise FileError(f"{folder} has format {saved['format']!r}, which this release of trtcore cannot read")
         return [
             _site(entry, modules, folder / str(number), saved["precision"], reference)
             for number, entry in enumerate(saved["methods"])
         ]
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+    except _DAMAGE as error:
         raise FileError(f"{folder} is no whole folder from handle.save: {type(error).__name__}: {error}") from error
 
 
@@ -70,11 +79,15 @@ def _site(entry: Any, modules: Mapping[str, torch.nn.Module], stem: Path, precis
         raise trtcore.ConversionError(
             f"{joined(path, name)} is accelerated already; call restore() on its handle first"
         )
-    engines = [
-        Engine(trtcore.load(f"{stem}-{index}.trtc"), kind, names, reference, error, gain)
-        for index, (kind, names, error, gain) in enumerate(entry["engines"])
-    ]
-    settings = Settings(precision, None, engines[0].model.options, reference)
+    engines = []
+    for index, (kind, names, error, gain) in enumerate(entry["engines"]):
+        model, layers = trtcore.load(f"{stem}-{index}.trtc"), None
+        if held := "layers" in entry and entry["layers"][index]:
+            layers = _layers(model, held, Path(f"{stem}-{index}.pt"), device_of(modules[path], ()))
+        engines.append(Engine.of(model, layers, kind, names, reference, error, gain))
+    options, picks_kernels = engines[0].model.options, entry.get("picks_kernels", False)
+    options = dataclasses.replace(options, kernels=False) if picks_kernels else options
+    settings = Settings(precision, None, options, reference, picks_kernels)
     site = Site(Method(modules[path], path, name), settings, entry["live"], entry["is_trained"])
     site.shapes = {kind: {tuple(map(tuple, x)): None for x in shapes} for kind, shapes in entry["shapes"].items()}
     site.unchecked = engines
@@ -83,6 +96,15 @@ def _site(entry: Any, modules: Mapping[str, torch.nn.Module], stem: Path, precis
     if differences := [path for path in now if now[path] != then.get(path, now[path])]:
         site.outdate(differences)
     return site
+
+
+def _layers(model: trtcore.CompiledModel, saved: Any, sample: Path, device: torch.device) -> HeldLayers:
+    """Their weights are not saved: the first call takes them from the module."""
+    described, digest = saved
+    groups = tuple(Group(tuple(paths), tuple(widths), *rest) for paths, widths, *rest in described)
+    ports = model.interface.signature.inputs
+    types = [getattr(torch, port.dtype) for port in ports[len(ports) - 2 * len(groups) :: 2]]
+    return HeldLayers(groups, new_buffers(groups, types, device), digest, torch.load(sample, weights_only=True))
 
 
 def _portable(site: Site) -> dict[str, str]:

@@ -11,7 +11,6 @@ import torch
 
 from trtcore_torch.acceleration.axes import axes_for, check_names, marks_for
 from trtcore_torch.acceleration.building import Settings
-from trtcore_torch.acceleration.live_weights import live_paths
 from trtcore_torch.acceleration.methods import joined
 from trtcore_torch.acceleration.recording import MethodKey, Record, recording
 from trtcore_torch.acceleration.sites import Site
@@ -65,7 +64,8 @@ class Search:
             axes_for(first, [first.shapes], marks_for(self._settings.dynamic, method.title, first), False)  # or raise
         started = time.perf_counter()
         print(f"trtcore: compiling {method.title} ...", end="", file=sys.stderr, flush=True)
-        site = self._tried[key] = Site(method, self._settings, self._live(record), record.is_trained)
+        site = self._tried[key] = Site(method, self._settings, (), record.is_trained)
+        site.changed = dict.fromkeys(self._changed_in(record))
         votes = [len(each.calls) * (1 if site.prepare(each) else -1) for each in record.kinds.values()]
         is_kept = bool(site.engines) and (sum(votes) >= 0 or not record.calls_modules)  # or its parts gain more
         outcome = "done" if is_kept else "left in torch"
@@ -92,10 +92,9 @@ class Search:
         has_layers = any(map(_weight_count, owner.children()))
         return has_layers or _weight_count(owner) > _LEAST_SHARE_OF_A_LAYER * _weight_count(root)
 
-    def _live(self, record: Record) -> list[str]:
-        owner, prefix = record.method.owner, f"{record.method.path}." if record.method.path else ""
-        changed = [path.removeprefix(prefix) for path in self._changed if path.startswith(prefix)]
-        return live_paths(owner, changed)
+    def _changed_in(self, record: Record) -> list[str]:
+        prefix = f"{record.method.path}." if record.method.path else ""
+        return [path.removeprefix(prefix) for path in self._changed if path.startswith(prefix)]
 
     def _inside(self, record: Record) -> list[Record]:
         method = record.method

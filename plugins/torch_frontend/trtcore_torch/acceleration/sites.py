@@ -6,7 +6,7 @@ import contextlib
 import math
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from trtcore_torch.acceleration.building import Job, NoGainError, Settings, reas
 from trtcore_torch.acceleration.calls import Call, Samples, Shapes
 from trtcore_torch.acceleration.engines import Engine
 from trtcore_torch.acceleration.gradients import with_gradients
+from trtcore_torch.acceleration.held_layers import is_inside
 from trtcore_torch.acceleration.live_weights import live_inputs, live_paths
 from trtcore_torch.acceleration.methods import Method, Replacement
 from trtcore_torch.acceleration.snapshots import Snapshot
@@ -37,6 +38,7 @@ class Site(Replacement):
         self.reasons: dict[str, None] = {}  # why calls ran the original
         self.engine_calls = self.eager_calls = 0
         self.is_removed = self.is_slower = False
+        self.changed: dict[str, None] = {}  # the paths of values that have changed, and so may become live
         self._outdated: list[Engine] = []  # those that may be refitted
         self._failed: set[tuple[str, Shapes | None]] = set()  # with None, for all shapes
         self._builds = self._changes = 0
@@ -49,6 +51,7 @@ class Site(Replacement):
         """Build for recorded calls, the largest first, as a trace at size 1 says least. False if no engine fits any."""
         calls = sorted(samples.calls, key=lambda call: -sum(map(math.prod, call.shapes)))
         self.shapes.setdefault(calls[0].kind, {}).update(samples.shapes)
+        self._choose_live(calls[0])
         for place, call in enumerate(calls):
             if not self._fitting(call) and (self._builds >= MOST_BUILDS or not self._built(calls[place:])):
                 return place > 0
@@ -64,9 +67,13 @@ class Site(Replacement):
             return self.method.original(*args, **kwargs)
         try:
             call = Call.of(self.method.positions, args, kwargs)
+            self._check_modes(call)
+            # The GPU works while the module is compared with its snapshot, which for a large one takes a millisecond.
+            guess = None if self.snapshot.live or self._changes else self._fitting(call)
+            result = None if guess is None else guess(call, ())
             with self._lock:
                 engine, live, parameters = self._engine_for(call), self._live_inputs, self._parameters
-            result = None if engine is None else engine(call, live)
+            result = result if engine is None or engine is guess else engine(call, live)
         except Warning:  # the user has made it an error
             raise
         except Exception as error:
@@ -91,44 +98,68 @@ class Site(Replacement):
         self._changes = self._changes + 1 if differences else 0
         if differences:
             self.outdate(differences)
-            live = live_paths(self.method.owner, [*now.live, *now.new_values(self.snapshot)])
-            now = now if self._outdated or live == now.live else Snapshot(self.method, live)
+            self.changed |= dict.fromkeys(now.new_values(self.snapshot))
         self._take(now)
 
     def outdate(self, differences: Sequence[str]) -> None:
         more = f" and {len(differences) - 1} more" * (len(differences) > 1)
         self._news = f"{differences[0] or 'its layers'}{more} changed"
-        self._outdated = [each for each in self.engines if each.model.options.refittable] or self._outdated
+        engines = *self.engines, *self.unchecked, *self._outdated
+        self._outdated = [each for each in engines if each.layers or each.model.options.refittable][:MOST_BUILDS]
+        for each in self._outdated:
+            paths = each.layers.paths if each.layers else None
+            if paths is not None and not all(is_inside(path, paths) for path in differences):
+                each.trusted = set()
         self.engines, self.unchecked, self._failed, self._builds = [], [], set(), 0
+
+    def _choose_live(self, call: Call) -> None:
+        """All engines take the same live weights, so those are chosen while there is none."""
+        if self.engines or self.unchecked:
+            return
+        outline = Job(self.method, [call], (), (), self.settings).outline()
+        live = live_paths(self.method.owner, [*self.snapshot.live, *self.changed], outline.maps if outline else ())
+        if live != self.snapshot.live:
+            self._outdated = []
+            self._take(Snapshot(self.method, live))
 
     def _take(self, snapshot: Snapshot) -> None:
         owner = self.method.owner
         self._live_inputs = live_inputs(snapshot.contents, snapshot.live, device_of(owner, ()))
         self.snapshot, self._parameters = snapshot, list(owner.parameters())
 
-    def _engine_for(self, call: Call) -> Engine | None:
-        """None if a warning has told why there is none. A new reason is raised."""
+    def _check_modes(self, call: Call) -> None:
         if torch.is_autocast_enabled(call.tensors[0].device.type):
             raise ConversionError("torch.autocast is on; ask for half with precision= instead")
         if self.method.owner.training and torch.is_grad_enabled() and not self.is_trained:
             raise ConversionError("it is being trained")
         if any(_GLOBAL_HOOKS) or torch._C._are_functorch_transforms_active():
             raise ConversionError("a hook on all modules or a function transform is on")
+
+    def _engine_for(self, call: Call) -> Engine | None:
+        """None if a warning has told why there is none. A new reason is raised."""
         self.follow_changes()
         if engine := self._fitting(call):
-            return engine
+            if engine.trusted is None or call.shapes in engine.trusted:
+                return engine
+            if engine := self._passing(self.engines, call, Job.checked):
+                return engine
         if (call.kind, call.shapes) in self._failed or (call.kind, None) in self._failed:
             return None
         if self._changes > _MOST_CHANGES_IN_A_ROW:
             raise ConversionError("its weights or attributes change before each call")
-        if loaded := self._from_folder(call):
-            return loaded
+        # The module's code may have changed since an engine was saved.
+        if engine := self._passing(self.unchecked, call, Job.adopted) or self._passing(
+            self._outdated, call, Job.refitted
+        ):
+            self._news = ""
+            return engine
         if self._builds >= MOST_BUILDS:
             raise ConversionError(f"the call fits no engine, and {MOST_BUILDS} builds are the most")
         cause, self._news = self._news or f"no engine fits a call with {_shapes_in_words(call)}", ""
         self._warn(f"{cause}. It gets a new engine now, or else runs in torch; print the handle to see which")
         self.shapes.setdefault(call.kind, {})[call.shapes] = None
-        return self._refitted(call.copy()) or self._built([call.copy()])
+        self._choose_live(call := call.copy())
+        return self._built([call])
 
     def _fitting(self, call: Call) -> Engine | None:
         return next((each for each in self.engines if each.fits(call, self._live_inputs)), None)
@@ -136,26 +167,17 @@ class Site(Replacement):
     def _job(self, calls: Sequence[Call]) -> Job:
         return Job(self.method, calls, self.snapshot.live, self._live_inputs, self.settings)
 
-    def _from_folder(self, call: Call) -> Engine | None:
-        """The module's code may have changed since the engine was saved."""
-        for engine in self._taken_from(self.unchecked, call):
-            with contextlib.suppress(Exception):
-                self._job([call.copy()]).checked(engine)
-                self.engines.append(engine)
-                return engine
-        return None
-
-    def _refitted(self, call: Call) -> Engine | None:
-        for engine in self._taken_from(self._outdated, call):
+    def _passing(self, engines: list[Engine], call: Call, trial: Callable[[Job, Engine], Engine]) -> Engine | None:
+        """The first that fits the call is taken from the list. If it passes the trial, it comes into use."""
+        place = next((i for i, each in enumerate(engines) if each.fits(call, self._live_inputs)), None)
+        if place is not None:
             with contextlib.suppress(Exception):  # more than its weights has changed
-                self.engines.append(self._job([call]).refitted(engine))
-                return self.engines[-1]
+                self.engines.insert(0, engine := trial(self._job([call.copy()]), engines.pop(place)))
+                if engine.trusted is not None:
+                    engine.trusted.add(call.shapes)
+                return engine
+            self._outdated = []  # the others have hardly a better chance, and they take memory
         return None
-
-    def _taken_from(self, engines: list[Engine], call: Call) -> list[Engine]:
-        fitting = [each for each in engines if each.fits(call, self._live_inputs)][:1]
-        engines[:] = [each for each in engines if not any(each is taken for taken in fitting)]
-        return fitting
 
     def _built(self, calls: Sequence[Call]) -> Engine | None:
         self._builds += 1
