@@ -1,6 +1,6 @@
 """Whole pipelines on a GPU, with `accelerate` and without: `python benchmarks/pipelines.py [sd] [sentences]`.
 
-Weights are seeded, so nothing is downloaded. It needs diffusers, peft for the LoRA, and sentence-transformers for the sentences.
+Weights are seeded, so nothing is downloaded. It needs diffusers, peft and sentence-transformers.
 """
 
 import argparse

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import trtcore
-from tests.support import assert_same, graph_of, labels, normal
+from tests.support import EXACT_FLOAT32, assert_same, graph_of, labels, normal
 from trtcore import Dim
 from trtcore.api.conversion import build_model
 from trtcore.passes.pipeline import Forms, extend, fuse, in_forms, in_precision
@@ -143,8 +143,24 @@ def test_keys_lose_their_bias_and_so_do_values_if_every_query_sees_one(is_merged
         return transformer_block(b, x, None if mask is None else b.constant(mask), is_merged)
 
     rewritten(build, x=(ROWS, 8, 64))
-    layers = [node for node in fuse(extend(graph_of(build, x=(ROWS, 8, 64))), None).nodes if node.op.label == "linear"]
-    assert sorted(len(node.operands) == 3 for node in layers[:3]) == sorted(biased)
+    graph = extend(graph_of(build, x=(ROWS, 8, 64)))
+    for precision, expected in ("float16", biased), (None, [True] * 3):
+        fused = fuse(graph, precision)
+        layers = [node for node in fused.nodes if node.op.label == "linear"]
+        assert sorted(len(node.operands) == 3 for node in layers[:3]) == sorted(expected)
+        assert_same(*(trtcore.evaluate(each, *arrays_for(graph))[0] for each in (fused, graph)), 1e-4)
+
+
+@pytest.mark.parametrize("penalty", [-1e4, -np.inf])
+def test_attention_looks_for_queries_that_see_nothing_only_if_its_mask_can_be_infinite(place, penalty):
+    def build(b, x, kept):
+        return transformer_block(b, x, b.where(kept, b.constant(0, "float32"), penalty))
+
+    graph = graph_of(build, x=(2, 8, 64), kept=trtcore.Input((2, 1, 1, 8), "bool"))
+    x, kept = normal(2, 8, 64, seed=9), (np.arange(16) < 5).reshape(2, 1, 1, 8)
+    model = trtcore.compile(graph, options=EXACT_FLOAT32)
+    assert ("not_equal" in labels(model.graph)) == np.isinf(penalty)
+    assert_same(place.run(model)(x, kept), trtcore.evaluate(graph, x, kept)[0], 1e-3)
 
 
 @pytest.mark.parametrize("mask_shape", [(3, 1, 1, 8), (3, 1, 8, 8)])

@@ -8,12 +8,14 @@ import transformers
 from torch import nn
 
 import trtcore_torch
+from tests.kernels import conftest as kernel_fixtures
 from tests.torch_frontend import accelerating
 from tests.torch_frontend.accelerating import assert_close, original, quietly
 from trtcore import BuildOptions, ops
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 builds, fast, seeded = accelerating.builds, accelerating.fast, accelerating.seeded_with_no_gradients
+with_libraries = kernel_fixtures.with_libraries
 
 
 def small_unet():
@@ -203,7 +205,9 @@ class Attending(nn.Module):
 
 
 @pytest.mark.parametrize("kernels", [False, True])
-def test_layers_of_one_input_stay_one_matmul_in_the_asked_precision(fast, builds, place, kernels):
+def test_layers_of_one_input_stay_one_matmul_in_the_asked_precision(fast, builds, place, kernels, request):
+    if place.device == "cpu":
+        request.getfixturevalue("with_libraries")
     net, x = Attending().to(place.device), torch.randn(2, 128, 64, device=place.device)
     fast(net, lambda: net(x), precision="fp16", options=BuildOptions(kernels=kernels))
     net.key.weight.mul_(-2)

@@ -50,8 +50,9 @@ def _from_producer(x: Value, depth: int) -> Range:
         case ops.Reduce("sum", axes):
             count = bounds(product(operands[0].shape[axis] for axis in axes))
             return _combined("multiply", value_range(operands[0], depth), count)
-        case ops.Pad(mode="constant") | ops.Concat():
-            lows, highs = zip(*(value_range(each, depth) for each in operands), strict=True)
+        case ops.Pad(mode="constant") | ops.Concat() | ops.Where():
+            sources = operands[1:] if isinstance(op, ops.Where) else operands
+            lows, highs = zip(*(value_range(each, depth) for each in sources), strict=True)
             return min(lows), max(highs)
         case ops.Binary("add" | "subtract" | "multiply" | "minimum" | "maximum" as kind):
             return _combined(kind, *(value_range(each, depth) for each in operands))

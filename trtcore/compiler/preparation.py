@@ -45,7 +45,9 @@ class Preparation:
         if options.shared_weights:
             extended, precision = share(extended, precision, options.keep_fp32)
         narrows = keeps_no_layer_wide(options.keep_fp32, calibration)
-        graph = fuse(extended, precision, narrows_weights=narrows, max_data_size=options.max_data_size)
+        graph = fuse(
+            extended, precision, narrows_weights=narrows, max_data_size=options.max_data_size, follows_uses=follows_uses
+        )
         self.scales: Scales | None = None if calibration is None else scales_for(graph, calibration, precision, options)
         graph = in_precision(graph, precision, options.keep_fp32, self.scales, follows_uses)
         self._is_kept = options.makes_a_chain or bool(graph.interface.dim_sources and options.hot_shape_bytes)

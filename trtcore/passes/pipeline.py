@@ -111,7 +111,11 @@ PIPELINE = Pipeline(
         Pass("recognise_composites", lambda g, s: recognise_composites(g), prunes=True),
         Pass("split_projections", lambda g, s: split_projections(g), prunes=True),
         # It leaves an add after a layer, for the next pass to fold.
-        Pass("move_attention_biases", lambda g, s: move_attention_biases(g), prunes=True),
+        Pass(
+            "move_attention_biases",
+            lambda g, s: move_attention_biases(g, s.is_lower or not s.follows_uses),
+            prunes=True,
+        ),
         Pass("fold_into_weights", lambda g, s: fold_into_weights(g, s.folded_weight_type), prunes=True),
         Pass("widen_halves", lambda g, s: widen_halves(g, s.float_type), when=lambda s: s.precision is not None),
     ],
@@ -288,12 +292,18 @@ def share(graph: Graph, precision: Precision | None, pins: Sequence[str]) -> tup
 
 
 def fuse(
-    graph: Graph, precision: Precision | None, *, narrows_weights: bool = False, max_data_size: int = MAX_DATA_SIZE
+    graph: Graph,
+    precision: Precision | None,
+    *,
+    narrows_weights: bool = False,
+    max_data_size: int = MAX_DATA_SIZE,
+    follows_uses: bool = True,
 ) -> Graph:
     """The graph that calibration measures."""
-    return PIPELINE.run(
-        graph, Settings(precision, narrows_weights=narrows_weights, max_data_size=max_data_size), "fuse"
+    settings = Settings(
+        precision, narrows_weights=narrows_weights, follows_uses=follows_uses, max_data_size=max_data_size
     )
+    return PIPELINE.run(graph, settings, "fuse")
 
 
 def in_precision(

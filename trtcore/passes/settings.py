@@ -57,7 +57,7 @@ class Settings:
     pins: Sequence[str] = ()
     calibration: Batches | Ranges | None = None
     narrows_weights: bool = False  # saves memory, where no layer is to be kept in float32
-    follows_uses: bool = True  # without it, precision is placed as in a model of format 2
+    follows_uses: bool = True  # without it, precision and biases are placed as in a model of format 2
     dims: Mapping[str, int] | None = None  # the one shape to specialise for
     variants: Variants = Variants()
     max_data_size: int = MAX_DATA_SIZE
@@ -76,6 +76,10 @@ class Settings:
     def float_type(self) -> DType:
         """The type that was asked for; float32 if it is none, or a quantised format."""
         return DType.FLOAT32 if self.precision is None or self.quantises else DType(self.precision)
+
+    @property
+    def is_lower(self) -> bool:
+        return self.quantises or self.float_type.is_half
 
     @property
     def folded_weight_type(self) -> DType | None:

@@ -19,8 +19,14 @@ import torch
 TRACING = threading.RLock()
 
 
+class Private:
+    """A base for a module that holds only stand-ins, and so needs none. Copying a large model takes a second."""
+
+
 def stand_in(module: torch.nn.Module) -> torch.nn.Module:
     """A copy that shares the module's tensors. It is the module itself where no copy would behave alike."""
+    if isinstance(module, Private):
+        return module
     modules = list(module.modules())
     held = [item for each in modules for item in _held_by(each)]
     # A copied function would still reach the original through its closure.

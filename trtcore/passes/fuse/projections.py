@@ -1,4 +1,4 @@
-"""Takes the biases out of attention's keys and values, each of which costs TensorRT a kernel of its own.
+"""Takes the biases out of attention's keys and values, each of which costs its fused layer a kernel more.
 
 A key's bias adds the same to all of a query's scores, which softmax ignores. A value's passes through the weighted
 mean, and so can join the bias of the layer after it.
@@ -71,19 +71,22 @@ def sliced_projection(b: Builder, op: ops.Slice, whole: Value, *, input: Value, 
     return b.reshape(b.cast(result, whole.dtype), match.result.shape)
 
 
-def move_attention_biases(graph: Graph) -> Graph:
-    mover = _BiasMover(graph)
+def move_attention_biases(graph: Graph, in_float32_too: bool = True) -> Graph:
+    """Float32 attention is matmuls, and there TensorRT copies a projection with no bias twice, and one with it once."""
+    mover = _BiasMover(graph, in_float32_too)
     return mover.run(graph) if mover.unbiased else graph
 
 
 class _BiasMover(Rewriter):
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, in_float32_too: bool) -> None:
         super().__init__()
         self._uses = Uses(graph)
         self.unbiased: set[Node] = set()
         self._inherited: dict[Node, Array] = {}  # what each layer's input now lacks
         for node in (each for each in graph.nodes if isinstance(each.op, ops.Attention)):
             query, key, value = node.operands[:3]
+            if not (in_float32_too or query.dtype.is_half):
+                continue
             if keys := self._projection(key):
                 self.unbiased.add(keys[0])
             values, after = self._projection(value), self._layer_after(node.results[0])

@@ -7,7 +7,8 @@ import math
 from trtcore import ops
 from trtcore.builder import Builder
 from trtcore.builder.rewriter import Replacement
-from trtcore.ir import DType, Value
+from trtcore.builder.value_ranges import value_range
+from trtcore.ir import DType, Value, bounds
 from trtcore.passes.rewrite.masks import is_causal, known_visibility
 from trtcore.passes.rewrite.patterns import P
 from trtcore.passes.rewrite.rules import Rules
@@ -76,10 +77,15 @@ def _as_matmuls(b: Builder, op: ops.Attention, query: Value, key: Value, value: 
         scores = b.where(mask, scores, -math.inf) if mask.dtype is DType.BOOL else b.add(scores, mask)
     weights = b.reshape(b.cast(b.softmax(scores), value.dtype), (*rows, key.shape[2]))
     result = b.reshape(b.matmul(weights, value), (batch, heads, length, value.shape[3]))
-    if mask is None:
+    if mask is None or _hides_no_key(mask, key):
         return result
     sees_any = b.reduce("any", mask if mask.dtype is DType.BOOL else b.not_equal(mask, -math.inf), -1, keepdim=True)
     return b.where(sees_any, result, 0)
+
+
+def _hides_no_key(mask: Value, key: Value) -> bool:
+    """Finite penalties leave each query all of its keys."""
+    return mask.dtype is DType.FLOAT32 and bounds(key.shape[2])[0] > 0 and value_range(mask)[0] >= mask.dtype.limits[0]
 
 
 def has_fused_kernel(query: Value, key: Value, value: Value) -> bool:

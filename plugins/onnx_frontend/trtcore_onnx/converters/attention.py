@@ -27,8 +27,8 @@ def _kept_keys(b: Builder, mask: Value, batch: Size, keys: Size) -> Value:
     if mask.shape not in ((batch,), (2 * batch,)):
         raise UnsupportedFormError(f"its mask must have 2 or 3 axes, or 1 or 2 numbers for each row, not {mask.type}")
     ends, *starts = b.unbind(b.reshape(mask, (1 + (mask.shape != (batch,)), batch, 1, 1, 1)))
-    kept = b.less(b.iota(keys), ends)
-    return b.logical_and(kept, b.greater_equal(b.iota(keys), starts[0])) if starts else kept
+    kept = b.less(places := b.iota(keys, mask.dtype), ends)
+    return b.logical_and(kept, b.greater_equal(places, starts[0])) if starts else kept
 
 
 def _attend(

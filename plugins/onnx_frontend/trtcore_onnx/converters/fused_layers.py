@@ -165,8 +165,8 @@ def embed_and_norm(
 ) -> list[Value]:
     """The second result is the number of tokens that each row of the mask keeps."""
     placed = b.gather(positions, position_ids) if position_ids else b.narrow(positions, 0, 0, ids.shape[1])
-    total = _plus(b, b.gather(words, ids), placed, segment_ids and segments and b.gather(segments, segment_ids))
-    counts = b.reduce("sum", b.equal(mask, 1), 1) if mask else b.full(ids.shape[:1], 0)
+    total = _plus(b, b.gather(words, ids), segment_ids and segments and b.gather(segments, segment_ids), placed)
+    counts = b.reduce("sum", b.cast(b.equal(mask, 1), DType.INT32), 1) if mask else b.full(ids.shape[:1], 0)
     return [b.layer_norm(total, scale, shift, epsilon=epsilon), b.cast(counts, DType.INT32), total]
 
 

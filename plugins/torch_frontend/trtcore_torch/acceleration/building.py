@@ -24,6 +24,7 @@ from trtcore_torch.acceleration.engines import Engine, FlatMethod
 from trtcore_torch.acceleration.held_layers import HeldLayers, new_buffers
 from trtcore_torch.acceleration.methods import Method, bypassed
 from trtcore_torch.acceleration.outlines import Outline, outline_of
+from trtcore_torch.functions import FunctionModule
 from trtcore_torch.modules import DataDependenceError, device_of
 from trtcore_torch.ranges import takes, within_assumptions
 from trtcore_torch.seeding import seeded
@@ -73,11 +74,15 @@ class Job:
     live_inputs: Sequence[torch.Tensor]
     settings: Settings
 
+    @functools.cached_property
+    def _copy(self) -> FunctionModule:
+        return self.method.stand_in()
+
     def built(self, shapes: Iterable[Shapes]) -> Engine:
         """For these shapes with room around them; failing that with none; failing that for the first call's."""
         first = self.calls[0]
         with aside(first):
-            expected = trial_runs(self.method, self.calls)
+            expected = trial_runs(self.method, self._copy, self.calls)
             given = marks_for(self.settings.dynamic, self.method.title, first)
             roomy, tight = (axes_for(first, shapes, given, has_room) for has_room in (True, False))
             try:
@@ -100,7 +105,7 @@ class Job:
         first = self.calls[0]
         if engine.layers is None:
             with aside(first):
-                model = trtcore.refit(engine.model, FlatMethod(self.method, first, self.live))
+                model = trtcore.refit(engine.model, FlatMethod(self.method.stand_in(), first, self.live))
             return self.checked(dataclasses.replace(engine, model=model, runner=model))
         outline = self.outline(engine.layers.sample)
         if outline is None or outline.digest != engine.layers.digest:
@@ -119,7 +124,7 @@ class Job:
 
     def checked(self, engine: Engine) -> Engine:
         with aside(self.calls[0]):
-            return self._checked(engine, trial_runs(self.method, self.calls))
+            return self._checked(engine, trial_runs(self.method, self._copy, self.calls))
 
     def outline(self, sample: Sequence[torch.Tensor] = ()) -> Outline | None:
         """Of the first call, or of one of its kind with these tensors. None where the layers are not to be held."""
@@ -127,7 +132,7 @@ class Job:
         tensors = [x.to(like.device) for x, like in zip(sample or first.tensors, first.tensors, strict=True)]
         if self.settings.holds_layers_of(self.method.owner) and not self.method.users_hook():
             with aside(first), contextlib.suppress(Exception):  # it has ops that no dispatch mode can follow
-                return outline_of(FlatMethod(self.method, first, self.live), [*tensors, *self.live_inputs])
+                return outline_of(FlatMethod(self._copy, first, self.live), [*tensors, *self.live_inputs])
         return None
 
     def _constants(self) -> list[int]:
@@ -167,7 +172,7 @@ class Job:
         return layers
 
     def _graph(self, axes: Axes, constants: Sequence[int], layers: HeldLayers | None) -> Graph:
-        source = FlatMethod(self.method, self.calls[0], self.live, layers.groups if layers else ())
+        source = FlatMethod(self.method.stand_in(), self.calls[0], self.live, layers.groups if layers else ())
         tensors = *self.calls[0].tensors, *self.live_inputs, *(layers.buffers if layers else ())
         examples = [Constant(x) if i in constants else x for i, x in enumerate(tensors)]
 
@@ -191,12 +196,12 @@ class Job:
 
     def _checked(self, engine: Engine, expected: Any) -> Engine:
         return dataclasses.replace(
-            engine, error=largest_error(engine, self.method, self.calls, self.live_inputs, expected)
+            engine, error=largest_error(engine, self._copy, self.calls, self.live_inputs, expected)
         )
 
     def _timed(self, engine: Engine) -> Engine:
         calls = {each.shapes: each for each in self.calls if engine.fits(each, self.live_inputs)}.values()
-        source = FlatMethod(self.method, self.calls[0])
+        source = FlatMethod(self._copy, self.calls[0])
         before = sum(_seconds(functools.partial(source, *each.tensors), each) for each in calls)
         after = sum(_seconds(functools.partial(engine, each, self.live_inputs), each) for each in calls)
         if after > before:

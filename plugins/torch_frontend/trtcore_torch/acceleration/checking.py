@@ -15,14 +15,13 @@ from trtcore_torch.acceleration.engines import Engine, FlatMethod
 from trtcore_torch.acceleration.methods import Method
 from trtcore_torch.acceleration.snapshots import Contents
 from trtcore_torch.attributes import unchanged
-from trtcore_torch.isolation import stand_in
+from trtcore_torch.functions import FunctionModule
 
 
-def trial_runs(method: Method, calls: Sequence[Call]) -> Any:
+def trial_runs(method: Method, copy: FunctionModule, calls: Sequence[Call]) -> Any:
     """The first call's result. It refuses a method that leaves more behind than its result."""
     if hooked := method.users_hook():
         raise ConversionError(f"{hooked} has a hook, which an engine would not call")
-    copy: Any = stand_in(FlatMethod(method, calls[0]))
     with unchanged(copy):
         before = None  # the first call may fill a cache
         for call in map(Call.copy, (*calls, calls[0])):
@@ -38,12 +37,12 @@ def trial_runs(method: Method, calls: Sequence[Call]) -> Any:
 
 
 def largest_error(
-    engine: Engine, method: Method, calls: Sequence[Call], live: Sequence[torch.Tensor], expected: Any
+    engine: Engine, copy: FunctionModule, calls: Sequence[Call], live: Sequence[torch.Tensor], expected: Any
 ) -> float:
     """On those calls that it fits, of which the first gave `expected`. It raises if the engine is off."""
     if (ours := _form_of(engine(calls[0], live))) != (theirs := _form_of(expected)):
         raise ConversionError(f"it gives {theirs}, and an engine would give {ours}")
-    source, errors = FlatMethod(method, calls[0]), [0.0]
+    source, errors = FlatMethod(copy, calls[0]), [0.0]
     for call in (each for each in calls if engine.fits(each, live)):
         report = trtcore.verify(engine.runner, source, (*call.tensors, *live), reference=engine.is_reference)
         if not report.ok:

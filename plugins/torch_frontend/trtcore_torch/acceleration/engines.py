@@ -13,18 +13,20 @@ import trtcore
 from trtcore_torch.acceleration.calls import Call, Shapes
 from trtcore_torch.acceleration.held_layers import Group, HeldLayers, reading_buffers
 from trtcore_torch.acceleration.live_weights import reading
-from trtcore_torch.acceleration.methods import Method
 from trtcore_torch.functions import FunctionModule
+from trtcore_torch.isolation import Private
 from trtcore_torch.ranges import takes
 
 _MOST_SHAPES_REMEMBERED = 4096
 
 
-class FlatMethod(FunctionModule):
-    """The method as a function of its call's tensors, then of its live weights, then of its held layers' buffers."""
+class FlatMethod(FunctionModule, Private):
+    """A `Method.stand_in` as a function of its call's tensors, then of live weights, then of held layers' buffers."""
 
-    def __init__(self, method: Method, call: Call, live: Sequence[str] = (), groups: Sequence[Group] = ()) -> None:
-        super().__init__(method.original, method.owner)
+    def __init__(
+        self, method: FunctionModule, call: Call, live: Sequence[str] = (), groups: Sequence[Group] = ()
+    ) -> None:
+        super().__init__(method.function, method.module)
         self._call, self._count = dataclasses.replace(call.copy(), tensors=[]), len(call.tensors)
         self._live, self._groups = live, groups
 

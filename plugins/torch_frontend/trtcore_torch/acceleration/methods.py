@@ -9,9 +9,12 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, cast
 
 import torch
+
+from trtcore_torch.functions import FunctionModule
+from trtcore_torch.isolation import stand_in
 
 _MOST_DEPTH = 3  # of the objects and containers around a module
 _is_bypassed: ContextVar[bool] = ContextVar("is_bypassed", default=False)
@@ -69,6 +72,10 @@ class Method:
             parameters = inspect.signature(self.original).parameters.values()
             return tuple(x.name for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD))
         return ()
+
+    def stand_in(self) -> FunctionModule:
+        """The method on a copy of the module as it is now, for runs and traces that are not the user's."""
+        return cast(FunctionModule, stand_in(FunctionModule(self.original, self.owner)))
 
     def users_hook(self) -> str | None:
         """The path of a module with a hook that an engine would skip. A library's hooks on its own modules convert."""

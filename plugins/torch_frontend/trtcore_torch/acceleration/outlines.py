@@ -16,11 +16,11 @@ import torch
 from trtcore.sdk import flatten_tensors
 from trtcore_torch.acceleration.affine import Affine, affine_of, feature_axis
 from trtcore_torch.acceleration.calls import is_tensor
+from trtcore_torch.acceleration.engines import FlatMethod
 from trtcore_torch.acceleration.held_layers import Group, is_inside, with_forwards
 from trtcore_torch.acceleration.traces import Slot, Step, Trace
 from trtcore_torch.attributes import unchanged
-from trtcore_torch.functions import FunctionModule
-from trtcore_torch.isolation import as_traced, stand_in
+from trtcore_torch.isolation import as_traced
 from trtcore_torch.weight_watch import fingerprint
 
 
@@ -41,8 +41,7 @@ class _LayerCall:
     map: Affine
 
 
-def outline_of(source: FunctionModule, tensors: Sequence[torch.Tensor]) -> Outline:
-    copy: Any = stand_in(source)
+def outline_of(copy: FlatMethod, tensors: Sequence[torch.Tensor]) -> Outline:
     tensors = [each.clone() for each in tensors]
     trace, calls = Trace(tensors), defaultdict[str, list[_LayerCall | None]](list)
 
