@@ -117,7 +117,7 @@ def swap_adapters(given: argparse.Namespace, pipe: Any, image: Callable[[], torc
         now, then = error(unet(*call, **settings)[0], expected), error(before, expected)
         print(
             f"{name}: diffusers {theirs:.2f} s, trtcore {ours:.2f} s; error {now}, and {then} with the old weights; "
-            f"an image takes {seconds(image, 1, 0):.3f} s"
+            f"an image takes {seconds(image, 3, 1):.3f} s"
         )
 
 
@@ -145,7 +145,8 @@ def sentences(given: argparse.Namespace) -> None:
             f"{name}: eager {theirs:.3f} s; trtcore {ours:.3f} s, {theirs / ours:.2f}x, error {error(run(), expected)}"
         )
     print(f"{handle.eager_calls} eager calls")
-    model.forward = lambda features, **_: {"sentence_embedding": expected[: len(features["input_ids"])]}
+    blank = list(expected[:32])
+    model.forward = lambda features, **_: {"sentence_embedding": blank[: len(features["input_ids"])]}
     for name, run in runs.items():
         print(f"{name}, with a model that takes no time: {eager[name][1] / seconds(run):.2f}x")
 

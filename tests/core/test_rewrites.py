@@ -159,7 +159,7 @@ def test_attention_looks_for_queries_that_see_nothing_only_if_its_mask_can_be_in
     graph = graph_of(build, x=(2, 8, 64), kept=trtcore.Input((2, 1, 1, 8), "bool"))
     x, kept = normal(2, 8, 64, seed=9), (np.arange(16) < 5).reshape(2, 1, 1, 8)
     model = trtcore.compile(graph, options=EXACT_FLOAT32)
-    assert ("not_equal" in labels(model.graph)) == np.isinf(penalty)
+    assert ("equal" in labels(model.graph)) == np.isinf(penalty)
     assert_same(place.run(model)(x, kept), trtcore.evaluate(graph, x, kept)[0], 1e-3)
 
 

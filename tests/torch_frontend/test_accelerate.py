@@ -393,6 +393,32 @@ def test_a_method_whose_usual_calls_do_not_convert_is_searched_inside(fast, rows
     assert (handle.engine_calls, handle.eager_calls) == (1, 0)
 
 
+@pytest.mark.parametrize("drops_one", [False, True])
+def test_a_method_that_fills_a_dict_and_returns_it_fills_the_callers(fast, rows, place, drops_one):
+    class Stage(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.net = Net()
+
+        def forward(self, features):
+            features["y"], features["x"] = self.net(features["x"]), features["x"] * 2
+            if drops_one:
+                del features["kept"]
+            return features
+
+    module, x, kept = Stage().eval().to(place.device), rows(2), rows(1)
+    handle, given = fast(module, lambda: module({"x": rows(2), "kept": rows(1)})), {"x": x, "kept": kept}
+    with torch.enable_grad():
+        assert module(given) is given
+        expected = original(module, {"x": x, "kept": kept})
+        assert list(given) == list(expected)
+        assert_close(given, expected)
+        assert_close(torch.autograd.grad(given["y"].sum(), module.net.second.bias)[0], x.new_full((3,), 2))
+    assert drops_one or given["kept"] is kept
+    assert handle.engine_calls == 1
+    assert ("changes a container" in str(handle)) == drops_one
+
+
 def test_a_tensor_that_steers_python_becomes_a_constant(fast, rows, place):
     class Split(nn.Linear):
         def forward(self, x, sizes):

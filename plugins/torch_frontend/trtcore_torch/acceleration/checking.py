@@ -12,6 +12,7 @@ import trtcore
 from trtcore.sdk import ConversionError, flatten_tensors
 from trtcore_torch.acceleration.calls import Call, is_tensor
 from trtcore_torch.acceleration.engines import Engine, FlatMethod
+from trtcore_torch.acceleration.filling import as_an_engine
 from trtcore_torch.acceleration.methods import Method
 from trtcore_torch.acceleration.snapshots import Contents
 from trtcore_torch.attributes import unchanged
@@ -26,7 +27,7 @@ def trial_runs(method: Method, copy: FunctionModule, calls: Sequence[Call]) -> A
         before = None  # the first call may fill a cache
         for call in map(Call.copy, (*calls, calls[0])):
             args, kwargs = call.arguments(call.tensors)
-            result, after = copy.function(*args, **kwargs), Contents(copy.module)
+            result, after = as_an_engine(copy.function, call, args, kwargs), Contents(copy.module)
             now = Call.of(method.positions, args, kwargs)
             if now.kind != call.kind or list(map(id, now.tensors)) != list(map(id, call.tensors)):
                 raise ConversionError("it changes a container that it is given")

@@ -11,6 +11,7 @@ import torch
 
 import trtcore
 from trtcore_torch.acceleration.calls import Call, Shapes
+from trtcore_torch.acceleration.filling import as_an_engine
 from trtcore_torch.acceleration.held_layers import Group, HeldLayers, reading_buffers
 from trtcore_torch.acceleration.live_weights import reading
 from trtcore_torch.functions import FunctionModule
@@ -37,7 +38,7 @@ class FlatMethod(FunctionModule, Private):
             reading(self.module, self._live, tensors[self._count : end]),
             reading_buffers(self.module, self._groups, tensors[end:]),
         ):
-            return self.function(*args, **kwargs)
+            return as_an_engine(self.function, self._call, args, kwargs)
 
 
 @dataclass

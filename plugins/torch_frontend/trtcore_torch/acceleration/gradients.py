@@ -9,6 +9,7 @@ import torch
 
 from trtcore.sdk import flatten_tensors
 from trtcore_torch.acceleration.calls import Call, is_tensor
+from trtcore_torch.acceleration.filling import as_an_engine
 from trtcore_torch.acceleration.methods import Method, bypassed
 
 
@@ -20,7 +21,7 @@ def with_gradients(result: Any, method: Method, call: Call, parameters: Sequence
     def recompute(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         args, kwargs = call.arguments(tensors)
         with bypassed():
-            return flatten_tensors(method.original(*args, **kwargs), is_tensor)[0]
+            return flatten_tensors(as_an_engine(method.original, call, args, kwargs), is_tensor)[0]
 
     outputs, tree = flatten_tensors(result, is_tensor)
     inputs = [each.clone() if each.is_inference() else each for each in call.tensors]  # autograd cannot save those

@@ -15,6 +15,7 @@ from trtcore.sdk import ConversionError
 from trtcore_torch.acceleration.building import Job, NoGainError, Settings, reason_in
 from trtcore_torch.acceleration.calls import Call, Samples, Shapes
 from trtcore_torch.acceleration.engines import Engine
+from trtcore_torch.acceleration.filling import as_the_method
 from trtcore_torch.acceleration.gradients import with_gradients
 from trtcore_torch.acceleration.held_layers import is_inside
 from trtcore_torch.acceleration.live_weights import live_inputs, live_paths
@@ -84,9 +85,9 @@ class Site(Replacement):
             self.eager_calls += engine is None
         if engine is None:
             return self.method.original(*args, **kwargs)
-        if not torch.is_grad_enabled():
-            return result
-        return with_gradients(result, self.method, call, [each for each in parameters if each.requires_grad])
+        if torch.is_grad_enabled():
+            result = with_gradients(result, self.method, call, [each for each in parameters if each.requires_grad])
+        return as_the_method(result, call, args, kwargs)
 
     def follow_changes(self) -> None:
         """Afterwards no engine has anything that the module no longer has."""
