@@ -1,4 +1,4 @@
-"""Methods that put their results into a dict which they are given, and return it. Their engines give the new entries."""
+"""Methods that put their results into a dict that they are given, and return it. An engine gives the new entries."""
 
 from __future__ import annotations
 

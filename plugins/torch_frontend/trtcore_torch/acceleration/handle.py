@@ -109,7 +109,7 @@ def accelerate(
 def load_accelerated(target: object, folder: str | os.PathLike[str], reference: bool = False) -> Handle:
     """Put saved engines into a target like the one that they were built for. Open only folders that you trust.
 
-    A module whose weights or settings differ gets a new engine at its first call.
+    Weights or settings that differ are followed as any change is, at the first call.
     """
     return Handle(load_sites(_roots(target, reference), Path(folder), reference), {})
 
