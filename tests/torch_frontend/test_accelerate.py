@@ -460,6 +460,23 @@ def test_threads_share_one_build(fast, net, rows, builds):
     assert handle.engine_calls + handle.eager_calls == 3
 
 
+def test_a_trace_gets_the_original_while_other_threads_get_the_engine(fast, net, rows):
+    handle, x = fast(net, lambda: net(rows(2))), rows(2)
+
+    class Outer(nn.Module):
+        def forward(self, y):
+            (thread := threading.Thread(target=lambda: net(x))).start()
+            thread.join()
+            return y
+
+    with quietly():
+        for traced in torch.export.export(net, (x,)).module(), torch.compile(net, backend="eager", fullgraph=True):
+            assert_close(traced(x), original(net, x))
+        assert (handle.engine_calls, handle.eager_calls) == (0, 0)
+        torch.export.export(Outer(), (x,))
+    assert (handle.engine_calls, handle.eager_calls) == (1, 0)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

@@ -173,6 +173,32 @@ def test_a_weight_that_is_also_read_outside_its_layer_is_followed(fast, place):
         assert_close(net(x), original(net, x))
 
 
+@pytest.mark.parametrize(
+    "change",
+    [lambda spare: spare.base.weight.mul_(-1), lambda spare: setattr(spare, "gain", 3)],
+    ids=["weight", "setting"],
+)
+def test_a_change_is_followed_in_a_module_that_the_recorded_call_skipped(fast, place, change):
+    class Sparse(Stack):
+        def __init__(self):
+            super().__init__()
+            self.spare = Wrapped(nn.Linear(8, 8), lambda self, x, y: y * self.gain)
+            self.spare.gain = 1
+
+        def forward(self, x):
+            if not torch.compiler.is_compiling() and not (x > 9).any():
+                return super().forward(x)
+            return torch.where(x > 9, self.spare(x), super().forward(x))
+
+    net, x = Sparse().to(place.device), torch.randn(4, 8, device=place.device)
+    handle = fast(net, lambda: net(x))
+    change(net.spare)
+    with pytest.warns(UserWarning, match="changed"):
+        net(x)
+    assert_close(net(x + 10), original(net, x + 10))
+    assert handle.engine_calls == 2
+
+
 def test_what_changes_outside_the_layers_takes_one_build_and_then_none(fast, builds, place):
     net, x = nn.Sequential(Stack(), nn.LayerNorm(8)).to(place.device), torch.randn(4, 8, device=place.device)
     handle = fast(net, lambda: net(x))

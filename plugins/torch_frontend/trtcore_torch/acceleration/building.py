@@ -24,33 +24,15 @@ from trtcore_torch.acceleration.engines import Engine, FlatMethod
 from trtcore_torch.acceleration.held_layers import HeldLayers, new_buffers
 from trtcore_torch.acceleration.methods import Method, bypassed
 from trtcore_torch.acceleration.outlines import Outline, outline_of
+from trtcore_torch.acceleration.settings import HELD_TYPES, Settings
 from trtcore_torch.functions import FunctionModule
 from trtcore_torch.modules import DataDependenceError, device_of
 from trtcore_torch.ranges import takes, within_assumptions
 from trtcore_torch.seeding import seeded
 
 _CALIBRATED = ("int8", "fp8")
-_HELD_TYPES = {None: None, "fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _MOST_CONSTANT_VALUES = 64
 _UNTIMED_CALLS, _TIMED_CALLS = 3, 7
-
-
-@dataclass(frozen=True)
-class Settings:
-    precision: str | None
-    dynamic: Any
-    options: trtcore.BuildOptions
-    reference: bool
-    picks_kernels: bool = (
-        False  # for static engines: with many shapes, the engines between kernels cost too much memory
-    )
-
-    def holds_layers_of(self, module: torch.nn.Module) -> bool:
-        """Not where the precision or an option needs the weights in the engine."""
-        options = self.options
-        has_own_way = options.refittable or options.shared_weights or options.gpu_weight_bytes is not None
-        is_in_reach = self.reference or device_of(module, ()).type == "cuda"
-        return self.precision in _HELD_TYPES and is_in_reach and not (has_own_way or options.keep_fp32)
 
 
 class NoGainError(ConversionError):
@@ -165,7 +147,7 @@ class Job:
         if (outline := self.outline()) is None:
             return None
         firsts = (outline.maps[group.paths[0]].weight for group in outline.groups)
-        types = [_HELD_TYPES[self.settings.precision] or each.dtype for each in firsts]
+        types = [HELD_TYPES[self.settings.precision] or each.dtype for each in firsts]
         buffers = new_buffers(outline.groups, types, device_of(self.method.owner, ()))
         layers = HeldLayers(outline.groups, buffers, outline.digest, [x.cpu() for x in self.calls[0].tensors])
         layers.fill(outline.groups, outline.maps)
@@ -195,9 +177,8 @@ class Job:
         return Engine.of(model, layers, first.kind, first.names, settings.reference)
 
     def _checked(self, engine: Engine, expected: Any) -> Engine:
-        return dataclasses.replace(
-            engine, error=largest_error(engine, self._copy, self.calls, self.live_inputs, expected)
-        )
+        error = largest_error(engine, self._copy, self.calls, self.live_inputs, expected)
+        return dataclasses.replace(engine, error=error)
 
     def _timed(self, engine: Engine) -> Engine:
         calls = {each.shapes: each for each in self.calls if engine.fits(each, self.live_inputs)}.values()

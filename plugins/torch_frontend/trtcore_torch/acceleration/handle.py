@@ -12,12 +12,12 @@ import torch
 
 import trtcore
 from trtcore.sdk import ConversionError
-from trtcore_torch.acceleration.building import Settings
 from trtcore_torch.acceleration.methods import modules_in
 from trtcore_torch.acceleration.recording import recording
 from trtcore_torch.acceleration.repeats import repeat_skippers
 from trtcore_torch.acceleration.saving import load_sites, save_sites
 from trtcore_torch.acceleration.search import Search
+from trtcore_torch.acceleration.settings import Settings
 from trtcore_torch.acceleration.sites import Site
 
 _PRECISIONS = (None, "fp32", "fp16", "bf16", "int8", "fp8", "int4")

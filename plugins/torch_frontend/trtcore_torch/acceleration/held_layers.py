@@ -34,6 +34,11 @@ class HeldLayers:
     def paths(self) -> set[str]:
         return {path for group in self.groups for path in group.paths}
 
+    @property
+    def ancestors(self) -> set[str]:
+        """The paths of the modules around the layers, with the outermost."""
+        return {"", *(path.rsplit(".", up)[0] for path in self.paths for up in range(1, path.count(".") + 1))}
+
     @torch.no_grad()
     def fill(self, groups: tuple[Group, ...], maps: Mapping[str, Affine]) -> None:
         if groups != self.groups:

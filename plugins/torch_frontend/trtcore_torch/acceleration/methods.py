@@ -97,7 +97,7 @@ class Replacement:
         self.method, self.__wrapped__ = method, method.original
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or torch._C._get_tracing_state() or _is_bypassed.get():
+        if torch.compiler.is_dynamo_compiling() or _is_traced() or _is_bypassed.get():
             return self.method.original(*args, **kwargs)
         return self.call(args, kwargs)
 
@@ -124,6 +124,12 @@ class Replacement:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial, (self.method.original,)
+
+
+def _is_traced() -> bool:
+    """In this thread: torch.export's flag is for the whole process."""
+    is_exported = torch.compiler.is_compiling() and torch._C._len_torch_dispatch_stack()
+    return bool(is_exported or torch._C._get_tracing_state())
 
 
 @contextlib.contextmanager

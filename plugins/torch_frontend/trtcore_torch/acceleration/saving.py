@@ -13,10 +13,10 @@ import torch
 
 import trtcore
 from trtcore.sdk import FileError
-from trtcore_torch.acceleration.building import Settings
 from trtcore_torch.acceleration.engines import Engine
 from trtcore_torch.acceleration.held_layers import Group, HeldLayers, new_buffers
 from trtcore_torch.acceleration.methods import Method, Replacement, joined
+from trtcore_torch.acceleration.settings import Settings
 from trtcore_torch.acceleration.sites import Site
 from trtcore_torch.modules import device_of
 
@@ -94,7 +94,7 @@ def _site(entry: Any, modules: Mapping[str, torch.nn.Module], stem: Path, precis
     # What only one side has is a cache that a call fills. A layer or a weight shows in its module's description.
     now, then = _portable(site), entry["contents"]
     if differences := [path for path in now if now[path] != then.get(path, now[path])]:
-        site.outdate(differences)
+        site.outdate(differences, site.snapshot)
     return site
 
 

@@ -10,9 +10,9 @@ from collections.abc import Mapping, Sequence
 import torch
 
 from trtcore_torch.acceleration.axes import axes_for, check_names, marks_for
-from trtcore_torch.acceleration.building import Settings
 from trtcore_torch.acceleration.methods import joined
 from trtcore_torch.acceleration.recording import MethodKey, Record, recording
+from trtcore_torch.acceleration.settings import Settings
 from trtcore_torch.acceleration.sites import Site
 from trtcore_torch.attributes import unchanged
 from trtcore_torch.seeding import seeded

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from trtcore.sdk import ConversionError
-from trtcore_torch.acceleration.building import Job, NoGainError, Settings, reason_in
+from trtcore_torch.acceleration.building import Job, NoGainError, reason_in
 from trtcore_torch.acceleration.calls import Call, Samples, Shapes
 from trtcore_torch.acceleration.engines import Engine
 from trtcore_torch.acceleration.filling import as_the_method
@@ -20,6 +20,7 @@ from trtcore_torch.acceleration.gradients import with_gradients
 from trtcore_torch.acceleration.held_layers import is_inside
 from trtcore_torch.acceleration.live_weights import live_inputs, live_paths
 from trtcore_torch.acceleration.methods import Method, Replacement
+from trtcore_torch.acceleration.settings import Settings
 from trtcore_torch.acceleration.snapshots import Snapshot
 from trtcore_torch.locations import depth_of_user
 from trtcore_torch.modules import device_of
@@ -69,7 +70,7 @@ class Site(Replacement):
         try:
             call = Call.of(self.method.positions, args, kwargs)
             self._check_modes(call)
-            # The GPU works while the module is compared with its snapshot, which for a large one takes a millisecond.
+            # The GPU works while the module is compared with its snapshot.
             guess = None if self.snapshot.live or self._changes else self._fitting(call)
             result = None if guess is None else guess(call, ())
             with self._lock:
@@ -98,19 +99,21 @@ class Site(Replacement):
         differences = now.differences(self.snapshot)
         self._changes = self._changes + 1 if differences else 0
         if differences:
-            self.outdate(differences)
+            self.outdate(differences, now)
             self.changed |= dict.fromkeys(now.new_values(self.snapshot))
         self._take(now)
 
-    def outdate(self, differences: Sequence[str]) -> None:
+    def outdate(self, differences: Sequence[str], now: Snapshot) -> None:
         more = f" and {len(differences) - 1} more" * (len(differences) > 1)
         self._news = f"{differences[0] or 'its layers'}{more} changed"
-        engines = *self.engines, *self.unchecked, *self._outdated
-        self._outdated = [each for each in engines if each.layers or each.model.options.refittable][:MOST_BUILDS]
-        for each in self._outdated:
-            paths = each.layers.paths if each.layers else None
-            if paths is not None and not all(is_inside(path, paths) for path in differences):
-                each.trusted = set()
+        engines, self._outdated = (*self.engines, *self.unchecked, *self._outdated)[:MOST_BUILDS], []
+        for each in engines:
+            held = each.layers.paths if each.layers else set()
+            holders = {now.holder_of_setting(x, self.snapshot) for x in differences if not is_inside(x, held)}
+            # An outline shows nothing of a module that its call did not run, such as an expert that was not chosen.
+            if (each.layers and holders <= each.layers.ancestors) or each.model.options.refittable:
+                each.trusted = set() if holders and each.layers else each.trusted
+                self._outdated.append(each)
         self.engines, self.unchecked, self._failed, self._builds = [], [], set(), 0
 
     def _choose_live(self, call: Call) -> None:
@@ -148,10 +151,8 @@ class Site(Replacement):
             return None
         if self._changes > _MOST_CHANGES_IN_A_ROW:
             raise ConversionError("its weights or attributes change before each call")
-        # The module's code may have changed since an engine was saved.
-        if engine := self._passing(self.unchecked, call, Job.adopted) or self._passing(
-            self._outdated, call, Job.refitted
-        ):
+        engine = self._passing(self.unchecked, call, Job.adopted)  # the module's code may have changed since the save
+        if engine := engine or self._passing(self._outdated, call, Job.refitted):
             self._news = ""
             return engine
         if self._builds >= MOST_BUILDS:

@@ -38,7 +38,7 @@ class Contents:
         self.attributes: dict[str, str | _Identity] = {}
         self.places: dict[str, tuple[dict[Any, Any], Any]] = {}
         self._views: list[Collection[Any]] = []
-        self._modules: list[torch.nn.Module] = []
+        self.modules: dict[str, torch.nn.Module] = {}
         self._paths: dict[int, str] = {}
         self._root, self._with_own_hooks = module, with_own_hooks
         self._visit(module, "", 0)
@@ -53,7 +53,7 @@ class Contents:
         return all(map(operator.is_, itertools.chain.from_iterable(self._views), self._seen[1]))
 
     def _outline(self) -> tuple[list[int], list[type]]:
-        return list(map(len, self._views)), list(map(type, self._modules))
+        return list(map(len, self._views)), list(map(type, self.modules.values()))
 
     def _visit(self, item: Any, path: str, depth: int) -> None:
         if isinstance(item, torch.Tensor):
@@ -74,7 +74,7 @@ class Contents:
 
     def _visit_module(self, module: torch.nn.Module, path: str) -> None:
         self._paths[id(module)] = path
-        self._modules.append(module)
+        self.modules[path] = module
         registered = [name for each in _REGISTRIES for name in vars(module)[each]]
         self.attributes[path] = f"{type(module).__qualname__}({', '.join(registered)})"
         for name in _REGISTRIES:
@@ -129,6 +129,14 @@ class Snapshot:
     def differences(self, earlier: Snapshot) -> list[str]:
         paths = earlier.described | self.described
         return [path for path in paths if earlier.described.get(path) != self.described.get(path)]
+
+    def holder_of_setting(self, path: str, earlier: Snapshot) -> str | None:
+        """The path of the module that has this attribute; None if it is, or was, a tensor or a module."""
+        if any(path in each.contents.tensors or path in each.contents.modules for each in (self, earlier)):
+            return None
+        while path not in self.contents.modules:
+            path = path.rpartition(".")[0]
+        return path
 
     def new_values(self, earlier: Snapshot) -> Iterator[str]:
         """The paths of the tensors and floats that differ in their values alone."""
