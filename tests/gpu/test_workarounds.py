@@ -205,6 +205,19 @@ def test_a_map_that_all_samples_share_is_added_to_a_convolution(
     assert trtcore.verify(model, graph, [x], reference=place.device == "cpu").ok
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("kept", ["1111", "1011", "1101", "1110", "1100", "1001"])
+@pytest.mark.parametrize(("channels", "side", "window", "stride"), [(3, 224, 16, 8), (64, 15, 3, 1)])
+def test_a_constant_of_each_sample_s_own_is_added_to_a_convolution(channels, side, window, stride, kept):
+    def build(b, x):
+        y = b.conv(x, normal(64, channels, window, window) / window / channels**0.5, normal(64), strides=stride)
+        shape = [size if flag == "1" else 1 for size, flag in zip(y.shape, kept, strict=True)]
+        return b.conv(b.add(y, normal(*shape)), normal(64, 64, 1, 1) / 8)
+
+    graph, x = graph_of(build, x=(3, channels, side, side)), normal(3, channels, side, side)
+    assert trtcore.verify(trtcore.compile(graph, precision="fp16"), graph, [x]).ok
+
+
 @pytest.mark.parametrize("channels", [1, 4])
 def test_an_fp8_convolution_of_one_small_pixel(place, channels):
     graph = graph_of(lambda b, x: b.conv(x, normal(16, channels, 1, 1), normal(16)), x=(1, channels, 1, 1))
