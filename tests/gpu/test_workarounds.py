@@ -205,17 +205,26 @@ def test_a_map_that_all_samples_share_is_added_to_a_convolution(
     assert trtcore.verify(model, graph, [x], reference=place.device == "cpu").ok
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("kept", ["1111", "1011", "1101", "1110", "1100", "1001"])
-@pytest.mark.parametrize(("channels", "side", "window", "stride"), [(3, 224, 16, 8), (64, 15, 3, 1)])
-def test_a_constant_of_each_sample_s_own_is_added_to_a_convolution(channels, side, window, stride, kept):
-    def build(b, x):
-        y = b.conv(x, normal(64, channels, window, window) / window / channels**0.5, normal(64), strides=stride)
-        shape = [size if flag == "1" else 1 for size, flag in zip(y.shape, kept, strict=True)]
-        return b.conv(b.add(y, normal(*shape)), normal(64, 64, 1, 1) / 8)
+@pytest.mark.parametrize("is_constant", [True, False])
+@pytest.mark.parametrize("kept", ["1111", "1011", "1101", "1110", "1100", "1001", "1000", "0110", "0001"])
+@pytest.mark.parametrize(
+    ("batch", "channels", "side", "window", "stride"), [(3, 3, 224, 16, 8), (3, 64, 15, 3, 1), (1, 64, 15, 3, 1)]
+)
+def test_a_convolution_takes_an_addend_that_is_broadcast_along_any_axes(
+    place, batch, channels, side, window, stride, kept, is_constant
+):
+    whole = (batch, 64, *[(side - window) // stride + 1] * 2)
+    addend = normal(*(size if flag == "1" else 1 for size, flag in zip(whole, kept, strict=True)))
 
-    graph, x = graph_of(build, x=(3, channels, side, side)), normal(3, channels, side, side)
-    assert trtcore.verify(trtcore.compile(graph, precision="fp16"), graph, [x]).ok
+    def build(b, x, given):
+        y = b.conv(x, normal(64, channels, window, window) / window / channels**0.5, normal(64), strides=stride)
+        y = b.add(b.cast(y, "float16"), addend.astype(np.float16) if is_constant else given)
+        return b.conv(b.cast(y, "float32"), normal(64, 64, 1, 1) / 8)
+
+    x = normal(batch, channels, side, side)
+    graph = graph_of(build, x=x.shape, given=trtcore.Input(addend.shape, "float16"))
+    model = trtcore.compile(graph, precision="fp16")
+    assert trtcore.verify(model, graph, [x, addend.astype(np.float16)], reference=place.device == "cpu").ok
 
 
 @pytest.mark.parametrize("channels", [1, 4])

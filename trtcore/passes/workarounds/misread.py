@@ -112,14 +112,20 @@ def _ends_a_kernel(x: Value) -> bool:
 
 
 def _shared_map(node: Node) -> Iterator[Value]:
-    """A convolution's kernel reads a fused operand out of place if it varies by pixel and all samples share it."""
-    if not isinstance(node.op, ops.Binary | ops.Where) or (result := node.results[0]).rank < 3 or result.shape[0] == 1:
+    """A convolution's kernel reads a fused operand out of place if some of its samples, rows or columns share it."""
+    if not isinstance(node.op, ops.Binary | ops.Where) or (result := node.results[0]).rank < 3:
         return
-    shapes = ((1,) * (result.rank - each.rank) + each.shape for each in node.operands)
-    if any(shape[0] == 1 and product(shape[2:]) != 1 for shape in shapes):
+    if any(_is_partly_shared(each, result) for each in node.operands):
         for x in (each for each in node.operands if each.shape == result.shape):
             nodes = _upstream([x], lambda each: isinstance(each.op, ops.Elementwise | ops.Cast) and not is_fence(each))
             yield from [x] if any(isinstance(each.op, ops.Conv | ops.ConvTranspose) for each in nodes) else []
+
+
+def _is_partly_shared(operand: Value, result: Value) -> bool:
+    """A computed vector for each sample, as of a time embedding or an excitation, is read rightly."""
+    batch, _, *sides = (1,) * (result.rank - operand.rank) + operand.shape
+    varies = product(sides) != 1 or (batch != 1 and ops.constant_of(operand) is not None)
+    return varies and (batch, *sides) != (result.shape[0], *result.shape[2:])
 
 
 def _single_rows(node: Node) -> Iterator[Value]:
