@@ -21,6 +21,7 @@ test: $(READY)
 # In an environment of its own, with the core as a wheel: as a third party has it.
 # It is built from a copy, since the main environment's install may be writing to the checkout.
 test-onnx:
+	mkdir -p .venv
 	$(PYTHON) -m venv .venv/onnx
 	rm -rf $(ONNX_SOURCE) && mkdir $(ONNX_SOURCE)
 	cp -R pyproject.toml README.md LICENSE trtcore plugins $(ONNX_SOURCE)
@@ -47,6 +48,7 @@ lint: $(READY)
 	PYTHONPATH=plugins/onnx_frontend $(BIN)/lint-imports
 
 $(READY): pyproject.toml
+	mkdir -p .venv  # venv fails if test-onnx makes this folder at the same moment
 	$(PYTHON) -m venv .venv
 	$(BIN)/python $(INSTALL) --editable '.[dev]'
 	touch $@
