@@ -16,7 +16,6 @@ from tests.torch_frontend.accelerating import assert_close, original, quietly
 from trtcore import ConversionError, Dim
 from trtcore_torch.acceleration import building
 from trtcore_torch.acceleration.sites import MOST_BUILDS
-from trtcore_torch.weight_watch import WriteWatch
 
 builds, fast, seeded = accelerating.builds, accelerating.fast, accelerating.seeded_with_no_gradients
 
@@ -207,26 +206,6 @@ def test_a_slower_engine_is_dropped():
     module, x = nn.Flatten(), torch.randn(64, 512, 512, device="cuda")  # a view in torch, and a copy in an engine
     with pytest.warns(UserWarning, match="its engine is slower"):
         trtcore_torch.accelerate(module, lambda: module(x))
-
-
-def test_the_watch_sees_any_write_and_another_watch_does_not_hide_it(place):
-    weight = nn.Parameter(torch.randn(4, 4, device=place.device))
-    watch = WriteWatch([weight])
-    assert torch._C._is_cow_tensor(weight)
-    assert nn.functional.linear(torch.ones_like(weight), weight).shape == (4, 4)
-    assert watch.is_untouched()
-    with torch.inference_mode():
-        weight.data[0, 0] = 7
-    assert not watch.is_untouched()
-    assert WriteWatch([weight]).is_untouched()
-    assert not watch.is_untouched()
-
-
-def test_the_watch_sees_a_write_through_numpy():
-    weight = torch.randn(4)
-    view, watch = weight.numpy(), WriteWatch([weight])
-    view[0] += 1
-    assert not watch.is_untouched()
 
 
 def test_a_forward_that_another_library_has_set_is_kept(fast, net, rows, builds):
