@@ -4,6 +4,7 @@ Weights are seeded, so nothing is downloaded. It needs diffusers, peft and sente
 """
 
 import argparse
+import functools
 import random
 import statistics
 import tempfile
@@ -18,6 +19,12 @@ import trtcore
 import trtcore_torch
 
 WORDS = [f"w{index}" for index in range(5000)]
+ENCODERS = {
+    "all-MiniLM-L6-v2": lambda: transformers.BertModel(
+        transformers.BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
+    ),
+    "all-mpnet-base-v2": lambda: transformers.MPNetModel(transformers.MPNetConfig()),
+}
 
 
 def seconds(run: Callable[[], object], rounds: int = 5, untimed: int = 2) -> float:
@@ -29,6 +36,11 @@ def seconds(run: Callable[[], object], rounds: int = 5, untimed: int = 2) -> flo
             torch.cuda.synchronize()
         times.append(time.perf_counter() - started)
     return statistics.median(times[untimed:])
+
+
+def seconds_in_turns(runs: list[Callable[[], object]], rounds: int = 5, untimed: int = 2) -> list[float]:
+    times = [[seconds(run, 1, 0) for run in runs] for _ in range(untimed + rounds)]
+    return [statistics.median(each) for each in zip(*times[untimed:], strict=True)]
 
 
 def error(actual: torch.Tensor, expected: torch.Tensor) -> str:
@@ -122,33 +134,37 @@ def swap_adapters(given: argparse.Namespace, pipe: Any, image: Callable[[], torc
 
 
 def sentences(given: argparse.Namespace) -> None:
-    """The shape of all-MiniLM-L6-v2."""
+    for name in given.encoders:
+        print(f"In the shape of {name}")
+        encode_sentences(given, ENCODERS[name]())
+
+
+def encode_sentences(given: argparse.Namespace, encoder: transformers.PreTrainedModel) -> None:
+    """Three copies take turns, so that a change in the host's speed meets them all."""
     import sentence_transformers
 
-    config = transformers.BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
     with tempfile.TemporaryDirectory() as folder:
-        transformers.BertModel(config).save_pretrained(folder)
+        encoder.save_pretrained(folder)
         tokenizer(256).save_pretrained(folder)
-        model = sentence_transformers.SentenceTransformer(folder, device=given.device).to(given.dtype)
+        copies = [sentence_transformers.SentenceTransformer(folder, device=given.device) for _ in range(3)]
+        eager, ours, idle = (each.to(given.dtype) for each in copies)
     draws = random.Random(0)
     texts = [" ".join(draws.choices(WORDS, k=draws.randint(3, 60))) for _ in range(40 if given.small else 2000)]
     few = texts[: len(texts) // 10]
     runs = {
-        "batches of 32": lambda: model.encode(texts, convert_to_tensor=True),
-        "one by one": lambda: torch.stack([model.encode(each, convert_to_tensor=True) for each in few]),
+        "batches of 32": lambda model: model.encode(texts, convert_to_tensor=True),
+        "one by one": lambda model: torch.stack([model.encode(each, convert_to_tensor=True) for each in few]),
     }
-    eager = {name: (run(), seconds(run)) for name, run in runs.items()}
-    handle = accelerated(given, model, lambda: [model.encode(texts[:40]), model.encode(texts[-1])])
+    handle = accelerated(given, ours, lambda: [ours.encode(texts[:40]), ours.encode(texts[-1])])
+    blank = eager.encode(texts[:32], convert_to_tensor=True)
+    idle.forward = lambda features, **_: {"sentence_embedding": blank[: len(features["input_ids"])]}
     for name, run in runs.items():
-        (expected, theirs), ours = eager[name], seconds(run)
+        theirs, mine, least = seconds_in_turns([functools.partial(run, each) for each in (eager, ours, idle)])
         print(
-            f"{name}: eager {theirs:.3f} s; trtcore {ours:.3f} s, {theirs / ours:.2f}x, error {error(run(), expected)}"
+            f"{name}: eager {theirs:.3f} s; trtcore {mine:.3f} s, {theirs / mine:.2f}x, "
+            f"error {error(run(ours), run(eager))}; with a model that takes no time, {theirs / least:.2f}x"
         )
     print(f"{handle.eager_calls} eager calls")
-    blank = list(expected[:32])
-    model.forward = lambda features, **_: {"sentence_embedding": blank[: len(features["input_ids"])]}
-    for name, run in runs.items():
-        print(f"{name}, with a model that takes no time: {eager[name][1] / seconds(run):.2f}x")
 
 
 def main() -> None:
@@ -157,6 +173,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="+", choices=list(parts))
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--modes", nargs="*", default=["default", "reduce-overhead"], help="torch.compile's")
+    parser.add_argument("--encoders", nargs="+", choices=list(ENCODERS), default=list(ENCODERS))
     parser.add_argument("--no-kernels", action="store_true")
     parser.add_argument("--lora", action="store_true", help="then load, mix, fuse and unload adapters")
     parser.add_argument("--small", action="store_true", help="try this script on the evaluator, with no GPU")
