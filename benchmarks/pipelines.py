@@ -19,10 +19,10 @@ import trtcore
 import trtcore_torch
 
 WORDS = [f"w{index}" for index in range(5000)]
+_MINILM = {"hidden_size": 384, "intermediate_size": 1536}
 ENCODERS = {
-    "all-MiniLM-L6-v2": lambda: transformers.BertModel(
-        transformers.BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
-    ),
+    "all-MiniLM-L6-v2": lambda: transformers.BertModel(transformers.BertConfig(num_hidden_layers=6, **_MINILM)),
+    "all-MiniLM-L12-v2": lambda: transformers.BertModel(transformers.BertConfig(num_hidden_layers=12, **_MINILM)),
     "all-mpnet-base-v2": lambda: transformers.MPNetModel(transformers.MPNetConfig()),
 }
 
@@ -152,17 +152,22 @@ def encode_sentences(given: argparse.Namespace, encoder: transformers.PreTrained
     texts = [" ".join(draws.choices(WORDS, k=draws.randint(3, 60))) for _ in range(40 if given.small else 2000)]
     few = texts[: len(texts) // 10]
     runs = {
-        "batches of 32": lambda model: model.encode(texts, convert_to_tensor=True),
+        "in batches, as arrays": lambda model: torch.from_numpy(model.encode(texts)),
+        "in batches, as tensors": lambda model: model.encode(texts, convert_to_tensor=True),
         "one by one": lambda model: torch.stack([model.encode(each, convert_to_tensor=True) for each in few]),
     }
     handle = accelerated(given, ours, lambda: [ours.encode(texts[:40]), ours.encode(texts[-1])])
     blank = eager.encode(texts[:32], convert_to_tensor=True)
     idle.forward = lambda features, **_: {"sentence_embedding": blank[: len(features["input_ids"])]}
     for name, run in runs.items():
-        theirs, mine, least = seconds_in_turns([functools.partial(run, each) for each in (eager, ours, idle)])
+        # One by one, the idle copy sets no limit: it makes each call's `to` and `eval`, which `accelerate` skips.
+        models = (eager, ours) if name == "one by one" else (eager, ours, idle)
+        theirs, mine, *least = seconds_in_turns([functools.partial(run, each) for each in models])
         print(
-            f"{name}: eager {theirs:.3f} s; trtcore {mine:.3f} s, {theirs / mine:.2f}x, "
-            f"error {error(run(ours), run(eager))}; with a model that takes no time, {theirs / least:.2f}x"
+            f"{name}: eager {theirs:.3f} s; trtcore {mine:.3f} s, {theirs / mine:.2f}x",
+            f"error {error(run(ours), run(eager))}",
+            *(f"a model that takes no time gives {theirs / each:.2f}x" for each in least),
+            sep="; ",
         )
     print(f"{handle.eager_calls} eager calls")
 

@@ -44,6 +44,18 @@ def test_a_hot_shape_gets_a_static_engine_within_the_budget():
     assert model.specialised_shapes == [((3, 8),)]
 
 
+def test_calls_are_repeated_and_still_counted_until_their_shape_is_hot(monkeypatch):
+    model, full_calls, call_engine = affine(), [], dispatch.call_engine
+    monkeypatch.setattr(dispatch, "call_engine", lambda *arguments: full_calls.append(1) or call_engine(*arguments))
+    for x in [on_gpu(rows, 8) for _ in range(HOT_CALLS - 1) for rows in (3, 5)]:
+        assert torch.equal(model(x), x * 2 + 1)
+    model.wait_for_builds()
+    assert (len(full_calls), model.specialised_shapes) == (2, [])
+    model(on_gpu(5, 8))
+    model.wait_for_builds()
+    assert model.specialised_shapes == [((5, 8),)]
+
+
 def test_tuning_is_remembered(cache, monkeypatch):
     graph, x = graph_of(block, x=(2, 16, 64)), normal(2, 16, 64)
     model = trtcore.compile(graph, precision="fp16", options=BuildOptions(tune=True))

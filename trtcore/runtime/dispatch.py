@@ -50,7 +50,7 @@ class Dispatcher:
         self._building = building or contextlib.nullcontext()
         self._loaded: dict[tuple[Shapes | None, int], Launcher] = {}
         self._loading = threading.RLock()
-        self._routes: dict[tuple[Any, ...], Route] = {}
+        self._routes: dict[tuple[Any, ...], tuple[Route, Shapes | None]] = {}  # with shapes that may get hot
         self._calls: Counter[Shapes] = Counter()
         self._spare_bytes = hot_bytes if rebuilds and chain.interface.dim_sources else 0
         for shapes, static in self.statics.items():
@@ -68,12 +68,12 @@ class Dispatcher:
         routes = self._routes
         engine = self.engine_for(given, device)
         results, route = call_engine(engine, given)
-        if self._spare_bytes >= self.chain.plan_bytes and given.shapes not in self.statics:
+        if may_get_hot := self._spare_bytes >= self.chain.plan_bytes and given.shapes not in self.statics:
             self._count(given.shapes, engine.gpu.index)
-        elif route is not None:
+        if route is not None:
             if len(routes) >= _MOST_SHAPES_REMEMBERED:
                 routes.clear()
-            routes[device, given.adapter, *given.infos] = route
+            routes[device, given.adapter, *given.infos] = route, given.shapes if may_get_hot else None
         return results
 
     def on_tensors(self, device: int | None, tensors: Sequence[Any]) -> list[Any]:
@@ -83,7 +83,12 @@ class Dispatcher:
         """The results, if a call on tensors just like these has been checked and made before."""
         if not self._routes or len(set(map(type, tensors))) != 1 or (adapter := find_adapter(tensors[0])) is None:
             return None
-        route = self._routes.get((device, adapter, *map(adapter.describe, tensors)))
+        route, counted = self._routes.get((device, adapter, *map(adapter.describe, tensors)), (None, None))
+        if counted is not None:
+            with self._loading:
+                if self._calls[counted] + 1 >= HOT_CALLS:  # only a full call starts a build
+                    return None
+                self._calls[counted] += 1
         return None if route is None else route.call(tensors)
 
     def forget_calls(self) -> None:

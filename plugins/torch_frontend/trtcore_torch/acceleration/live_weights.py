@@ -17,12 +17,12 @@ _LOW_RANK = 8  # the factors' inner size is at most this part of their outer one
 
 def live_paths(module: torch.nn.Module, changed: Iterable[str], held: Container[str]) -> list[str]:
     """What has changed may change again, and so may what looks like an adapter. `held` layers need neither."""
-    factors, others = ([x for x in paths if not is_inside(x, held)] for paths in (_low_rank_factors(module), changed))
+    factors, others = ([x for x in paths if not is_inside(x, held)] for paths in (low_rank_factors(module), changed))
     contents = Contents(module)
     return _affordable(contents, [*factors, *others]) or _affordable(contents, factors)
 
 
-def _low_rank_factors(module: torch.nn.Module) -> list[str]:
+def low_rank_factors(module: torch.nn.Module) -> list[str]:
     """Pairs of matrices such as a LoRA has. They are small, and people swap them."""
     pairs = itertools.pairwise(module.named_parameters())
     return [

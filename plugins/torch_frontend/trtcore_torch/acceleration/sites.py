@@ -18,7 +18,7 @@ from trtcore_torch.acceleration.engines import Engine
 from trtcore_torch.acceleration.filling import as_the_method
 from trtcore_torch.acceleration.gradients import with_gradients
 from trtcore_torch.acceleration.held_layers import is_inside
-from trtcore_torch.acceleration.live_weights import live_inputs, live_paths
+from trtcore_torch.acceleration.live_weights import live_inputs, live_paths, low_rank_factors
 from trtcore_torch.acceleration.methods import Method, Replacement
 from trtcore_torch.acceleration.settings import Settings
 from trtcore_torch.acceleration.snapshots import Snapshot
@@ -118,10 +118,11 @@ class Site(Replacement):
 
     def _choose_live(self, call: Call) -> None:
         """All engines take the same live weights, so those are chosen while there is none."""
-        if self.engines or self.unchecked:
+        changed = [*self.snapshot.live, *self.changed]
+        if self.engines or self.unchecked or not (changed or low_rank_factors(self.method.owner)):
             return
         outline = Job(self.method, [call], (), (), self.settings).outline()
-        live = live_paths(self.method.owner, [*self.snapshot.live, *self.changed], outline.maps if outline else ())
+        live = live_paths(self.method.owner, changed, outline.maps if outline else ())
         if live != self.snapshot.live:
             self._outdated = []
             self._take(Snapshot(self.method, live))
