@@ -42,10 +42,10 @@ def device_among(items: Any, default: torch.device = CPU) -> torch.device:
 
 class TorchAdapter(TensorAdapter):
     def describe(self, tensor: torch.Tensor) -> TensorInfo:
-        if tensor.layout is not torch.strided or tensor.is_nested or not (tensor.is_cuda or tensor.is_cpu):
+        gpu = tensor.get_device() if tensor.is_cuda else None
+        if tensor.layout is not torch.strided or tensor.is_nested or (gpu is None and not tensor.is_cpu):
             raise InputError(f"inputs must be dense CPU or CUDA tensors, not {tensor.layout} ones on {tensor.device}")
-        dtype = _NAMES.get(tensor.dtype) or str(tensor.dtype)
-        return TensorInfo(tuple(tensor.shape), dtype, tensor.get_device() if tensor.is_cuda else None)
+        return TensorInfo(tuple(tensor.shape), _NAMES.get(tensor.dtype) or str(tensor.dtype), gpu)
 
     def to_numpy(self, tensor: torch.Tensor) -> Array:
         return to_numpy(tensor)

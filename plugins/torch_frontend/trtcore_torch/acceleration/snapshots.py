@@ -5,11 +5,11 @@ from __future__ import annotations
 import enum
 import inspect
 import itertools
-import operator
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from trtcore_torch.acceleration.methods import Method, Replacement, joined
@@ -44,13 +44,14 @@ class Contents:
         self._visit(module, "", 0)
         self._empty = [each for each in self._views if not each]  # most are, and this is the quickest test
         self._views = [each for each in self._views if each]
-        self._seen = self._outline(), list(itertools.chain.from_iterable(self._views))
+        self._held = list(itertools.chain.from_iterable(self._views))  # so that no other object gets their addresses
+        self._seen = self._outline(), _addresses(self._held, len(self._held))
 
     def is_same(self) -> bool:
         """Whether each container still holds the very same objects."""
         if any(self._empty) or self._outline() != self._seen[0]:
             return False
-        return all(map(operator.is_, itertools.chain.from_iterable(self._views), self._seen[1]))
+        return _addresses(itertools.chain.from_iterable(self._views), len(self._held)) == self._seen[1]
 
     def _outline(self) -> tuple[list[int], list[type]]:
         return list(map(len, self._views)), list(map(type, self.modules.values()))
@@ -100,6 +101,11 @@ class Contents:
                 self._visit(each.method.original if isinstance(each, Replacement) else each, joined(path, key), depth)
                 if isinstance(each, torch.Tensor) or type(each) is float:
                     self.places[joined(path, key)] = table, key
+
+
+def _addresses(items: Iterable[object], count: int) -> bytes:
+    """An array of objects holds their addresses, which are quicker to compare than each pair with `is`."""
+    return np.fromiter(items, object, count).tobytes()
 
 
 def _has_settings(item: object) -> bool:
