@@ -81,5 +81,5 @@ class Engine:
         ranges = "".join(f"; {dim.name} in {dim.describe_range()}" for dim in interface.dim_sources)
         gain = "not timed" if self.gain is None else f"{self.gain:.2f}x as fast"
         count = len(self.layers.paths) if self.layers else 0
-        held = f"{count} layers take new weights with no build" if count else ""
+        held = f"{count} {'layer takes' if count == 1 else 'layers take'} new weights with no build" if count else ""
         return "; ".join(filter(None, (", ".join(inputs) + ranges, f"error {self.error:.1e}", gain, held, self.note)))
