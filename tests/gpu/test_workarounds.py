@@ -1,6 +1,7 @@
 """Each of TensorRT's faults: the result is right with its workaround, and `compile` warns without it."""
 
 import contextlib
+import gc
 import warnings
 
 import numpy as np
@@ -178,6 +179,15 @@ def test_without_its_workaround_the_check_warns(name):
     """If this fails on a new release, that workaround may no longer be needed there."""
     (message,) = compiled(name, switched_off(FAULTS[name][0]))[3]
     assert "departs from the evaluator" in message or "could not be checked" in message
+
+
+@pytest.mark.gpu
+def test_what_a_right_engine_left_in_memory_hides_no_fault():
+    """The faulty engine reads rows that it never wrote, and is checked on the same inputs."""
+    assert compiled("resizes", contextlib.nullcontext())[3] == []
+    gc.collect()
+    (message,) = compiled("resizes", switched_off(W.SKIPPED_ROWS))[3]
+    assert "departs from the evaluator" in message
 
 
 @pytest.mark.gpu

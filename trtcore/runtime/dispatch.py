@@ -81,7 +81,8 @@ class Dispatcher:
 
     def repeat(self, tensors: Sequence[Any], device: int | None) -> list[Any] | None:
         """The results, if a call on tensors just like these has been checked and made before."""
-        if not self._routes or len(set(map(type, tensors))) != 1 or (adapter := find_adapter(tensors[0])) is None:
+        are_alike = len(tensors) == 1 or len(set(map(type, tensors))) == 1
+        if not (self._routes and are_alike) or (adapter := find_adapter(tensors[0])) is None:
             return None
         route, counted = self._routes.get((device, adapter, *map(adapter.describe, tensors)), (None, None))
         if counted is not None:

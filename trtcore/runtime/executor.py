@@ -78,6 +78,9 @@ class Executor:
             if self._held.memory is None or self.memory_size < block_size + scratch_size:
                 self._held.memory = None
                 self._held.memory = cuda.Memory(self._gpu, block_size + scratch_size)
+                # A faulty engine may read what it never wrote, and an earlier engine's results there would hide that.
+                cuda.zero(self._held.memory.address, self._held.memory.size, self._own_stream.handle)
+                cuda.synchronise(self._own_stream.handle)
             base = self._held.memory.address
             if addresses is None:
                 addresses = self._own_addresses(layout, base)
@@ -138,7 +141,7 @@ class Executor:
         """
         stream = self._own_stream.handle
         for address, size in self._inputs:
-            cuda.checked(driver.cuMemsetD8Async(address, 0, size, stream))
+            cuda.zero(address, size, stream)
         for (source, filled), (address, size) in zip(samples, self._inputs, strict=False):
             cuda.copy(address, source, min(filled, size), stream)
             while 0 < filled < size:
