@@ -28,19 +28,20 @@ ENCODERS = {
 
 
 def seconds(run: Callable[[], object], rounds: int = 5, untimed: int = 2) -> float:
-    times = []
-    for _ in range(untimed + rounds):
-        started = time.perf_counter()
-        run()
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - started)
-    return statistics.median(times[untimed:])
+    return seconds_in_turns([run], rounds, untimed)[0]
 
 
 def seconds_in_turns(runs: list[Callable[[], object]], rounds: int = 5, untimed: int = 2) -> list[float]:
-    times = [[seconds(run, 1, 0) for run in runs] for _ in range(untimed + rounds)]
+    times = [list(map(_seconds_once, runs)) for _ in range(untimed + rounds)]
     return [statistics.median(each) for each in zip(*times[untimed:], strict=True)]
+
+
+def _seconds_once(run: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    run()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - started
 
 
 def error(actual: torch.Tensor, expected: torch.Tensor) -> str:
